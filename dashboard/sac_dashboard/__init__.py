@@ -1,0 +1,1 @@
+"""The Streamlit dashboard. Each page asks, calls the library and shows."""

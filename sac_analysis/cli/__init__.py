@@ -1,0 +1,1 @@
+"""The sac command. Each command parses, calls the library and prints."""

@@ -1,0 +1,1 @@
+"""Evidence to a verdict, a fitted router or a comparison."""

@@ -1,0 +1,1 @@
+"""Fits to evidence: conditions, stability, value, belief, drift and structure."""

@@ -1,0 +1,1 @@
+"""A Log to arrays: usage, contexts, folds and problems."""

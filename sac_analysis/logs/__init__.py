@@ -1,0 +1,1 @@
+"""Files to one DuckDB dataset, and a dataset to a Log."""

@@ -1,0 +1,1 @@
+"""A reader per native format. Each yields the same Episode records."""

@@ -1,0 +1,92 @@
+"""A dataset in memory. Nothing after this knows which format it came from."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from sac_analysis.arrays import Bools
+from sac_analysis.errors import SacError
+from sac_analysis.words import code, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """Every table has a plain 0..n-1 index, and the tables refer to each other by it.
+
+    ``tools``: catalog tools first, in catalog order, then built-ins, then off-catalog names.
+        id, name, server ("" if unknown), logged_name (the client's spelling, else ""),
+        description ("" if none), definition (the catalog entry as JSON text, else ""),
+        tokens (estimate, NaN without a definition),
+        known (False for an off-catalog name; without a catalog every called tool is known),
+        builtin (the client's own tool: known, never dropped),
+        mentioned (named in another call's arguments),
+        unscanned (some source's arguments were read before this tool joined the catalog).
+    ``episodes``: in time order where known, else in file order.
+        id, task_id ("" if none), task_text ("" if none), reward (NaN if none),
+        time (UTC, NaT if none), offer (row of ``offers``; -1 where nothing says).
+    ``calls``: sorted by episode, then step.
+        episode, step (from 0 within the episode), tool, error (1, 0 or NaN),
+        latency_ms, cost (NaN if unknown).
+    """
+
+    name: str
+    fingerprint: str  # hex digest of the content; the same data gives the same digest
+    tools: pd.DataFrame
+    episodes: pd.DataFrame
+    calls: pd.DataFrame
+    labels: pd.DataFrame  # a row an episode; categorical text, "" where absent
+    numbers: pd.DataFrame  # a row an episode; x_*, belief_* and true_belief_*; NaN where absent
+    offers: csr_array | None  # (n_offers, len(tools)) 0/1; None when nothing says what was offered
+    has_catalog: bool
+    formats: tuple[str, ...] = ()  # such as "table", "claude-code", "codex"
+    notes: tuple[str, ...] = ()  # what was skipped or assumed, as sentences
+
+    @property
+    def n_tools(self) -> int:
+        """M: the known tools, which are the first rows of ``tools``."""
+        return int(self.tools["known"].sum())
+
+    def label(self, column: str) -> pd.Series:
+        """A label's value in each episode. The column's letter case does not matter."""
+        for name in self.labels.columns:
+            if name.casefold() == column.casefold():
+                return self.labels[name]
+        if column.casefold() == "task_id":
+            return self.episodes["task_id"]
+        found = listing(list(self.labels.columns), 12) or "none"
+        raise SacError(f"This log has no label {code(column)}. Its labels: {found}.")
+
+    def where(self, filters: Mapping[str, str | Sequence[str]]) -> Log:
+        """The episodes in which each label has the given value, or one of the given values."""
+        if not filters:
+            return self
+        mask = np.ones(len(self.episodes), dtype=bool)
+        for column, wanted in filters.items():
+            values, label = [wanted] if isinstance(wanted, str) else wanted, self.label(column)
+            mask &= label.isin(values).to_numpy()
+            if not mask.any():
+                raise SacError(
+                    f"No episode is left with {code(column)} equal to {listing(values)}. "
+                    f"Its values are {listing(sorted(label.unique()), 12)}."
+                )
+        return self.take(mask)
+
+    def take(self, mask: Bools) -> Log:
+        """Some of the episodes, with the same tools."""
+        calls = self.calls[mask[self.calls["episode"].to_numpy()]].reset_index(drop=True)
+        calls["episode"] = (np.cumsum(mask, dtype=np.int32) - 1)[calls["episode"].to_numpy()]
+        digest = hashlib.sha256(self.fingerprint.encode() + np.packbits(mask).tobytes())
+        return replace(
+            self,
+            fingerprint=digest.hexdigest(),
+            calls=calls,
+            episodes=self.episodes[mask].reset_index(drop=True),
+            labels=self.labels[mask].reset_index(drop=True),
+            numbers=self.numbers[mask].reset_index(drop=True),
+        )

@@ -1,0 +1,50 @@
+"""What a reader of a native format hands to the importer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """One file of a source. A ``.gz`` file or a member of a ``.zip`` opens unpacked."""
+
+    name: str  # as messages should show it
+    size: int  # bytes on disk, for progress
+    open: Callable[[], IO[bytes]]  # each call starts at the first byte
+
+
+@dataclass(slots=True)
+class Call:
+    name: str  # as logged; the importer splits ``mcp__shop__find``
+    step: int  # calls of one model turn share it; it rises within an episode
+    server: str = ""
+    error: bool | None = None
+    time: float | None = None  # seconds since 1970, UTC
+    latency_ms: float | None = None
+    cost: float | None = None
+    builtin: bool = False  # the client's or the provider's own tool
+
+
+@dataclass(slots=True)
+class Episode:
+    id: str
+    format: str
+    calls: list[Call] = field(default_factory=list)
+    task_id: str = ""
+    task_text: str = ""
+    time: float | None = None
+    scores: dict[str, float] = field(default_factory=dict)  # the only or chosen one is the outcome
+    labels: dict[str, str] = field(default_factory=dict)
+    offered: tuple[str, ...] | None = None  # names as logged; None where the log does not say
+
+
+@dataclass
+class Findings:
+    """What readers learn beside the episodes. It is whole once they are exhausted."""
+
+    definitions: dict[str, dict[str, Any]] = field(default_factory=dict)  # by name as logged
+    mentioned: set[str] = field(default_factory=set)  # ids of tools named in calls' arguments
+    notes: list[str] = field(default_factory=list)  # what was skipped or assumed

@@ -1,0 +1,1 @@
+"""Results to sections, figures, files and configs. Computes no statistic."""

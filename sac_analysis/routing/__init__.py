@@ -1,0 +1,1 @@
+"""A saved router: its features, scores and file. Needs NumPy only."""

@@ -1,0 +1,1 @@
+"""Problems to a chosen penalty: resampling and held-out coverage."""

@@ -1,0 +1,1 @@
+"""Agents with known truth, for the example, the Lab and the tests."""

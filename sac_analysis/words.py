@@ -1,0 +1,63 @@
+"""How results are put into sentences.
+
+A sentence is plain text in which users' text is marked by `code`. Each renderer splits it with
+`spans` and escapes both kinds, so a tool's name can never become markup.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+_SPAN = re.compile(r"(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)")
+_CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
+_LONGEST = 200
+
+
+def code(text: object) -> str:
+    """Users' text as a one-line Markdown code span, fenced past any backticks that it holds."""
+    line = _CONTROL.sub(" ", str(text)).strip() or " "
+    if len(line) > _LONGEST:
+        line = line[: _LONGEST - 1] + "…"
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    pad = " " if len(fence) > 1 else ""
+    return f"{fence}{pad}{line}{pad}{fence}"
+
+
+def spans(sentence: str) -> Iterator[tuple[str, bool]]:
+    """The pieces of a sentence, each with whether `code` marked it."""
+    at = 0
+    for match in _SPAN.finditer(sentence):
+        yield sentence[at : match.start()], False
+        yield match[2].strip(), True
+        at = match.end()
+    yield sentence[at:], False
+
+
+def listing(items: Sequence[object], most: int = 3) -> str:
+    """``a``, ``a and b``, or ``a, b, c and 4 more``, each item marked by `code`."""
+    shown = [code(item) for item in items[:most]]
+    if len(items) > most:
+        shown.append(f"{len(items) - most:,} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def count(number: float, noun: str, plural: str | None = None) -> str:
+    """``1 task`` or ``1,200 tasks``."""
+    return f"{number:,.0f} {noun if round(number) == 1 else plural or noun + 's'}"
+
+
+def percent(share: float) -> str:
+    """``42%``, with a decimal near 0 and 100 so that "almost" never reads as "none" or "all"."""
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    if 0.999 < share < 1:
+        return "over 99.9%"
+    decimals = 1 if abs(share) < 0.1 or 0.99 < share < 1 else 0
+    return f"{100 * share:.{decimals}f}".removesuffix(".0") + "%"
+
+
+def number(value: float | None) -> str:
+    """Three significant figures, or a dash where there is no value."""
+    if value is None or not math.isfinite(value):
+        return "–"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"

@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real logs and format samples beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("the real logs and format samples in ../shared are absent")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def sac_home(tmp_path_factory, monkeypatch):
+    """No test touches the user's own datasets."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("SAC_HOME", str(folder))
+    return folder
