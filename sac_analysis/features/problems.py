@@ -49,7 +49,7 @@ class _Rows:
 
     def _check(self) -> None:
         self.context = np.ascontiguousarray(self.context, dtype=np.float64)
-        self.used = csr_array(self.used, dtype=np.float64)
+        self.used = _tidy(self.used)
         if self.context.ndim != 2 or len(self.context) != self.n_rows:
             raise SacError(
                 f"context must be a (T, q) array with T = {self.n_rows}, the rows of used; "
@@ -59,10 +59,6 @@ class _Rows:
             raise SacError("A problem needs at least one row, one tool and one context column.")
         if not np.isfinite(self.context.sum()):
             raise SacError("context holds NaN or infinite values. Remove or fill those rows.")
-        if not (self.used.has_canonical_format and self.used.data.all()):
-            self.used = self.used.copy()
-            self.used.sum_duplicates()
-            self.used.eliminate_zeros()
         if self.used.nnz and not 0 < self.used.data.min() <= self.used.data.max() <= 1 + 1e-9:
             raise SacError("used must hold 1 where a row called a tool and 0 elsewhere.")
         if self.weights is not None:
@@ -75,6 +71,16 @@ class _Rows:
         if values.shape != (self.n_rows,) or not np.isfinite(values.sum()):
             raise SacError(f"{name} must hold one finite number for each of {self.n_rows} rows.")
         return values
+
+
+def _tidy(table: csr_array) -> csr_array:
+    """Sorted rows without repeats or stored zeros. The caller's table is left as it was."""
+    table = csr_array(table, dtype=np.float64)
+    if not (table.has_canonical_format and table.data.all()):
+        table = table.copy()
+        table.sum_duplicates()
+        table.eliminate_zeros()
+    return table
 
 
 def _at(values: np.ndarray | None, rows: Ints) -> np.ndarray | None:
@@ -95,7 +101,9 @@ class ChoiceProblem(_Rows):
     weights: Floats | None = None  # (T,)
     offers: csr_array | None = None  # (n_offers, M) 0/1; None when all tools are always on offer
     offer: Ints | None = None  # (T,) each row's row of ``offers``
-    references: int | Ints = 0  # further tools whose score is fixed at 0; one count, or one an offer
+    references: int | Ints = (
+        0  # further tools whose score is fixed at 0; one count, or one an offer
+    )
     budget: int | None = None  # sum over all sets of up to this size, in place of size b alone
     tasks: Ints | None = None  # (T,) for resampling; the loss ignores it
 
@@ -103,6 +111,53 @@ class ChoiceProblem(_Rows):
         self._check()
         if (self.offers is None) != (self.offer is None):
             raise SacError("Give offers and offer together: the lists, and each row's list.")
+        self._check_sizes()
+        if self.offers is not None:
+            self._check_offers()
+        references = np.asarray(self.references)
+        n_offers = 1 if self.offers is None else self.offers.shape[0]
+        if references.shape not in ((), (n_offers,)) or (references < 0).any():
+            raise SacError("references must be a count of at least 0, or one count for each offer.")
+
+    @property
+    def sizes(self) -> Ints:
+        """(T,) the size of each row's set."""
+        return np.rint(self._row_sums()).astype(np.int64)
+
+    @property
+    def n_offered(self) -> Ints:
+        """(n_offers,) tools in each offer, references included; one count without offers."""
+        tools = [self.n_tools] if self.offers is None else np.diff(self.offers.indptr)
+        return np.add(tools, self.references).astype(np.int64)
+
+    def _row_sums(self) -> Floats:
+        return self.used @ np.ones(self.n_tools)
+
+    def _check_sizes(self) -> None:
+        sums = self._row_sums()
+        if abs(sums - np.rint(sums)).max() > 1e-6:
+            raise SacError("Each row of used must sum to a whole number, the size of its set.")
+        if self.budget is not None and self.budget < round(sums.max()):
+            raise SacError(
+                f"budget is {self.budget}, but a row calls {sums.max():.0f} tools. Raise it."
+            )
+
+    def _check_offers(self) -> None:
+        self.offers = offers = _tidy(self.offers)
+        self.offer = offer = np.ascontiguousarray(self.offer, dtype=np.int64)
+        if offers.shape[1] != self.n_tools or (offers.data != 1).any():
+            raise SacError(f"offers must hold 0 or 1 for each of {self.n_tools} tools.")
+        if offer.shape != (self.n_rows,) or not 0 <= offer.min() <= offer.max() < offers.shape[0]:
+            raise SacError(
+                f"offer must hold a row number of offers for each of {self.n_rows} rows."
+            )
+        rows = np.repeat(np.arange(self.n_rows), np.diff(self.used.indptr))
+        if len(rows) and not (within := offers[offer[rows], self.used.indices]).all():
+            at = within.argmin()
+            raise SacError(
+                f"Row {rows[at]} calls tool {self.used.indices[at]}, which its offer lacks. "
+                "Add the tool to that offer."
+            )
 
     def take(self, rows: Ints) -> Self:
         """The same problem on some of its rows."""

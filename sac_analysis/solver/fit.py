@@ -1,0 +1,60 @@
+"""What the solver returns. Both results are small, picklable and hold no data of the problem."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import overload
+
+import numpy as np
+
+from sac_analysis.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The optimum at one λ, with the evidence that it is one."""
+
+    lam: float
+    support: Ints  # (k,) the tools whose block is not zero, in increasing order
+    blocks: Floats  # (k, q) their blocks
+    n_tools: int
+    violation: float = 0.0  # the worst block's distance from optimality, in units of λ
+    converged: bool = True  # whether that is under the tolerance
+    baseline: Floats | None = None  # (q,) the outcome model's b
+
+    @property
+    def theta(self) -> Floats:
+        """(M, q) every tool's block, built on each use."""
+        theta = np.zeros((self.n_tools, self.blocks.shape[1]))
+        theta[self.support] = self.blocks
+        return theta
+
+    @property
+    def norms(self) -> Floats:
+        """(k,) the length of each block in the support."""
+        return np.linalg.norm(self.blocks, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """One fit for each λ, in the order asked for."""
+
+    fits: tuple[Fit, ...]
+
+    @property
+    def lambdas(self) -> Floats:
+        return np.array([fit.lam for fit in self.fits])
+
+    def __len__(self) -> int:
+        return len(self.fits)
+
+    def __iter__(self) -> Iterator[Fit]:
+        return iter(self.fits)
+
+    @overload
+    def __getitem__(self, index: int) -> Fit: ...
+    @overload
+    def __getitem__(self, index: slice) -> Path: ...
+    def __getitem__(self, index: int | slice) -> Fit | Path:
+        return Path(self.fits[index]) if isinstance(index, slice) else self.fits[index]
