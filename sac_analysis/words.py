@@ -10,14 +10,18 @@ from collections.abc import Iterator, Sequence
 
 _SPAN = re.compile(r"(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)")
 _CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
-_LONGEST = 200
+_LONGEST = 300
+
+
+def one_line(text: object) -> str:
+    """Without line breaks or terminal control codes, and cut short if long."""
+    line = _CONTROL.sub(" ", str(text)).strip()
+    return line if len(line) <= _LONGEST else line[: _LONGEST - 1] + "…"
 
 
 def code(text: object) -> str:
     """Users' text as a one-line Markdown code span, fenced past any backticks that it holds."""
-    line = _CONTROL.sub(" ", str(text)).strip() or " "
-    if len(line) > _LONGEST:
-        line = line[: _LONGEST - 1] + "…"
+    line = one_line(text) or " "
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
     pad = " " if len(fence) > 1 else ""
     return f"{fence}{pad}{line}{pad}{fence}"

@@ -1,0 +1,208 @@
+"""Which episode called which tool, with the task as the unit of evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.errors import SacError
+from sac_analysis.logs.log import Log
+from sac_analysis.words import code
+
+SHARED_TEXT = 0.2  # a text in over this share of episodes is a scheduled prompt, not a task
+
+
+def indicator(rows: Ints, columns: Ints, shape: tuple[int, int]) -> csr_array:
+    """A 0/1 matrix with a 1 at each (row, column), however often it is named."""
+    matrix = csr_array((np.ones(len(rows), dtype=bool), (rows, columns)), shape=shape)
+    return matrix.astype(np.float64)
+
+
+def row_of_entries(matrix: csr_array) -> Ints:
+    """The row of each stored entry, to go with ``matrix.indices``."""
+    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+
+
+@dataclass(frozen=True, eq=False)
+class Usage:
+    """E episodes and the M known tools. Off-catalog calls are only in ``log``."""
+
+    log: Log
+    used: csr_array  # (E, M) 0/1
+    task: Ints  # (E,) numbered from 0 without gaps, whatever the order of the file
+    reward: Floats  # (E,) NaN without an outcome
+    success_at: float  # the least reward that is a success; NaN without outcomes
+    success_rule: str  # that assumption, as a sentence
+
+    @property
+    def n_episodes(self) -> int:
+        return int(self.used.shape[0])
+
+    @property
+    def n_tools(self) -> int:
+        return int(self.used.shape[1])
+
+    @cached_property
+    def n_tasks(self) -> int:
+        return int(self.task.max(initial=-1)) + 1
+
+    @cached_property
+    def tools(self) -> pd.DataFrame:
+        """The known rows of ``log.tools``."""
+        return self.log.tools.iloc[: self.n_tools]
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        """(M,) each tool's id."""
+        return self.tools["id"].to_numpy(dtype=object)
+
+    @cached_property
+    def builtin(self) -> Bools:
+        return self.tools["builtin"].to_numpy(dtype=bool)
+
+    @cached_property
+    def called(self) -> Bools:
+        """(M,) called in some episode."""
+        return np.bincount(self.used.indices, minlength=self.n_tools) > 0
+
+    @cached_property
+    def success(self) -> Floats:
+        """(E,) 1, 0, or NaN without an outcome."""
+        return np.where(np.isnan(self.reward), np.nan, self.reward >= self.success_at)
+
+    @cached_property
+    def good(self) -> Bools:
+        """(E,) succeeded, or has no outcome."""
+        return self.success != 0
+
+    @cached_property
+    def counted(self) -> Bools:
+        """(E,) called a catalog tool. Built-ins count only in a log that calls nothing else."""
+        own = self.used @ (~self.builtin).astype(float) > 0
+        return own if own.any() else np.diff(self.used.indptr) > 0
+
+    @cached_property
+    def scored(self) -> Bools:
+        """(E,) the episodes over which coverage is taken: good and counted."""
+        return self.good & self.counted
+
+    @cached_property
+    def offers(self) -> csr_array | None:
+        """(n_offers + 1, M) 0/1; the last row is every tool, for episodes where nothing says."""
+        if self.log.offers is None:
+            return None
+        stated = csr_array(self.log.offers[:, : self.n_tools])
+        return indicator(
+            np.append(row_of_entries(stated), np.full(self.n_tools, stated.shape[0])),
+            np.append(stated.indices, np.arange(self.n_tools)),
+            (stated.shape[0] + 1, self.n_tools),
+        )
+
+    @cached_property
+    def offer(self) -> Ints:
+        """(E,) each episode's row of ``offers``; all 0 without them."""
+        n_offers = 1 if self.offers is None else self.offers.shape[0]
+        return self.log.episodes["offer"].to_numpy().astype(np.int64) % n_offers
+
+    @cached_property
+    def offered_share(self) -> Floats:
+        """(M,) the share of episodes in which each tool was on offer."""
+        if self.offers is None:
+            return np.ones(self.n_tools)
+        episodes = np.bincount(self.offer, minlength=self.offers.shape[0])
+        return episodes @ self.offers / self.n_episodes
+
+    def weights(self, episodes: Bools) -> Floats:
+        """(E,) each task's chosen episodes share a weight of 1; the others get 0."""
+        runs = np.bincount(self.task[episodes], minlength=self.n_tasks)
+        return episodes / np.maximum(runs, 1)[self.task]
+
+    def tasks_in(self, episodes: Bools) -> Ints:
+        """The tasks that have one of these episodes."""
+        return np.flatnonzero(np.bincount(self.task[episodes], minlength=self.n_tasks))
+
+    def episodes_of(self, tasks: Ints) -> Bools:
+        """(E,) belongs to one of these tasks."""
+        chosen = np.zeros(self.n_tasks, dtype=bool)
+        chosen[tasks] = True
+        return chosen[self.task]
+
+    def task_means(self, values: np.ndarray, episodes: Bools) -> Floats:
+        """The mean of (E,) values over the chosen episodes, for each of ``tasks_in(episodes)``."""
+        weighted = np.where(episodes, values, 0) * self.weights(episodes)
+        return np.bincount(self.task, weighted, self.n_tasks)[self.tasks_in(episodes)]
+
+    def take(self, episodes: Bools) -> Usage:
+        """Some of the episodes, with the same tools and the same rule for success."""
+        return replace(
+            self,
+            log=self.log.take(episodes),
+            used=self.used[episodes],
+            task=np.unique(self.task[episodes], return_inverse=True)[1],
+            reward=self.reward[episodes],
+        )
+
+    def sample(self, most_tasks: int, seed: int) -> Usage:
+        """This usage if it is small enough, else a random sample of whole tasks."""
+        if self.n_tasks <= most_tasks:
+            return self
+        tasks = np.random.default_rng(seed).choice(self.n_tasks, most_tasks, replace=False)
+        return self.take(self.episodes_of(tasks))
+
+
+def build_usage(
+    log: Log, success_at: float | None = None, aliases: Sequence[tuple[str, str]] = ()
+) -> Usage:
+    """``aliases`` pairs an off-catalog name with the id of the tool that it stands for."""
+    log = _with_aliases(log, aliases) if aliases else log
+    episode, tool = log.calls["episode"].to_numpy(), log.calls["tool"].to_numpy()
+    known = tool < log.n_tools
+    used = indicator(episode[known], tool[known], (len(log.episodes), log.n_tools))
+    reward = log.episodes["reward"].to_numpy(dtype=float)
+    return Usage(log, used, _tasks(log.episodes), reward, *_success(reward, success_at))
+
+
+def _with_aliases(log: Log, aliases: Sequence[tuple[str, str]]) -> Log:
+    ids, target = pd.Index(log.tools["id"]), np.arange(len(log.tools), dtype=np.int32)
+    for logged, real in aliases:
+        source, goal = ids.get_indexer([logged, real])
+        if source < log.n_tools:
+            raise SacError(f"{code(logged)} is not an off-catalog name in this log.")
+        if not 0 <= goal < log.n_tools:
+            raise SacError(f"{code(real)} is not the id of a catalog tool. Write server/tool.")
+        target[source] = goal
+    return replace(log, calls=log.calls.assign(tool=target[log.calls["tool"].to_numpy()]))
+
+
+def _tasks(episodes: pd.DataFrame) -> Ints:
+    """By task id, else by identical request text, else an episode is its own task."""
+    task = np.full(len(episodes), -1)
+    for column in ("task_id", "task_text", "id"):
+        rows = np.flatnonzero((task < 0) & (episodes[column] != "").to_numpy())
+        codes = pd.factorize(episodes[column].iloc[rows], sort=True)[0]
+        if column == "task_text":
+            own = np.bincount(codes)[codes] <= max(SHARED_TEXT * len(episodes), 1)
+            rows, codes = rows[own], codes[own]
+        task[rows] = codes + task.max(initial=-1) + 1
+    return np.unique(task, return_inverse=True)[1]
+
+
+def _success(reward: Floats, given: float | None) -> tuple[float, str]:
+    known = reward[~np.isnan(reward)]
+    if not len(known):
+        return np.nan, "The log has no outcomes, so every episode counts as good."
+    if given is not None:
+        level, why = given, "as you set"
+    elif known.min() >= 0 and known.max() <= 1:
+        level, why = 0.5, "since all rewards lie between 0 and 1"
+    elif len(np.unique(known)) == 2:
+        level, why = float(known.max()), "the higher of the two values in the log"
+    else:
+        level, why = float(np.median(known)), "the median of the log"
+    return level, f"Success is a reward of at least {level:g}, {why}."

@@ -1,0 +1,49 @@
+"""Intervals over tasks, all at 95% confidence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaincinv, stdtrit
+
+from sac_analysis.arrays import Floats
+
+LEVEL = 0.05
+Z = 1.959964  # two-sided
+Z_ONE_SIDED = 1.644854
+
+
+@dataclass(frozen=True)
+class Interval:
+    estimate: float
+    low: float
+    high: float
+
+
+def wilson_limits(share: Floats, n: float) -> tuple[Floats, Floats]:
+    """Wilson's limits for means of n values in [0, 1]; cautious where they are not all 0 or 1."""
+    centre = share + Z**2 / (2 * n)
+    spread = Z * np.sqrt(np.maximum(share * (1 - share), 0) / n + Z**2 / (4 * n**2))
+    scale = 1 + Z**2 / n
+    return np.clip((centre - spread) / scale, 0, share), np.clip(
+        (centre + spread) / scale, share, 1
+    )
+
+
+def wilson(share: float, n: float) -> Interval:
+    share = min(max(share, 0.0), 1.0)
+    low, high = wilson_limits(np.array(share), n)
+    return Interval(float(share), float(low), float(high))
+
+
+def upper_limit(hits: float, n: float) -> float:
+    """The one-sided Clopper–Pearson limit for ``hits`` of n."""
+    return 1.0 if hits >= n else float(betaincinv(hits + 1, n - hits, 1 - LEVEL))
+
+
+def mean_interval(values: Floats) -> Interval:
+    """Student's interval for the mean of independent values; unbounded for a single one."""
+    n, mean = len(values), float(np.mean(values))
+    half = stdtrit(n - 1, 1 - LEVEL / 2) * np.std(values, ddof=1) / np.sqrt(n) if n > 1 else np.inf
+    return Interval(mean, mean - float(half), mean + float(half))

@@ -1,0 +1,57 @@
+"""Coverage of tasks that a fit did not see, for a list of each size.
+
+A list of k tools is scored by each fold's first k entrants. Scoring at equal λ would flatter it,
+since folds admit rare tools that the full fit leaves out.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sac_analysis.arrays import Floats, Ints
+from sac_analysis.features.usage import Usage
+from sac_analysis.intervals import Interval, wilson
+from sac_analysis.selection.sweep import Sweep
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage:
+    by_size: Floats  # (called tools + 1,) entry k is the held-out coverage of a list of k
+    tasks: int
+
+    def at(self, size: int) -> Interval:
+        return wilson(self.by_size[size], self.tasks)
+
+
+def sizes_needed(
+    usage: Usage, sweep: Sweep, free: Ints | None = None, by_frequency: bool = False
+) -> Floats:
+    """(E,) the shortest list, ranked without the episode's task, that holds all its tools.
+
+    Infinite where no other task calls one of them. ``free`` tools and built-ins are always there.
+    """
+    has_calls = np.diff(usage.used.indptr) > 0
+    needed = np.where(has_calls, np.inf, 0.0)
+    for fold in sweep.folds:
+        order = fold.by_frequency if by_frequency else fold.ranking.order
+        place = np.full(usage.n_tools, np.inf)
+        place[order] = np.arange(1, len(order) + 1)
+        place[usage.builtin] = 0
+        if free is not None:
+            place[free] = 0
+        episodes = np.flatnonzero(usage.episodes_of(fold.tasks) & has_calls)
+        used = usage.used[episodes]
+        needed[episodes] = np.maximum.reduceat(place[used.indices], used.indptr[:-1])
+    return needed
+
+
+def held_out_coverage(
+    usage: Usage, sweep: Sweep, free: Ints | None = None, by_frequency: bool = False
+) -> Coverage:
+    """Over good episodes with a call, with tasks weighed equally."""
+    longest, tasks = len(sweep.ranking.order), len(usage.tasks_in(usage.scored))
+    needed = np.minimum(sizes_needed(usage, sweep, free, by_frequency), longest + 1)
+    gained = np.bincount(needed.astype(np.int64), usage.weights(usage.scored), longest + 2)
+    return Coverage(np.minimum(np.cumsum(gained[:-1]) / tasks, 1), tasks)

@@ -1,0 +1,108 @@
+"""The choice model's path on the whole log and on each fold, with the order of entry."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from sac_analysis import progress
+from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.features.choice import ChoiceDesign
+from sac_analysis.features.problems import ChoiceProblem
+from sac_analysis.features.usage import Usage
+from sac_analysis.selection.resample import each, folds
+from sac_analysis.solver.evaluate import gradient
+from sac_analysis.solver.fit import Fit, Path
+from sac_analysis.solver.path import fit_path, lambda_grid, lambda_max
+
+POINTS, RATIO = 50, 0.01  # the usual grid
+STRETCHES = 4  # it may go on at the same spacing to RATIO ** STRETCHES
+ENOUGH = 0.99  # and does, until the support covers this share of the episodes that it was fitted on
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    path: Path
+    order: Ints  # every tool that the fit's episodes called, first entrant first
+    entered: Ints  # (n_lambdas,) how many of them have entered by each λ
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    tasks: Ints  # held out
+    ranking: Ranking  # fitted on the other tasks
+    by_frequency: Ints  # the baseline's order, from the same tasks
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    ranking: Ranking
+    folds: tuple[Fold, ...]  # empty where a single task leaves nothing to hold out
+    width: int  # q
+    simplified: bool  # q is 1 because the log is large
+
+    @property
+    def lambdas(self) -> Floats:
+        return self.ranking.path.lambdas
+
+
+def sweep_choice(design: ChoiceDesign, seed: int) -> Sweep:
+    usage, problem = design.usage, design.problem()
+    progress.advance("Fitting the path")
+    grid = lambda_grid(lambda_max(problem), STRETCHES * (POINTS - 1) + 1, RATIO**STRETCHES)
+    weights = usage.weights(usage.scored)
+
+    def far_enough(fit: Fit) -> bool:
+        if fit.lam > grid[POINTS - 1]:
+            return False
+        return np.average(covered(usage, fit.support), weights=weights) >= ENOUGH
+
+    ranking = rank(problem, fit_path(problem, grid, until=far_enough))
+    work = partial(_fit_fold, design, ranking.path.lambdas)
+    fitted = each(work, _held_out_tasks(usage, seed), seed, "Checking on held-out tasks")
+    return Sweep(ranking, tuple(fitted), problem.width, design.source is None)
+
+
+def covered(usage: Usage, tools: Ints) -> Bools:
+    """(E,) called nothing but these tools and the client's own."""
+    outside = ~usage.builtin
+    outside[tools] = False
+    return usage.used @ outside.astype(float) == 0
+
+
+def rank(problem: ChoiceProblem, path: Path) -> Ranking:
+    """Tools by the λ at which they enter, then by their norm there.
+
+    Called tools that the path does not reach follow, in the order in which they would enter.
+    """
+    entry, strength = np.full(problem.n_tools, len(path)), np.zeros(problem.n_tools)
+    for index in reversed(range(len(path))):
+        fit = path[index]
+        entry[fit.support], strength[fit.support] = index, fit.norms
+    called = np.flatnonzero(np.bincount(problem.used.indices, minlength=problem.n_tools))
+    if len(waiting := called[entry[called] == len(path)]):
+        pull = gradient(problem, path[len(path) - 1])[waiting]
+        strength[waiting] = np.linalg.norm(pull, axis=1)
+    order = called[np.lexsort((-strength[called], entry[called]))]
+    return Ranking(path, order, np.searchsorted(entry[order], np.arange(len(path)), side="right"))
+
+
+def _held_out_tasks(usage: Usage, seed: int) -> list[Ints]:
+    """Tasks that count for coverage are dealt evenly; the others ride along."""
+    scored = usage.tasks_in(usage.scored)
+    if len(scored) < 2:
+        return []
+    dealt = folds(scored, seed)
+    others = np.setdiff1d(np.arange(usage.n_tasks), scored, assume_unique=True)
+    return [np.append(part, others[i :: len(dealt)]) for i, part in enumerate(dealt)]
+
+
+def _fit_fold(design: ChoiceDesign, lambdas: Floats, tasks: Ints, _: np.random.Generator) -> Fold:
+    usage = design.usage
+    train = ~usage.episodes_of(tasks)
+    problem = design.problem(train)
+    frequency = usage.weights(train & usage.scored) @ usage.used
+    by_frequency = np.argsort(-frequency, kind="stable")[: np.count_nonzero(frequency)]
+    return Fold(tasks, rank(problem, fit_path(problem, lambdas)), by_frequency)
