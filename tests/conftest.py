@@ -22,3 +22,16 @@ def sac_home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("SAC_HOME", str(folder))
     return folder
+
+
+@pytest.fixture
+def sac_command(capsys):
+    """Runs ``sac`` in this process, and gives its exit code, standard output and standard error."""
+    from sac_analysis.cli.main import main
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run

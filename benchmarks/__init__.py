@@ -1,0 +1,1 @@
+"""Timings and long simulations. Run them as modules, from the root of a clone."""

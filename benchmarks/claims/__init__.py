@@ -1,0 +1,1 @@
+"""Long simulations that test what the docs claim. Each has a quick version among the tests."""

@@ -1,0 +1,36 @@
+"""The dashboard's frame: navigation, the shared bar, and the one place that shows errors."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from sac_analysis.errors import Lacks, SacError
+from sac_dashboard import bar, state, widgets
+from sac_dashboard.text import markdown
+
+GROUPS = {
+    "": ["Data"],
+    "Decide": ["Verdict", "Router", "Compare"],
+    "Diagnose": ["Path", "Stability", "Conditions", "Value", "Belief", "Structure", "Drift", "Lab"],
+}
+
+st.set_page_config(page_title="SAC", page_icon="✂️", layout="wide")
+st.html("<style>.stMainBlockContainer { max-width: 78rem; padding-top: 3.5rem }</style>")
+page = st.navigation(
+    {
+        group: [
+            st.Page(f"views/{title.lower()}.py", title=title, default=title == "Verdict")
+            for title in titles
+            if Path(__file__).with_name("views").joinpath(f"{title.lower()}.py").exists()
+        ]
+        for group, titles in GROUPS.items()
+    },
+    expanded=True,
+)
+try:
+    state.write_address()
+    bar.draw()
+    page.run()
+    widgets.chosen_tool()
+except SacError as error:
+    (st.info if isinstance(error, Lacks) else st.error)(markdown(str(error)))

@@ -1,0 +1,79 @@
+"""Starts Streamlit on loopback, with everything that would reach outside turned off."""
+
+from __future__ import annotations
+
+import socket
+import threading
+import time
+import webbrowser
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sac_analysis.errors import SacError
+
+HOST, USUAL_PORT = "127.0.0.1", 8501
+START: dict[str, Any] = {}  # the choices of a tab whose address holds none
+
+
+def config(port: int) -> dict[str, Any]:
+    return {
+        "server.address": HOST,
+        "server.port": port,
+        "server.allowedHosts": [HOST, "localhost"],
+        "server.headless": True,
+        "server.enableCORS": True,
+        "server.enableXsrfProtection": True,
+        "server.enableStaticServing": False,
+        "server.baseUrlPath": "",
+        "server.fileWatcherType": "none",
+        "server.maxUploadSize": 1024,
+        "browser.serverAddress": HOST,
+        "browser.gatherUsageStats": False,
+        "client.toolbarMode": "viewer",
+        "client.showErrorDetails": "none",
+        "client.showErrorLinks": False,
+        "client.disableDataExport": True,  # its CSV would not escape formulas
+        "runner.magicEnabled": False,
+        "runner.postScriptGC": False,  # a full collection after every click stalls large logs
+        "logger.hideWelcomeMessage": True,
+        "theme.primaryColor": "#2b7fc3",
+        "theme.font": "sans-serif",
+        "theme.headingFont": "sans-serif",
+        "theme.codeFont": "monospace",
+        "theme.headingFontSizes": ["1.9rem", "1.5rem", "1.3rem", "1.1rem", "1rem", "0.9rem"],
+        "theme.metricValueFontSize": "1.7rem",
+        "theme.light.codeTextColor": "#1c5d91",
+        "theme.dark.codeTextColor": "#8cc8f0",
+    }
+
+
+def serve(port: int | None, browser: bool, start: Mapping[str, Any]) -> None:
+    """Run until interrupted."""
+    import streamlit as st
+
+    port = _free_port(port)
+    START.update(start)
+    threading.Thread(target=_announce, args=(port, browser), daemon=True).start()
+    st.App(str(Path(__file__).with_name("app.py"))).run(config=config(port))
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in (wanted,) if wanted else (USUAL_PORT, 0):
+        try:
+            with socket.create_server((HOST, port)) as probe:
+                return int(probe.getsockname()[1])
+        except OSError:
+            continue
+    raise SacError(f"Port {wanted} is taken or not allowed. Choose another with --port.")
+
+
+def _announce(port: int, browser: bool) -> None:
+    while True:
+        with socket.socket() as probe:
+            if probe.connect_ex((HOST, port)) == 0:
+                break
+        time.sleep(0.05)
+    print(f"SAC is running at http://{HOST}:{port} (Ctrl+C stops it)", flush=True)
+    if browser:
+        webbrowser.open(f"http://{HOST}:{port}")

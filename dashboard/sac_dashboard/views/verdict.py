@@ -1,0 +1,3 @@
+from sac_dashboard import widgets
+
+widgets.heading("What can I remove?")

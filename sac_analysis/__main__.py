@@ -1,0 +1,3 @@
+from sac_analysis.cli.main import main
+
+main()

@@ -1,0 +1,198 @@
+"""Options that several commands share. `expanded` gives them to a command."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from sac_analysis.errors import SacError
+from sac_analysis.words import code
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
+Details = Annotated[bool, Option("--details", help="Also print the mathematics.")]
+Force = Annotated[bool, Option("--force", help="Replace the output file if it exists.")]
+SOURCE_HELP = "Files or folders of logs, or a saved dataset's name."
+
+
+@dataclass(frozen=True)
+class Uses:
+    """As a parameter's default: take the provider's options, and pass what it makes of them."""
+
+    provider: Callable[..., Any]
+
+
+def uses(provider: Callable[..., Any]) -> Any:
+    return Uses(provider)
+
+
+def expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with each `uses` parameter replaced by its provider's options."""
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        with ExitStack() as stack:
+            _call(command, values, stack)
+
+    run.__signature__ = inspect.Signature(list(_options(command).values()))  # type: ignore[attr-defined]
+    run.__annotations__ = {name: p.annotation for name, p in _options(command).items()}
+    return run
+
+
+def _options(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    found = {}
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        if isinstance(parameter.default, Uses):
+            found |= _options(parameter.default.provider)
+        else:
+            found[name] = parameter.replace(kind=parameter.KEYWORD_ONLY)
+    return found
+
+
+def _call(function: Callable[..., Any], values: dict[str, Any], stack: ExitStack) -> Any:
+    arguments = {
+        name: _call(p.default.provider, values, stack)
+        if isinstance(p.default, Uses)
+        else values[name]
+        for name, p in inspect.signature(function).parameters.items()
+    }
+    result = function(**arguments)
+    return stack.enter_context(result) if isinstance(result, AbstractContextManager) else result
+
+
+def pairs(flag: str, given: list[str] | None) -> list[tuple[str, str]]:
+    """Each ``NAME=VALUE`` of a repeated option."""
+    for text in given or []:
+        if "=" not in text:
+            raise SacError(f"{flag} takes NAME=VALUE, and {code(text)} has no equals sign.")
+    return [(text.partition("=")[0], text.partition("=")[2]) for text in given or []]
+
+
+def _reading(*names: str, **options: Any) -> Any:
+    return Option(*names, rich_help_panel="Reading the log", show_default=False, **options)
+
+
+def reading(
+    catalog: Annotated[
+        list[Path] | None, _reading(help="The tools on offer: tools/list, a tools array or a CSV.")
+    ] = None,
+    offered: Annotated[Path | None, _reading(help="Which episodes saw which tools.")] = None,
+    outcomes: Annotated[Path | None, _reading(help="Outcomes by episode id.")] = None,
+    mapping: Annotated[
+        list[str] | None,
+        _reading("--map", metavar="OURS=YOURS", help="Which column is which: tool=fn_name."),
+    ] = None,
+    score: Annotated[str | None, _reading(help="The score that is the outcome.")] = None,
+    dispatch: Annotated[
+        list[str] | None,
+        _reading(metavar="TOOL=ARGUMENT", help="A dispatcher's argument that names the real tool."),
+    ] = None,
+    where: Annotated[
+        list[str] | None, _reading(metavar="COLUMN=VALUE", help="Only episodes with this label.")
+    ] = None,
+) -> dict[str, Any]:
+    """Keyword arguments for `read` and `import_dataset`."""
+    filters: dict[str, list[str]] = {}
+    for column, value in pairs("--where", where):
+        filters.setdefault(column, []).append(value)
+    return {
+        "catalog": catalog or None,
+        "offered": offered,
+        "outcomes": outcomes,
+        "columns": dict(pairs("--map", mapping)) or None,
+        "score": score,
+        "dispatch": dict(pairs("--dispatch", dispatch)) or None,
+        "where": filters or None,
+    }
+
+
+def _model(*names: str, **options: Any) -> Any:
+    return Option(*names, rich_help_panel="The model", **options)
+
+
+Seed = Annotated[int, _model(help="The same seed gives the same result.")]
+
+
+@contextmanager
+def workers(
+    scheduler: Annotated[
+        str | None, _model(metavar="ADDRESS", help="Resample on this Dask cluster.")
+    ] = None,
+) -> Iterator[None]:
+    if scheduler is None:
+        yield
+        return
+    from sac_analysis.selection.resample import cluster
+
+    with cluster(scheduler):
+        yield
+
+
+def any_study(
+    source: Annotated[list[str], Argument(help=SOURCE_HELP, show_default=False)],
+    options: dict[str, Any] = uses(reading),
+    seed: Seed = 0,
+    success_at: Annotated[float | None, _model(help="The least reward that is a success.")] = None,
+    alias: Annotated[
+        list[str] | None,
+        _reading(metavar="LOGGED=ID", help="Count an off-catalog name as this catalog tool."),
+    ] = None,
+    _: None = uses(workers),
+) -> Any:
+    """A Study of SOURCE."""
+    from sac_analysis.study.opening import open_study
+
+    study = open_study(source, **options)
+    return study.replace(seed=seed, success_at=success_at, aliases=pairs("--alias", alias))
+
+
+def _verdict(*names: str, **options: Any) -> Any:
+    return Option(*names, rich_help_panel="The verdict", **options)
+
+
+Coverage = Annotated[
+    float, _verdict(help="Share of good episodes that the shown tools must serve.")
+]
+Pins = Annotated[list[str] | None, _verdict("--pin", metavar="GLOB", help="Always keep these.")]
+
+
+def verdict_study(
+    study: Any = uses(any_study),
+    coverage: Coverage = 0.9,
+    risk: Annotated[
+        float, _verdict(help="Share of new tasks that may miss a dropped tool.")
+    ] = 0.05,
+    pins: Pins = None,
+    max_tools: Annotated[int | None, _verdict(help="Keep at most this many tools.")] = None,
+    max_tokens: Annotated[int | None, _verdict(help="Keep at most this many tokens.")] = None,
+    hard_cut: Annotated[
+        bool, _verdict("--hard-cut", help="Drop all that is over the budget, even if it is used.")
+    ] = False,
+    client: Annotated[
+        str | None, _verdict(metavar="TARGET", help="Show the saving for this client.")
+    ] = None,
+    offered_throughout: Annotated[
+        bool, _verdict("--offered-throughout", help="The whole catalog was always on offer.")
+    ] = False,
+    dismiss_off_catalog: Annotated[
+        bool, _verdict("--dismiss-off-catalog", help="Off-catalog names are not catalog tools.")
+    ] = False,
+    lam: Annotated[
+        float | None, _verdict("--lambda", help="Keep what has entered the path by this λ.")
+    ] = None,
+    rows: Annotated[str, _model(help="Fit on good episodes, all, or all by advantage.")] = "good",
+    beta: Annotated[float, _model(help="Temperature of the advantage weights.")] = 1.0,
+    history: Annotated[
+        bool, _model("--history", help="Add the previous step to the context.")
+    ] = False,
+    robust: Annotated[
+        bool, _model("--robust", help="Set aside episodes whose rewards look corrupt.")
+    ] = False,
+) -> Any:
+    """A Study of SOURCE with the settings that shape a verdict."""
+    settings = {name: value for name, value in locals().items() if name != "study"}
+    return study.replace(**settings | {"pins": pins or ()})

@@ -1,0 +1,110 @@
+"""Sections, JSON and progress on a terminal. Users' text is never read as markup."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text as Line
+
+from sac_analysis import progress
+from sac_analysis.errors import Lacks
+from sac_analysis.report import blocks
+from sac_analysis.report.plain import to_json
+from sac_analysis.words import one_line, spans
+
+if TYPE_CHECKING:
+    from sac_analysis.results import Step
+
+MOST_ROWS = 15
+QUIET_SECONDS = 1.0  # between lines of progress
+
+
+def say(sentence: str, style: str = "", *, error: bool = False) -> None:
+    """One sentence, on standard error if it is not part of the result."""
+    line = Line(style=style)
+    for piece, is_code in spans(sentence):
+        line.append(f"`{piece}`" if is_code else piece, style="cyan" if is_code else "")
+    Console(stderr=error).print(line, soft_wrap=True)
+
+
+def print_json(value: Any) -> None:
+    print(to_json(value))
+
+
+def print_sections(sections: Mapping[str, Step[blocks.Section]], details: bool = False) -> None:
+    """Each as it finishes, or what the log lacks for it."""
+    for title, step in sections.items():
+        section = step.attempt()
+        say(f"\n{title}", "bold underline")
+        if isinstance(section, Lacks):
+            say(str(section))
+        else:
+            print_section(section, details)
+
+
+def print_section(section: blocks.Section, details: bool = False) -> None:
+    say(section.answer, "bold")
+    _print_blocks(section.blocks, details)
+
+
+def _print_blocks(parts: Sequence[blocks.Block], details: bool) -> None:
+    for block in parts:
+        match block:
+            case blocks.Text(text, kind):
+                say(text, {"aside": "dim", "warning": "yellow"}.get(kind, ""))
+            case blocks.Metrics(items):
+                for item in items:
+                    say(f"  {item.label}: {item.value}" + (f" ({item.note})" if item.note else ""))
+            case blocks.Table():
+                _print_table(block)
+            case blocks.Code(text):
+                print(text)
+            case blocks.Card(title, status, inner):
+                say(f"{title}: {blocks.STATUS_WORDS[status]}", "bold")
+                _print_blocks(inner, details)
+            case blocks.Details(title, inner) if details:
+                say(title, "italic")
+                _print_blocks(inner, details)
+
+
+def _print_table(table: blocks.Table) -> None:
+    from sac_analysis.report.cells import text_rows
+
+    headers, rows = text_rows(table, MOST_ROWS, private=True)
+    if not rows:
+        return
+    say(f"\n{table.title}", "italic")
+    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for header in headers:
+        grid.add_column(Line(one_line(header)), overflow="fold")
+    for row in rows:
+        grid.add_row(*(Line(one_line(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 180).print(grid)
+    if len(table.frame) > len(rows):
+        say(f"… and {len(table.frame) - len(rows):,} more.", "dim")
+    if table.caption:
+        say(table.caption, "dim")
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """A line on standard error now and then, so that quick commands print none."""
+    last = time.monotonic()
+
+    def show(label: str, done: float, total: float) -> None:
+        nonlocal last
+        if time.monotonic() - last > QUIET_SECONDS:
+            last = time.monotonic()
+            say(
+                f"{label}… {done / total:.0%}" if done and total else f"{label}…", "dim", error=True
+            )
+
+    with progress.listening(show):
+        yield

@@ -1,0 +1,100 @@
+"""What an answer is made of. The pages, the CLI and the report all render these.
+
+Every string here is a sentence in the sense of `words`: plain text, with users' text in `code`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from plotly.graph_objects import Figure
+
+Status = Literal["holds", "fails", "undecided", "not_applicable"]
+STATUS_WORDS = {
+    "holds": "✓ Holds",
+    "fails": "✕ Fails",
+    "undecided": "? Undecided",
+    "not_applicable": "– Does not apply",
+}
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    kind: Literal["plain", "aside", "notice", "warning"] = "plain"
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    value: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Metrics:
+    items: Sequence[Metric]
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """``draw`` is called only where charts are shown."""
+
+    title: str
+    draw: Callable[[], Figure]
+    caption: str = ""
+
+    @cached_property
+    def figure(self) -> Figure:
+        return self.draw()
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Headers are for people, and cells are shown literally; a missing value shows as empty.
+
+    On a page, a long table can be searched, and a row with a "Tool" opens that tool's evidence.
+    """
+
+    title: str
+    frame: pd.DataFrame
+    caption: str = ""
+    percent: Sequence[str] = ()  # columns that hold shares between 0 and 1
+    private: Sequence[str] = ()  # columns that quote requests; reports omit them unless asked
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+    language: str | None = None
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    status: Status
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Details:
+    """Folded away until clicked: the mathematics, and anything else that few need."""
+
+    title: str
+    blocks: Sequence[Block]
+
+
+Block = Text | Metrics | Chart | Table | Code | Card | Details
+
+
+@dataclass(frozen=True)
+class Section:
+    """The answer in a sentence, then one main chart, then detail."""
+
+    answer: str
+    blocks: Sequence[Block] = ()

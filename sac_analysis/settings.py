@@ -1,0 +1,81 @@
+"""Everything that a user can set, with its default and its range."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from sac_analysis.errors import SacError
+from sac_analysis.words import code
+
+_LARGE = 1e15
+Price = Annotated[float, Meta(ge=0, le=_LARGE)]
+Positive = Annotated[float, Meta(gt=0, le=_LARGE)]
+Count = Annotated[int, Meta(ge=1)]
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    # Reading the log
+    seed: Annotated[int, Meta(ge=0)] = 0
+    success_at: Annotated[float, Meta(ge=-_LARGE, le=_LARGE)] | None = None
+    aliases: tuple[tuple[str, str], ...] = ()  # (off-catalog name, catalog id)
+    # The choice model
+    rows: Literal["good", "all", "advantage"] = "good"
+    beta: Positive = 1.0
+    history: bool = False
+    budget: Count | None = None
+    # What to keep
+    coverage: Annotated[float, Meta(gt=0, le=1)] = 0.9
+    pins: tuple[str, ...] = ()
+    max_tools: Count | None = None
+    max_tokens: Count | None = None
+    lam: Positive | None = None
+    # What to drop
+    risk: Annotated[float, Meta(gt=0, lt=1)] = 0.05
+    offered_throughout: bool = False
+    dismiss_off_catalog: bool = False
+    hard_cut: bool = False
+    client: str | None = None
+    # The outcome model
+    robust: bool = False
+    # Prices, in the currency of the log's cost column
+    success_value: Positive = 1.0  # of one unit of reward
+    token_price: Price = 0.0  # of a million definition tokens
+    call_price: Price = 0.0
+    second_price: Price = 0.0  # of a second of tool latency
+    # Belief error
+    states: str | None = None  # the label whose values are the kinds of task
+    gamma: Annotated[float, Meta(ge=0, lt=1)] = 0.9
+    transition_lipschitz: Price = 1.0
+    # The router
+    embeddings: str | None = None  # a model on the hub, or a folder
+
+
+def make_settings(values: Mapping[str, Any]) -> Settings:
+    """Checked settings. ``aliases`` may be a mapping, and ``pins`` a single glob."""
+    plain = {name: _plain(value) for name, value in values.items()}
+    if isinstance(plain.get("pins"), str):
+        plain["pins"] = [plain["pins"]]
+    try:
+        return msgspec.convert(plain, Settings)
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).partition(" - at `$.")
+        name = place.rstrip("`").split("[")[0]
+        if name not in values:
+            raise SacError(f"The settings are not valid: {cause}.") from error
+        raise SacError(f"{name} cannot be {code(values[name])}. {cause}.") from error
+
+
+def changed(settings: Settings) -> dict[str, Any]:
+    """The settings that differ from their defaults."""
+    default = Settings()
+    return {k: v for k, v in msgspec.structs.asdict(settings).items() if v != getattr(default, k)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    return value.tolist() if hasattr(value, "tolist") else value
