@@ -1,0 +1,35 @@
+"""Beliefs over kinds of task, their errors, and the contexts that they give."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import helmert
+
+from sac_analysis.arrays import Floats, Ints
+
+_CONCENTRATION = 0.2  # of the Dirichlet: most beliefs lean clearly towards one kind
+
+
+def draw_beliefs(n: int, kinds: int, rng: np.random.Generator) -> Floats:
+    """(n, kinds) rows that sum to 1."""
+    return rng.dirichlet(np.full(kinds, _CONCENTRATION), n)
+
+
+def contexts(beliefs: Floats) -> Floats:
+    """(n, kinds) a constant, then contrasts with unit variance under `draw_beliefs`."""
+    kinds = beliefs.shape[1]
+    contrasts = beliefs @ helmert(kinds).T * np.sqrt(kinds * (kinds * _CONCENTRATION + 1))
+    return np.column_stack([np.ones(len(beliefs)), contrasts])
+
+
+def wrong_kinds(beliefs: Floats, rng: np.random.Generator) -> Ints:
+    """(n,) a random kind other than the likeliest."""
+    n, kinds = beliefs.shape
+    return (beliefs.argmax(axis=1) + rng.integers(1, max(kinds, 2), n)) % kinds
+
+
+def mistaken(beliefs: Floats, error: float, towards: Ints) -> Floats:
+    """Each belief moved by ``error`` in ℓ₁ towards certainty of a kind, or all the way there."""
+    move = np.eye(beliefs.shape[1])[towards] - beliefs
+    distance = np.maximum(abs(move).sum(axis=1, keepdims=True), 1e-300)
+    return beliefs + move * np.minimum(error / distance, 1)
