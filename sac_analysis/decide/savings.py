@@ -1,0 +1,58 @@
+"""What a client would load for each episode, before and after the verdict."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sac_analysis.errors import SacError
+from sac_analysis.words import code, listing
+
+CANNOT_DEFER, CAN_DEFER, ALREADY_DEFERS = "cannot defer", "can defer", "already defers"
+CLIENTS = {
+    "openai-chat": CANNOT_DEFER,
+    "openai-responses": CAN_DEFER,
+    "anthropic": CAN_DEFER,
+    "agents-sdk": CANNOT_DEFER,
+    "claude-code": ALREADY_DEFERS,
+    "codex": ALREADY_DEFERS,
+    "gemini": CANNOT_DEFER,
+    "mcp": CANNOT_DEFER,
+}
+
+
+@dataclass(frozen=True)
+class Saving:
+    kind: str  # what the client does about deferral
+    unit: str  # "tokens", estimated; "tools" where there are no definitions
+    before: float
+    after: float
+
+    @property
+    def share(self) -> float:
+        return 1 - self.after / self.before if self.before else 0.0
+
+
+def client_for(given: str | None, formats: tuple[str, ...]) -> str | None:
+    """The user's choice, else the client that wrote the log."""
+    if given is not None and given not in CLIENTS:
+        raise SacError(f"{code(given)} is not a client. Choose from {listing(list(CLIENTS), 20)}.")
+    return given or (formats[0] if len(formats) == 1 and formats[0] in CLIENTS else None)
+
+
+def savings(table: pd.DataFrame, client: str | None) -> tuple[Saving, ...]:
+    """This client's saving; without one, that with deferral and that without."""
+    kinds = [CLIENTS[client]] if client else [CAN_DEFER, CANNOT_DEFER]
+    return tuple(_saving(table, kind) for kind in kinds)
+
+
+def _saving(table: pd.DataFrame, kind: str) -> Saving:
+    counted = table["tokens"].isna().all()
+    size = pd.Series(1.0, table.index) if counted else table["tokens"].fillna(0)
+    if kind == ALREADY_DEFERS and not counted:  # only the name is loaded up front
+        size = size.where(table["builtin"], np.ceil(table["id"].str.len() / 4) + 2)
+    loaded = size * table["offered_share"]
+    stays = table["verdict"] == "keep" if kind == CAN_DEFER else table["verdict"] != "drop"
+    return Saving(kind, "tools" if counted else "tokens", loaded.sum(), loaded[stays].sum())
