@@ -112,6 +112,11 @@ class Step(Generic[Result]):
         """The result, or what the log lacks for it."""
         return self.results.get(self.key, self._compute, self.save)
 
+    @property
+    def optional(self) -> Step[Result | None]:
+        """As an argument: None where the log lacks what this step needs."""
+        return Step(self.results, _unless_lacking, (self,), save=False, tolerant=True)
+
     def then(self, function: Callable[..., Any], *arguments: Any) -> Step[Any]:
         """A quick step on this one's result, kept in memory only."""
         return Step(self.results, function, (self, *arguments), save=False)
@@ -126,3 +131,7 @@ class Step(Generic[Result]):
         if not isinstance(argument, Step):
             return argument
         return argument.attempt() if self.tolerant else argument()
+
+
+def _unless_lacking(result: Result | Lacks) -> Result | None:
+    return None if isinstance(result, Lacks) else result

@@ -37,6 +37,11 @@ def spans(sentence: str) -> Iterator[tuple[str, bool]]:
     yield sentence[at:], False
 
 
+def unmarked(sentence: str) -> str:
+    """For a table's cell, which shows text literally."""
+    return "".join(piece for piece, _ in spans(sentence))
+
+
 def listing(items: Sequence[object], most: int = 3) -> str:
     """``a``, ``a and b``, or ``a, b, c and 4 more``, each item marked by `code`."""
     shown = [code(item) for item in items[:most]]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sac_analysis.errors import SacError
+from sac_analysis.logs import limits
 
 HOST, USUAL_PORT = "127.0.0.1", 8501
 START: dict[str, Any] = {}  # the choices of a tab whose address holds none
@@ -27,7 +28,7 @@ def config(port: int) -> dict[str, Any]:
         "server.enableStaticServing": False,
         "server.baseUrlPath": "",
         "server.fileWatcherType": "none",
-        "server.maxUploadSize": 1024,
+        "server.maxUploadSize": limits.UPLOAD_BYTES // limits.MEGABYTE,
         "browser.serverAddress": HOST,
         "browser.gatherUsageStats": False,
         "client.toolbarMode": "viewer",

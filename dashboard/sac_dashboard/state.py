@@ -17,6 +17,7 @@ from sac_analysis.study.opening import dataset_study, example_study
 from sac_dashboard.server import START
 
 Filters = dict[str, list[str]]
+DEFAULTS = Settings()
 _NAMES = ("dataset", "where", *Settings.__struct_fields__)
 _FOR_ANY_LOG = ("coverage", "seed", "client", "token_price", "call_price", "second_price")
 

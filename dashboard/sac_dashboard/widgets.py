@@ -51,8 +51,12 @@ def answer(step: Step[blocks.Section], title: str) -> bool:
 
 
 def show(section: blocks.Section, key: str) -> None:
-    st.subheader(markdown(section.answer), anchor=False)
+    lead(section)
     draw(section.blocks, key)
+
+
+def lead(section: blocks.Section) -> None:
+    st.subheader(markdown(section.answer), anchor=False)
 
 
 def draw(parts: Sequence[blocks.Block], key: str) -> None:

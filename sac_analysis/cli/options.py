@@ -91,6 +91,9 @@ def reading(
         list[str] | None,
         _reading(metavar="TOOL=ARGUMENT", help="A dispatcher's argument that names the real tool."),
     ] = None,
+    dates: Annotated[
+        str | None, _reading(help="How to read 01/02/2024: day-first or month-first.")
+    ] = None,
     where: Annotated[
         list[str] | None, _reading(metavar="COLUMN=VALUE", help="Only episodes with this label.")
     ] = None,
@@ -106,6 +109,7 @@ def reading(
         "columns": dict(pairs("--map", mapping)) or None,
         "score": score,
         "dispatch": dict(pairs("--dispatch", dispatch)) or None,
+        "dates": dates,
         "where": filters or None,
     }
 

@@ -72,21 +72,27 @@ def covered(usage: Usage, tools: Ints) -> Bools:
     return usage.used @ outside.astype(float) == 0
 
 
-def rank(problem: ChoiceProblem, path: Path) -> Ranking:
-    """Tools by the λ at which they enter, then by their norm there.
-
-    Called tools that the path does not reach follow, in the order in which they would enter.
-    """
-    entry, strength = np.full(problem.n_tools, len(path)), np.zeros(problem.n_tools)
+def entry_order(path: Path) -> tuple[Ints, Ints]:
+    """Tools by the λ at which they enter, then by their norm there; and how many by each λ."""
+    entry, strength = np.full(path[0].n_tools, len(path)), np.zeros(path[0].n_tools)
     for index in reversed(range(len(path))):
         fit = path[index]
         entry[fit.support], strength[fit.support] = index, fit.norms
-    called = np.flatnonzero(np.bincount(problem.used.indices, minlength=problem.n_tools))
-    if len(waiting := called[entry[called] == len(path)]):
-        pull = gradient(problem, path[len(path) - 1])[waiting]
-        strength[waiting] = np.linalg.norm(pull, axis=1)
-    order = called[np.lexsort((-strength[called], entry[called]))]
-    return Ranking(path, order, np.searchsorted(entry[order], np.arange(len(path)), side="right"))
+    reached = np.flatnonzero(entry < len(path))
+    order = reached[np.lexsort((-strength[reached], entry[reached]))]
+    return order, np.searchsorted(entry[order], np.arange(len(path)), side="right")
+
+
+def rank(problem: ChoiceProblem, path: Path) -> Ranking:
+    """Called tools in order of entry. Those that the path does not reach follow, nearest first."""
+    called = np.bincount(problem.used.indices, minlength=problem.n_tools) > 0
+    order, entered = entry_order(path)
+    entered = np.append(0, np.cumsum(called[order]))[entered]
+    waiting = np.setdiff1d(np.flatnonzero(called), order, assume_unique=True)
+    if len(waiting):
+        pull = np.linalg.norm(gradient(problem, path[len(path) - 1])[waiting], axis=1)
+        waiting = waiting[np.argsort(-pull, kind="stable")]
+    return Ranking(path, np.append(order[called[order]], waiting), entered)
 
 
 def _held_out_tasks(usage: Usage, seed: int) -> list[Ints]:

@@ -1,4 +1,4 @@
-"""A Study of files, of a saved dataset or of the example, with its results kept where they belong."""
+"""A Study of files, of a saved dataset or of the example, each with a place for its results."""
 
 from __future__ import annotations
 

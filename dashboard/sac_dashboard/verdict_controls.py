@@ -1,0 +1,84 @@
+"""What a user can tell the verdict: pins, budgets, and answers to its questions."""
+
+from __future__ import annotations
+
+import streamlit as st
+
+from sac_analysis.decide.verdict import Verdict
+from sac_analysis.report.sections import advice
+from sac_analysis.study import Study
+from sac_analysis.words import code, count, percent
+from sac_dashboard import state
+from sac_dashboard.text import markdown
+
+MOST_OPTIONS = 2_000  # offered in a picker; any other id or glob can be typed
+MOST_MAPPED = 20
+
+
+def next_steps(verdict: Verdict) -> None:
+    """One click for each question that the verdict asks, and links to the evidence."""
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if not verdict.reachable:
+            st.page_link("views/router.py", label="Open the Router →")
+        if advice.unconfirmed_servers(verdict):
+            _answer("Those servers were always on offer", offered_throughout=True)
+        if accept := advice.risk_to_accept(verdict):
+            risk, tools = accept
+            _answer(
+                f"Accept a {percent(risk)} risk, and drop {count(tools, 'more tool')}", risk=risk
+            )
+        if advice.blocked_by_off_catalog(verdict):
+            _answer("Those names are not catalog tools", dismiss_off_catalog=True)
+        if verdict.settings.lam is not None:
+            _answer("Let the coverage target choose λ again", lam=None)
+        if verdict.settings.risk > state.DEFAULTS.risk:
+            _answer(f"Go back to a {percent(state.DEFAULTS.risk)} risk", risk=state.DEFAULTS.risk)
+        st.page_link("views/stability.py", label="Evidence: Stability →")
+        st.page_link("views/conditions.py", label="Conditions →")
+    if advice.blocked_by_off_catalog(verdict):
+        _mapping(verdict)
+
+
+def _answer(label: str, **change: object) -> None:
+    st.button(label, on_click=state.update, kwargs=change)
+
+
+def _mapping(verdict: Verdict) -> None:
+    with st.expander("Map off-catalog names to catalog tools"), st.form("aliases", border=False):
+        aliases = dict(verdict.settings.aliases)
+        for row in verdict.off_catalog.table.head(MOST_MAPPED).itertuples():
+            real = st.selectbox(
+                markdown(f"{code(row.id)}, with {count(row.calls, 'call')}, is really"),
+                list(dict.fromkeys([row.nearest, *verdict.table["id"].head(MOST_OPTIONS)])),
+                index=None,
+                accept_new_options=True,
+                key=f"alias_{row.Index}",
+            )
+            if real:
+                aliases[row.id] = real
+        if st.form_submit_button("Apply"):
+            state.update(aliases=aliases)
+            st.rerun()
+
+
+def limits(study: Study) -> None:
+    fold = st.expander("Pin tools, or set a budget", key="limits", on_change="rerun")
+    if not fold.open:
+        return
+    settings = study.settings
+    with fold:
+        ids = study.log.tools["id"].head(min(MOST_OPTIONS, study.log.n_tools))
+        state.setting(
+            st.multiselect, "pins", "Always keep", accept_new_options=True,
+            options=list(dict.fromkeys([*settings.pins, *ids])),
+            placeholder="Choose tools, or type a pattern such as billing/*",
+        )  # fmt: skip
+        budget = {"min_value": 1, "value": None, "placeholder": "No limit"}
+        left, right = st.columns(2)
+        state.setting(left.number_input, "max_tools", "Most tools to keep", **budget)
+        state.setting(right.number_input, "max_tokens", "Most tokens to keep", step=100, **budget)
+        state.setting(
+            st.toggle, "hard_cut", "Hard cut: drop all that is over the budget, even if it is used",
+            disabled=not (settings.max_tools or settings.max_tokens or settings.hard_cut),
+        )  # fmt: skip
+        state.setting(st.toggle, "offered_throughout", "The whole catalog was always on offer")

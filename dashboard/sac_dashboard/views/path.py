@@ -1,0 +1,38 @@
+"""What happens as I prune harder?"""
+
+import streamlit as st
+
+from sac_analysis.report.sections.path import path_section
+from sac_analysis.words import count, number
+from sac_dashboard import jobs, state, widgets
+
+MODELS = {"choice": "What the agent calls", "outcome": "What goes with success"}
+
+widgets.heading("What happens as I prune harder?")
+model = st.segmented_control(
+    "Model",
+    list(MODELS),
+    default="choice",
+    required=True,
+    format_func=MODELS.__getitem__,
+    key="model",
+    label_visibility="collapsed",
+)
+step = state.current_study().path_view(model)
+if view := jobs.result(step, "Fitting the path"):
+    answer, (slider, button) = st.container(), st.columns([4, 1], vertical_alignment="center")
+    labels = [
+        f"λ = {number(lam)}, {count(tools, 'tool')}"
+        for lam, tools in zip(view.path.lambdas, view.entered, strict=True)
+    ]
+    index = slider.select_slider(
+        "Strict to lenient", range(len(labels)), view.start, labels.__getitem__, key=step.key
+    )
+    lam = float(view.path.lambdas[index])
+    if model == "choice" and button.button("Use this λ for the Verdict"):
+        state.update(lam=lam)
+        st.switch_page("views/verdict.py")
+    section = path_section(view, index)
+    with answer:
+        widgets.lead(section)
+    widgets.draw(section.blocks, "path")

@@ -1,0 +1,66 @@
+"""One plain reason for each tool's verdict."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from sac_analysis.decide.off_catalog import OffCatalog
+from sac_analysis.decide.unused import Doubt, Unused
+from sac_analysis.selection.keep import KeepSet
+from sac_analysis.words import code, count, percent
+
+
+def reasons(table: pd.DataFrame, keep: KeepSet, unused: Unused, stray: OffCatalog) -> list[str]:
+    total, pinned = int(unused.tools.tasks), set(keep.pinned.tolist())
+    rows = zip(table["verdict"], table["tasks"].tolist(), table["builtin"].tolist(), strict=True)
+    written: dict[tuple[object, ...], str] = {}  # most tools share their reason with many others
+    found = []
+    for tool, (verdict, tasks, builtin) in enumerate(rows):
+        if builtin:
+            found.append("Built into the client, which always loads it.")
+        elif tool in pinned:
+            found.append("Pinned by you.")
+        elif tasks:
+            found.append(_called(verdict, tasks, total))
+        else:
+            facts = (unused.doubt, unused.offered_tasks, unused.idle_server)
+            key = (verdict, stray.namesakes.get(tool), *(fact[tool] for fact in facts))
+            if key not in written:
+                written[key] = _never_called(tool, verdict, unused, stray)
+            found.append(written[key])
+    return found
+
+
+def _called(verdict: str, tasks: int, total: int) -> str:
+    use = f"Called in {tasks:,} of {count(total, 'task')}"
+    if verdict == "keep":
+        return f"{use}; one of the tools that good runs need most."
+    if verdict == "drop":
+        return f"{use}, but outside the budget that you made a hard cut."
+    return f"{use}; needed now and then, so load it on demand."
+
+
+def _never_called(tool: int, verdict: str, unused: Unused, stray: OffCatalog) -> str:
+    doubt, tasks = unused.doubt[tool], count(unused.tools.tasks, "task")
+    if unused.droppable[tool]:
+        server = ", nor was anything on its server" if unused.idle_server[tool] else ""
+        return f"Never called in {count(unused.offered_tasks[tool], 'task')}{server}."
+    if verdict == "drop":
+        return "Never called, and outside the budget that you made a hard cut."
+    if doubt == Doubt.NAMESAKE:
+        return f"Never called by this id, but {code(stray.namesakes[tool])} was, and may be it."
+    if doubt == Doubt.THIN:
+        risk = percent(np.ceil(1000 * unused.risk_needed[tool]) / 1000)
+        return f"Never called, but {tasks} cannot show that it is unused, unless you risk {risk}."
+    if doubt == Doubt.SELDOM_OFFERED:
+        offered = count(unused.offered_tasks[tool], "task")
+        return f"Never called, but on offer in only {offered}; it takes {unused.tasks_to_offer:,}."
+    return {
+        Doubt.MENTIONED: "Named in another call's arguments, so it may be used through that tool.",
+        Doubt.UNSCANNED: "Joined the catalog after the import, so calls through other tools would "
+        "not show. Import the source again with this catalog.",
+        Doubt.OFF_CATALOG: "Never called by this id, but many calls match no catalog tool, and "
+        "some may be this one.",
+        Doubt.MAYBE_NEW: "Its whole server is idle, and nothing shows that it was on offer.",
+    }[doubt]

@@ -1,0 +1,204 @@
+"""The verdict in words: the answer, how far to trust it, and what to do next."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from sac_analysis.decide.savings import CAN_DEFER
+from sac_analysis.decide.unused import Doubt
+from sac_analysis.decide.verdict import Verdict
+from sac_analysis.report.blocks import Text
+from sac_analysis.words import code, count, listing, percent
+
+MOST_FLAGS = 4
+WIDE = 0.2  # a coverage interval wider than this makes the list a first guess
+
+
+def headline(verdict: Verdict) -> str:
+    counts = verdict.counts
+    if not verdict.reachable and verdict.touched is None and len(verdict.table) > counts["keep"]:
+        dropped = f"{count(counts['drop'], 'tool')} can" if counts["drop"] else "Nothing can yet"
+        return (
+            f"No fixed list reaches {percent(verdict.keep.target)} coverage: the best serves "
+            f"{percent(verdict.keep.best_coverage)} of new tasks. {dropped} be dropped safely. "
+            "Try the Router, which picks tools for each request."
+        )
+    return f"{_split(verdict)} {_safety(verdict)}"
+
+
+def _split(verdict: Verdict) -> str:
+    counts, saving = verdict.counts, verdict.savings[0]
+    split = f"Keep {counts['keep']:,}, defer {counts['defer']:,}, drop {counts['drop']:,}"
+    if counts["unknown"]:
+        split += f", with {counts['unknown']:,} unknown"
+    if saving.share <= 0:
+        return f"{split}."
+    what = "definition tokens" if saving.unit == "tokens" else "tools loaded"
+    proviso = (
+        "" if verdict.client or verdict.savings[-1].after == saving.after else " with deferral"
+    )
+    return f"{split}: {percent(saving.share)} fewer {what}{proviso}."
+
+
+def _safety(verdict: Verdict) -> str:
+    counts = verdict.counts
+    if counts["drop"]:
+        return f"At most {percent(verdict.drop_risk)} of new tasks would miss a dropped tool."
+    if counts["unknown"]:
+        return "The log cannot yet show that anything is safe to drop."
+    if not verdict.basis.has_catalog:
+        return "Without a catalog, unused tools cannot be seen."
+    return "There is nothing to drop." if len(verdict.keep.pinned) else "No tool goes unused."
+
+
+def trust(verdict: Verdict) -> str:
+    """One line, resting on the coverage interval, the drop bound and selection stability."""
+    coverage = verdict.coverage
+    rough = coverage.high - coverage.low > WIDE or not verdict.reachable
+    clauses = [
+        f"{'treat the kept list as a first guess. ' if rough else ''}"
+        f"{'From' if rough else 'from'} {count(verdict.keep.tasks, 'task')}, the kept tools serve "
+        f"at least {percent(coverage.low)} of good episodes like these"
+    ]
+    if verdict.counts["drop"]:
+        clauses.append(f"at most {percent(verdict.drop_risk)} of tasks want a dropped one")
+    stability = verdict.stability.rstrip(".")
+    ending = f". {stability[:1].upper()}{stability[1:]}." if stability else "."
+    return f"How far to trust it: {', and '.join(clauses)}{ending}"
+
+
+def advice(verdict: Verdict) -> list[Text]:
+    warnings = [*_hard_cut(verdict), *verdict.warnings, *_flagged(verdict)]
+    notices = [*_list_advice(verdict), *_unknown_advice(verdict)]
+    asides = []
+    if len(stray := verdict.off_catalog.table):
+        asides.append(
+            f"{count(len(stray), 'name')} outside the catalog got {count(stray['calls'].sum(), 'call')}"
+            f", such as {code(stray['id'].iloc[0])}; they are listed apart."
+        )
+    if verdict.counts["drop"]:
+        asides.append(
+            "The risk assumes that new tasks resemble logged ones, and ignores how much a rare "
+            "task matters: pin any tool that must stay."
+        )
+    return [
+        *(Text(text, "warning") for text in warnings),
+        *(Text(text, "notice") for text in notices),
+        *([Text(" ".join(asides), "aside")] if asides else []),
+    ]
+
+
+def _hard_cut(verdict: Verdict) -> list[str]:
+    if verdict.touched is None:
+        return []
+    return [f"This hard cut touches {percent(verdict.touched)} of held-out tasks, which may fail."]
+
+
+def _flagged(verdict: Verdict) -> list[str]:
+    table = verdict.table[verdict.table["notes"] != ""]
+    if table.empty:
+        return []
+    worse = np.array(["worse_outcome" in flags for flags in table["flags"]])
+    table = table.iloc[np.lexsort((-table["tasks"], ~worse))]
+    found = [
+        note if code(tool) in note else f"{code(tool)}: {note}"
+        for tool, note in zip(table["id"][:MOST_FLAGS], table["notes"], strict=False)
+    ]
+    if len(table) > MOST_FLAGS:
+        found[-1] += f" The table flags {count(len(table) - MOST_FLAGS, 'more tool')}."
+    return found
+
+
+def _list_advice(verdict: Verdict) -> list[str]:
+    keep, found = verdict.keep, []
+    if not verdict.reachable:
+        lead = f"{_split(verdict)} " if _split(verdict) not in headline(verdict) else ""
+        found.append(
+            f"{lead}The {percent(keep.target)} target is out of reach for now, because new tasks "
+            "keep calling tools that no earlier good run did. Deferred and unknown tools stay "
+            "available, so nothing breaks."
+            if verdict.touched is None
+            else f"No fixed list reaches the {percent(keep.target)} target. Try the Router."
+        )
+    elif keep.basis in ("budget", "lambda") and keep.coverage.estimate < keep.target:
+        cause = "Your budget" if keep.basis == "budget" else "The λ that you picked"
+        found.append(
+            f"{cause} holds coverage at {percent(keep.coverage.estimate)}, under the "
+            f"{percent(keep.target)} target."
+        )
+    saving = verdict.savings[0]
+    if verdict.client and saving.kind != CAN_DEFER and verdict.counts["defer"]:
+        found.append(f"{code(verdict.client)} {saving.kind}, so only dropping saves anything.")
+    if not verdict.basis.has_catalog:
+        found.append(
+            "Add a catalog of the tools on offer (Data page, or --catalog) to see which are never "
+            "called and what they cost in tokens."
+        )
+    return found
+
+
+def risk_to_accept(verdict: Verdict) -> tuple[float, int] | None:
+    """The risk at which thin evidence would let more tools go, and how many."""
+    unused = verdict.unused
+    thin = _held_by(verdict, Doubt.THIN) | _held_by(verdict, Doubt.SELDOM_OFFERED)
+    needed = unused.risk_needed[thin & ~unused.maybe_new]
+    if not len(needed) or needed.min() >= 0.999:
+        return None
+    risk = math.floor(1000 * needed.min() + 1) / 1000
+    return risk, int((needed <= risk).sum())
+
+
+def unconfirmed_servers(verdict: Verdict) -> list[str]:
+    """Idle servers that could go if the user says that they were on offer."""
+    return verdict.table.loc[_held_by(verdict, Doubt.MAYBE_NEW), "server"].unique().tolist()
+
+
+def blocked_by_off_catalog(verdict: Verdict) -> bool:
+    return bool(_held_by(verdict, Doubt.OFF_CATALOG).any())
+
+
+def _held_by(verdict: Verdict, doubt: Doubt) -> np.ndarray:
+    return (verdict.unused.doubt == doubt) & (verdict.table["verdict"] == "unknown").to_numpy()
+
+
+def _unknown_advice(verdict: Verdict) -> list[str]:
+    held = {doubt: int(_held_by(verdict, doubt).sum()) for doubt in Doubt}
+    found, accept = [], risk_to_accept(verdict)
+    if held[Doubt.OFF_CATALOG]:
+        found.append(
+            f"Nothing is dropped, because {percent(verdict.off_catalog.task_share)} of tasks made "
+            "calls that match no catalog tool and did not fail. If those are catalog tools spelt "
+            "another way, map them (--alias); if not, dismiss them (--dismiss-off-catalog)."
+        )
+    if held[Doubt.THIN]:
+        found.append(
+            f"{count(held[Doubt.THIN], 'tool')} went uncalled, but "
+            f"{count(verdict.unused.tools.tasks, 'task')} cannot show that they are safe to drop. "
+            f"It would take at least about {count(_rounded(verdict.more_tasks), 'more task')}"
+            + (f", or accepting a risk of {percent(accept[0])} (--risk)." if accept else ".")
+        )
+    if held[Doubt.SELDOM_OFFERED]:
+        found.append(
+            f"{count(held[Doubt.SELDOM_OFFERED], 'uncalled tool')} had too few chances: each must "
+            f"be on offer in {count(verdict.unused.tasks_to_offer, 'task')} before it can go."
+        )
+    if servers := unconfirmed_servers(verdict):
+        found.append(
+            f"Nothing on {listing(servers)} was called, but the log does not show since when "
+            f"that was on offer. If it always was, say so (--offered-throughout), and "
+            f"{count(held[Doubt.MAYBE_NEW], 'more tool')} can be dropped."
+        )
+    if hidden := held[Doubt.MENTIONED] + held[Doubt.NAMESAKE] + held[Doubt.UNSCANNED]:
+        found.append(
+            f"{count(hidden, 'tool')} may be in use under another name or through another tool, "
+            "and will not be dropped. The table gives each reason."
+        )
+    return found
+
+
+def _rounded(tasks: int) -> int:
+    """Up to two significant figures, as it is an extrapolation."""
+    step = 10 ** max(len(str(tasks)) - 2, 0)
+    return math.ceil(tasks / step) * step
