@@ -11,7 +11,8 @@ from sac_analysis.errors import SacError
 
 BAD_INPUT = 2
 MODULES = (
-    "dashboard", "analyze", "diagnose", "export", "router", "change", "data", "catalog", "simulate", "lab",
+    "dashboard", "analyze", "diagnose", "export", "router", "change", "data", "catalog",
+    "simulate", "lab",
 )  # fmt: skip
 
 

@@ -75,8 +75,8 @@ def advice(verdict: Verdict) -> list[Text]:
     asides = []
     if len(stray := verdict.off_catalog.table):
         asides.append(
-            f"{count(len(stray), 'name')} outside the catalog got {count(stray['calls'].sum(), 'call')}"
-            f", such as {code(stray['id'].iloc[0])}; they are listed apart."
+            f"{count(stray['calls'].sum(), 'call')} went to {count(len(stray), 'name')} outside "
+            f"the catalog, such as {code(stray['id'].iloc[0])}, listed apart."
         )
     if verdict.counts["drop"]:
         asides.append(

@@ -205,7 +205,8 @@ def _draw_profile(chart: go.Figure, profile: pd.DataFrame, target: float) -> Non
         )  # fmt: skip
     chart.add_scatter(
         x=lam, y=profile[cost].to_numpy(), yaxis="y3", mode="lines", showlegend=False,
-        line={"color": charts.GREY}, fill="tozeroy", hovertemplate=f"%{{y:,.0f}} {cost}<extra></extra>",
+        line={"color": charts.GREY}, fill="tozeroy",
+        hovertemplate=f"%{{y:,.0f}} {cost}<extra></extra>",
     )  # fmt: skip
     chart.update_layout(
         height=620,

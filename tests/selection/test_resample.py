@@ -1,0 +1,67 @@
+import os
+from functools import partial
+
+import numpy as np
+import pytest
+
+import sac_analysis as sac
+from sac_analysis import progress
+from sac_analysis.errors import Cancelled
+from sac_analysis.selection.resample import cluster, each, folds, halves
+from sac_analysis.simulate.example import example_files
+
+
+def draw(item, rng):
+    return item + rng.random()
+
+
+def test_results_do_not_depend_on_the_workers():
+    serial = [i + np.random.default_rng(s).random() for i, s in enumerate(seeds(7, 9))]
+    assert each(draw, range(9), 7, "") == serial
+    assert each(lambda *_: each(draw, range(9), 7, ""), [0, 1], 0, "") == [serial, serial]
+
+
+def seeds(seed, n):
+    return np.random.SeedSequence(seed).spawn(n)
+
+
+def test_a_listener_can_stop_the_work():
+    def stop(label, done, total):
+        if done == 3:
+            raise Cancelled
+
+    with progress.listening(stop), pytest.raises(Cancelled):
+        each(draw, range(1000), 0, "")
+
+
+def test_splits_are_disjoint_and_whole():
+    tasks = np.arange(10, 33)
+    assert sorted(np.concatenate(folds(tasks, 0))) == tasks.tolist()
+    first, second = halves(tasks, np.random.default_rng(0))
+    assert len(first) == len(second) == len({*first, *second}) / 2 == 11
+
+
+def test_a_cluster_gives_the_same_results_and_survives_a_lost_worker(tmp_path):
+    distributed = pytest.importorskip("distributed")
+
+    def fragile(marker, item, rng):
+        if item == 5 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return os.getpid(), rng.random()
+
+    for name, text in example_files(0, 200).items():
+        (tmp_path / name).write_text(text)
+    log = sac.read(tmp_path)
+    here = sac.Study(log).stability()
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        distributed.LocalCluster(n_workers=2, **options) as local,
+        cluster(local.scheduler_address),
+    ):
+        there = sac.Study(log).stability()
+        results = each(partial(fragile, tmp_path / "lost"), range(12), 3, "")
+    assert there.probability.tolist() == here.probability.tolist()
+    assert (tmp_path / "lost").exists()
+    assert os.getpid() not in [pid for pid, _ in results]
+    assert [x for _, x in results] == [np.random.default_rng(s).random() for s in seeds(3, 12)]
