@@ -64,8 +64,10 @@ class Log:
 
     def where(self, filters: Mapping[str, str | Sequence[str]]) -> Log:
         """The episodes in which each label has the given value, or one of the given values."""
-        if not filters:
-            return self
+        return self.take(self.matching(filters)) if filters else self
+
+    def matching(self, filters: Mapping[str, str | Sequence[str]]) -> Bools:
+        """Which episodes `where` keeps."""
         mask = np.ones(len(self.episodes), dtype=bool)
         for column, wanted in filters.items():
             values, label = [wanted] if isinstance(wanted, str) else wanted, self.label(column)
@@ -75,7 +77,7 @@ class Log:
                     f"No episode is left with {code(column)} equal to {listing(values)}. "
                     f"Its values are {listing(sorted(label.unique()), 12)}."
                 )
-        return self.take(mask)
+        return mask
 
     def take(self, mask: Bools) -> Log:
         """Some of the episodes, with the same tools."""

@@ -1,0 +1,127 @@
+"""A table as text, whatever kind of file it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sac_analysis.arrays import Bools, Ints
+from sac_analysis.errors import SacError
+from sac_analysis.words import code
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """One column. Row ``i`` holds ``values[codes[i]]``, so a repeated text is parsed once."""
+
+    file: str
+    header: str
+    codes: Ints
+    values: pa.Array  # trimmed text, "" for an empty cell; may repeat, see `distinct`
+    rows: Ints  # each row's number, as a spreadsheet would show it
+
+    def distinct(self) -> Cells:
+        """The same cells, with equal codes for equal text."""
+        encoded = self.values.dictionary_encode()
+        codes = encoded.indices.to_numpy()[self.codes]
+        return replace(self, codes=codes, values=encoded.dictionary)
+
+    def equal(self, text: str) -> Bools:
+        return flags(pc.equal(self.values, text))[self.codes]
+
+    def texts(self, rows: Ints | slice = slice(None)) -> pd.Series:
+        return pd.Series(self.values.take(self.codes[rows]), dtype="str")
+
+    def place(self, row: int) -> str:
+        return f"{code(self.file)}, row {self.rows[row]:,}"
+
+    def holding(self, bad: Bools) -> str:
+        """The start of a sentence about the first cell whose value is marked ``bad``."""
+        row = int(bad[self.codes].argmax())
+        value = self.values[self.codes[row]].as_py()
+        return f"{self.place(row)}: {code(self.header)} holds {code(value)}"
+
+    def refuse(self, bad: Bools, problem: str) -> None:
+        if bad.any() and bad[self.codes].any():
+            raise SacError(f"{self.holding(bad)}, {problem}")
+
+    def refuse_empty(self, fix: str, where: Bools | bool = True) -> None:
+        if (empty := self.equal("") & where).any():
+            raise SacError(
+                f"{self.place(int(empty.argmax()))}: {code(self.header)} is empty. {fix}"
+            )
+
+
+Chunks = list[list[pa.DictionaryArray]]  # for each column asked for, its text in pieces
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A table whose header is known and whose body is read on demand."""
+
+    name: str
+    headers: Sequence[str]
+    first_row: int  # the number of the row below the header
+    load: Callable[[Sequence[int], list[str]], Chunks]  # (columns, notes to add to)
+    notes: list[str] = field(default_factory=list)
+
+    def read(self, columns: Iterable[int]) -> dict[int, Cells]:
+        """These columns, without rows that are empty in all of them or repeat the header."""
+        wanted = sorted(set(columns))
+        chunks = self.load(wanted, self.notes)
+        n_rows = sum(map(len, chunks[0]))
+        rows = np.arange(self.first_row, self.first_row + n_rows, dtype=np.int32)
+        cells = {
+            column: Cells(self.name, self.headers[column], *_joined(chunks.pop(0)), rows)
+            for column in wanted
+        }
+        pa.default_memory_pool().release_unused()
+        dropped = _rows_of(cells.values(), lambda _: "")
+        if len(cells) > 1:  # Files that were joined end to end.
+            dropped = np.union1d(dropped, _rows_of(cells.values(), lambda column: column.header))
+        if not len(dropped):
+            return cells
+        rows = np.delete(rows, dropped)
+        for column, old in cells.items():
+            cells[column] = _without(old, dropped, rows)
+        return cells
+
+
+def flags(mask: pa.Array) -> Bools:
+    return mask.to_numpy(zero_copy_only=False)
+
+
+def encoded(texts: Sequence[str]) -> pa.DictionaryArray:
+    return pa.array(texts, pa.large_string()).dictionary_encode()
+
+
+def _joined(chunks: Sequence[pa.DictionaryArray]) -> tuple[Ints, pa.Array]:
+    codes, values = [np.empty(0, np.int32)], [pa.array([], pa.large_string())]
+    start = 0
+    for chunk in chunks:
+        codes.append(chunk.indices.to_numpy() + np.int32(start))
+        values.append(pc.utf8_trim(chunk.dictionary, " \t\r\n\xa0\ufeff").cast(pa.large_string()))
+        start += len(chunk.dictionary)
+    return np.concatenate(codes), pa.concat_arrays(values)
+
+
+def _rows_of(columns: Iterable[Cells], text: Callable[[Cells], str]) -> Ints:
+    """The rows in which every column holds its ``text``."""
+    first, *others = columns
+    rows = np.flatnonzero(first.equal(text(first)))
+    for column in others:
+        rows = rows[flags(pc.equal(column.values.take(column.codes[rows]), text(column)))]
+    return rows
+
+
+def _without(cells: Cells, dropped: Ints, rows: Ints) -> Cells:
+    codes = np.delete(cells.codes, dropped)
+    used = np.zeros(len(cells.values), dtype=bool)
+    used[codes] = True
+    codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]
+    return replace(cells, codes=codes, values=cells.values.filter(used), rows=rows)

@@ -1,0 +1,178 @@
+"""CSV and its kin.
+
+Arrow parses a tidy file in parallel, but it is lenient about quotes and rigid about widths. So
+any other file goes through the ``csv`` module, which can also say which row is at fault.
+"""
+
+import csv
+import io
+import os
+from collections import deque
+from collections.abc import Collection, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from sac_analysis.errors import SacError
+from sac_analysis.logs import grids, limits, sources
+from sac_analysis.logs.cells import Chunks, Table
+from sac_analysis.logs.records import SourceFile
+from sac_analysis.progress import advance
+from sac_analysis.words import code
+
+_SEPARATORS = ",;\t|"
+_BLOCK_BYTES = 8 * limits.MEGABYTE
+_PREVIEW_CHARACTERS = 256 * 1024
+_WORKERS = min(os.cpu_count() or 1, 4)
+
+csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
+
+
+class _Untidy(Exception):
+    """Arrow cannot be trusted with this file."""
+
+
+def open_delimited(file: SourceFile, hints: Collection[str]) -> Table | None:
+    """None if the file is empty or is not text."""
+    encoding = sources.encoding(file)
+    with io.TextIOWrapper(file.open(), encoding, errors="replace", newline="") as stream:
+        preview = stream.read(_PREVIEW_CHARACTERS)
+    if not preview.strip() or "\0" in preview[:256]:
+        return None
+    body = max((_layout(file, encoding, preview, mark, hints) for mark in _SEPARATORS), key=_merit)
+    return Table(file.name, body.headers, body.header_row + 1, body.load)
+
+
+@dataclass(frozen=True)
+class _Body:
+    file: SourceFile
+    encoding: str
+    separator: str
+    headers: list[str]
+    n_known: int
+    header_row: int  # from 1
+    start: int  # bytes of UTF-8 text above the body
+
+    def load(self, wanted: Sequence[int], notes: list[str]) -> Chunks:
+        if self.start and self.encoding.startswith("utf-8"):
+            with suppress(_Untidy, pa.ArrowInvalid):
+                return self._load_tidy(wanted)
+        name, width = self.file.name, len(self.headers)
+        with closing(self._rows()) as rows:
+            below = islice(rows, self.header_row, None)
+            squared = grids.squared(name, below, width, self.header_row + 1, notes)
+            return grids.columns_of(name, squared, wanted, width)
+
+    def _load_tidy(self, wanted: Sequence[int]) -> Chunks:
+        parsed: list[pa.Table] = []
+        running: deque[Future[pa.Table]] = deque()
+        with self.file.open() as stream, ThreadPoolExecutor(_WORKERS) as pool:
+            done = len(stream.read(self.start + 3 * self.encoding.endswith("sig")))
+            for block in _whole_rows(stream, self.separator):
+                running.append(pool.submit(self._parse, block, wanted))
+                if len(running) > _WORKERS:
+                    parsed.append(running.popleft().result())
+                done += len(block)
+                advance(f"Reading {code(self.file.name)}", done, max(done, self.file.size))
+            parsed += [future.result() for future in running]
+        return [[c for table in parsed for c in table[i].chunks] for i in range(len(wanted))]
+
+    def _parse(self, block: memoryview, wanted: Sequence[int]) -> pa.Table:
+        names = [str(i) for i in range(len(self.headers))]
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(
+                column_names=names, use_threads=False, block_size=len(block) + 1
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string())),
+                include_columns=[names[i] for i in wanted],
+            ),
+        )
+
+    def _rows(self) -> Generator[list[str], None, None]:
+        number = 0
+        with io.TextIOWrapper(self.file.open(), self.encoding, "surrogateescape", "") as stream:
+            reader = _reader(self._lines(stream), self.separator, strict=True)
+            try:
+                for row in reader:
+                    number += 1
+                    yield row
+            except csv.Error as error:
+                raise SacError(
+                    f"{code(self.file.name)}, row {number + 1:,}: a double quote opens a cell and "
+                    "is not closed at its end. Close it, and double any quote inside a cell."
+                ) from error
+
+    def _lines(self, stream: IO[str]) -> Iterator[str]:
+        name, number = code(self.file.name), 0
+        try:
+            while line := stream.readline(limits.LINE_BYTES + 1):
+                number += 1
+                if len(line.encode()) > limits.LINE_BYTES:
+                    what = f"a line longer than {limits.size(limits.LINE_BYTES)}"
+                    raise limits.exceeded(name, what, f"Shorten line {number:,}.")
+                yield line
+        except UnicodeError as error:
+            raise SacError(
+                f"{name}, line {max(number, 1):,}: the text is not in the UTF-8 encoding. "
+                "Save the file again as CSV UTF-8, or as .xlsx."
+            ) from error
+
+
+def _reader(lines: Iterator[str], separator: str, strict: bool) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _layout(
+    file: SourceFile, encoding: str, preview: str, separator: str, hints: Collection[str]
+) -> _Body:
+    text = io.StringIO(preview, newline="")
+    rows, ends = [], []
+    for row in islice(_reader(text, separator, strict=False), grids.PREVIEW_ROWS):
+        rows.append(row)
+        ends.append(text.tell())
+    index, n_known = grids.find_header(rows, hints)
+    headers = [cell.strip() for cell in rows[index]]
+    above = preview[: ends[index]]
+    # Text that did not decode has no known length, so its header is left to the careful reader.
+    start = 0 if "\ufffd" in above else len(above.encode())
+    return _Body(file, encoding, separator, headers, n_known, index + 1, start)
+
+
+def _merit(body: _Body) -> tuple[int, int]:
+    return body.n_known, len(body.headers)
+
+
+def _whole_rows(stream: IO[bytes], separator: str) -> Iterator[memoryview]:
+    """Blocks that end where a row ends, and in which every quote is where RFC 4180 allows it."""
+    beside_quote = np.zeros(256, dtype=bool)
+    beside_quote[list(f'{separator}"\r\n'.encode())] = True
+    rest = b""
+    while more := stream.read(_BLOCK_BYTES):
+        data = rest + more
+        if len(more) < _BLOCK_BYTES and not data.endswith(b"\n"):
+            data += b"\n"
+        text = np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(text == ord('"'))
+        end = data.rfind(b"\n")
+        while end >= 0 and (before := int(quotes.searchsorted(end))) % 2:
+            end = data.rfind(b"\n", 0, quotes[before - 1])
+        if end < 0:
+            raise _Untidy
+        opening, closing = quotes[:before:2], quotes[1:before:2]
+        if not beside_quote[text[np.r_[opening[opening > 0] - 1, closing + 1]]].all():
+            raise _Untidy
+        yield memoryview(data)[: end + 1]
+        rest = data[end + 1 :]
+    if rest:
+        raise _Untidy

@@ -1,0 +1,224 @@
+"""Sorting what the user gave into traces, catalogs, offered tables and outcomes, by content."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath
+from typing import Any
+
+import pandas as pd
+
+from sac_analysis.errors import SacError
+from sac_analysis.logs import catalogs, columns, sources
+from sac_analysis.logs.cells import Table
+from sac_analysis.logs.formats.registry import recognise
+from sac_analysis.logs.options import Options
+from sac_analysis.logs.records import SourceFile
+from sac_analysis.logs.tables import frame_table, open_tables
+from sac_analysis.progress import advance
+from sac_analysis.words import code, count, listing
+
+Item = str | os.PathLike[str] | SourceFile | pd.DataFrame
+Source = Item | Sequence[Item]
+CatalogSource = Source | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+_FILE_NAME = re.compile(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet|gz|zip)$", re.IGNORECASE)
+
+
+@dataclass
+class Inputs:
+    options: Options
+    native: dict[str, list[SourceFile]] = field(default_factory=dict)
+    traces: list[Table] = field(default_factory=list)
+    catalogs: list[pd.DataFrame] = field(default_factory=list)
+    offered: list[Table] = field(default_factory=list)
+    outcomes: list[Table] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # files in folders that are none of these
+    headers: list[str] = field(default_factory=list)  # of every table seen
+
+    def tables_in(self, file: SourceFile) -> list[Table]:
+        tables = open_tables(file, list(self.options.mapping.values()))
+        self.headers += [header for table in tables for header in table.headers]
+        return tables
+
+    def table_of(self, frame: pd.DataFrame) -> Table:
+        table = frame_table(frame)
+        self.headers += table.headers
+        return table
+
+
+def items(source: Any) -> list[Any]:
+    if source is None:
+        return []
+    return list(source) if isinstance(source, list | tuple | set | Iterator) else [source]
+
+
+def gather(
+    source: Source | None,
+    catalog: CatalogSource | None,
+    offered: Source | None,
+    outcomes: Source | None,
+    options: Options,
+) -> Inputs:
+    inputs = Inputs(options)
+    given = [*items(catalog), *items(offered), *items(outcomes)]
+    taken = {os.path.realpath(item) for item in given if isinstance(item, str | os.PathLike)}
+    _sort_sources(inputs, items(source), taken)
+    _add_catalogs(inputs, items(Path(catalog) if isinstance(catalog, str) else catalog))
+    inputs.offered += _tables(inputs, items(offered))
+    inputs.outcomes += _tables(inputs, items(outcomes))
+    columns.check_choices(options.columns if inputs.native else options.mapping, inputs.headers)
+    if inputs.skipped:
+        names = [PurePath(name).name for name in inputs.skipped]
+        inputs.notes.append(
+            f"Skipped {count(len(names), 'file')} with no traces or tools: {listing(names, 5)}."
+        )
+    return inputs
+
+
+def _sort_sources(inputs: Inputs, source: Sequence[Item], taken: set[str]) -> None:
+    tables = [(inputs.table_of(item), True) for item in source if isinstance(item, pd.DataFrame)]
+    files = [
+        (file, named)
+        for item in source
+        if not isinstance(item, pd.DataFrame)
+        for file, named in sources.files_in(_checked(item))
+        if named or not taken or os.path.realpath(file.name) not in taken
+    ]
+    for done, (file, named) in enumerate(files):
+        advance("Looking at the files", done, len(files))
+        found = _sort_file(inputs, file, named)
+        tables += [(table, named and len(found) == 1) for table in found]
+    _sort_tables(inputs, tables)
+
+
+def _checked(item: Any) -> Any:
+    if not isinstance(item, str | os.PathLike | SourceFile):
+        raise SacError(f"Expected a path or a pandas DataFrame, not {code(type(item).__name__)}.")
+    return item
+
+
+def _sort_file(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]:
+    """Puts a native log or a JSON catalog in its place, and returns any tables."""
+    with sources.reading(file.name):
+        kind = recognise(file)
+    if kind:
+        inputs.native.setdefault(kind, []).append(file)
+        return []
+    if not catalogs.is_json(file):
+        if tables := inputs.tables_in(file):
+            return tables
+    elif catalogs.looks_like_catalog(documents := _documents(file, named)):
+        inputs.catalogs.append(catalogs.from_entries(file.name, documents, inputs.notes))
+        return []
+    if named:
+        raise SacError(
+            f"{code(file.name)} is empty, or in no format that SAC reads. Give a table with "
+            f"{listing(['episode_id', 'tool'])} columns, an export of traces, or transcripts."
+        )
+    inputs.skipped.append(file.name)
+    return []
+
+
+def _documents(file: SourceFile, named: bool) -> list[Any]:
+    try:
+        return catalogs.load_json(file)
+    except SacError:
+        if named or re.search("catalog|tools", PurePath(file.name).name, re.IGNORECASE):
+            raise
+        return []
+
+
+def _sort_tables(inputs: Inputs, tables: Sequence[tuple[Table, bool]]) -> None:
+    roles = [_role(table, inputs.options) or ("traces" if named else "") for table, named in tables]
+    if not inputs.native and "traces" not in roles and tables:
+        # Some table must be the traces; reading it will ask which columns to use.
+        likely = [i for i, role in enumerate(roles) if role == "offered"]
+        likely += [i for i, role in enumerate(roles) if not role and len(tables[i][0].headers) > 1]
+        likely = [i for i in likely if roles[i] or _FILE_NAME.search(tables[i][0].name)]
+        likely += [i for i, role in enumerate(roles) if role == "outcomes"]
+        for index in likely[:1]:
+            roles[index] = "traces"
+    for (table, _), role in zip(tables, roles, strict=True):
+        if role == "catalog":
+            inputs.catalogs.append(catalogs.from_table(table, inputs.options.columns, inputs.notes))
+        elif role:
+            getattr(inputs, role).append(table)
+        else:
+            inputs.skipped.append(table.name)
+
+
+def _role(table: Table, options: Options) -> str:
+    found = columns.candidates(table.headers, options.mapping)
+    listed = columns.candidates(table.headers, options.columns, columns.CATALOG_NAMES)
+    if "episode_id" in found and "tool" in found:
+        # Episodes beside tools could be calls or offers, and only the file's name can tell.
+        is_bare = found.keys() <= {"episode_id", "task_id", "tool", "server"}
+        says_offered = re.search("offer|available", PurePath(table.name).name, re.IGNORECASE)
+        return "offered" if is_bare and says_offered else "traces"
+    if "episode_id" in found:
+        return "outcomes" if "reward" in found and "tool" not in listed else ""
+    if "tool" in listed and ("description" in listed or len(listed) == len(table.headers)):
+        return "catalog"
+    return "offered" if "tool" in found else ""
+
+
+def _add_catalogs(inputs: Inputs, given: Sequence[Any]) -> None:
+    """In a list, text that does not look like a path is a tool's name."""
+    entries = []
+    for item in given:
+        if isinstance(item, pd.DataFrame):
+            table = inputs.table_of(item)
+            inputs.catalogs.append(catalogs.from_table(table, inputs.options.columns, inputs.notes))
+        elif isinstance(item, Mapping):
+            entries.append(dict(item))
+        elif isinstance(item, str) and not _is_path(item):
+            entries.append(item)
+        else:
+            _add_catalog_files(inputs, _checked(item))
+    if entries:
+        inputs.catalogs.append(catalogs.from_entries("catalog", [entries], inputs.notes))
+
+
+def _is_path(item: str) -> bool:
+    return bool(_FILE_NAME.search(item)) or (os.sep in item and os.path.exists(item))  # noqa: PTH110
+
+
+def _add_catalog_files(inputs: Inputs, item: Any) -> None:
+    before = len(inputs.catalogs)
+    for file, named in sources.files_in(item):
+        if catalogs.is_json(file):
+            documents = catalogs.load_json(file)
+            if named or catalogs.looks_like_catalog(documents):
+                inputs.catalogs.append(catalogs.from_entries(file.name, documents, inputs.notes))
+            continue
+        tables = inputs.tables_in(file)
+        listings = [table for table in tables if _role(table, inputs.options) == "catalog"]
+        for table in listings or tables[:named]:
+            inputs.catalogs.append(catalogs.from_table(table, inputs.options.columns, inputs.notes))
+    if len(inputs.catalogs) == before:
+        raise catalogs.not_a_catalog(item.name if isinstance(item, SourceFile) else str(item))
+
+
+def _tables(inputs: Inputs, given: Sequence[Any]) -> Iterator[Table]:
+    for item in given:
+        if isinstance(item, pd.DataFrame):
+            yield inputs.table_of(item)
+            continue
+        for file, _ in sources.files_in(_checked(item)):
+            if catalogs.is_json(file):
+                yield _json_table(inputs, file)
+            elif tables := inputs.tables_in(file):
+                yield max(tables, key=lambda table: len(columns.candidates(table.headers, {})))
+            else:
+                raise SacError(f"{code(file.name)} is empty or is not a table. Save it as CSV.")
+
+
+def _json_table(inputs: Inputs, file: SourceFile) -> Table:
+    """Records, in a list or one to a line."""
+    rows = [row for document in catalogs.load_json(file) for row in items(document)]
+    if not rows or not all(isinstance(row, dict) for row in rows):
+        raise SacError(f"{code(file.name)} is not a list of records. Save it as CSV.")
+    return replace(inputs.table_of(pd.DataFrame(rows, dtype=object)), name=file.name)

@@ -1,0 +1,31 @@
+"""The stated limits on input. Past one, reading stops at once with `exceeded`."""
+
+from sac_analysis.errors import SacError
+
+MEGABYTE = 1 << 20
+
+UPLOAD_BYTES = 1024 * MEGABYTE  # one file sent through the browser, which is held in memory
+UNPACKED_BYTES = 16_384 * MEGABYTE  # one .gz file, or all members of one .zip
+PACKING_RATIO = 500  # unpacked bytes per packed byte, once past FREELY_UNPACKED_BYTES
+FREELY_UNPACKED_BYTES = 64 * MEGABYTE
+WORKBOOK_BYTES = 1024 * MEGABYTE  # an .xlsx file, unpacked
+WORKBOOK_CELLS = 30_000_000  # the rectangle around one sheet's cells
+DOCUMENT_BYTES = 1024 * MEGABYTE  # a JSON file that must be parsed whole
+LINE_BYTES = 64 * MEGABYTE  # one line of JSON, or one row of a table
+FILES = 200_000  # in one source
+NESTING = 200  # levels of JSON
+NAME_LENGTH = 1_000  # characters in a tool's or a server's name
+TOOLS_PER_STEP = 1_000
+CONTEXT_WIDTH = 4_096  # x_*, belief_* and true_belief_* columns together
+COLUMNS = 8_192
+
+
+def size(n_bytes: int) -> str:
+    """``64 MB`` or ``16 GB``."""
+    megabytes = n_bytes / MEGABYTE
+    return f"{megabytes / 1024:,.0f} GB" if megabytes >= 1024 else f"{megabytes:,.0f} MB"
+
+
+def exceeded(place: str, what: str, fix: str) -> SacError:
+    """The refusal: ``place`` has ``what``, such as "a line longer than 64 MB"."""
+    return SacError(f"{place} has {what}, which is past SAC's limit. {fix}")

@@ -1,0 +1,57 @@
+"""Files, DataFrames or a saved dataset, to a Log."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from sac_analysis.logs import store
+from sac_analysis.logs.assembly import assemble
+from sac_analysis.logs.inputs import CatalogSource, Source, gather, items
+from sac_analysis.logs.loading import load
+from sac_analysis.logs.log import Log
+from sac_analysis.logs.options import Options
+from sac_analysis.logs.records import SourceFile
+
+
+def read(
+    source: Source,
+    *,
+    catalog: CatalogSource | None = None,
+    offered: Source | None = None,
+    outcomes: Source | None = None,
+    columns: Mapping[str, str] | None = None,
+    score: str | None = None,
+    dispatch: Mapping[str, str] | None = None,
+    dates: str | None = None,
+    where: Mapping[str, str | Sequence[str]] | None = None,
+) -> Log:
+    """Read a log, and save nothing.
+
+    Args:
+        source: Files, folders or DataFrames, or a saved dataset's name.
+        catalog: The tools on offer: files, or a list of definitions or names.
+        offered: A table of which episodes saw which tools.
+        outcomes: A table of episode ids and outcomes.
+        columns: Our name for a column -> your header, or "" to do without it.
+        score: Which of several scores is the outcome.
+        dispatch: A dispatcher tool -> its argument that holds the real tool's name.
+        dates: "day-first" or "month-first", for dates such as 01/02/2024.
+        where: A label -> the value, or values, that an episode must have.
+    """
+    saved = store.saved_name(source)
+    options = Options(columns or {}, score, dispatch or {}, dates)
+    inputs = gather(None if saved else source, catalog, offered, outcomes, options)
+    if saved and not (inputs.catalogs or inputs.offered or inputs.outcomes):
+        return store.open_dataset(saved).where(where or {})
+    contents, _ = load(inputs, store.open_contents(saved)[1] if saved else None)
+    return assemble(contents, saved or _title(source), contents.fingerprint()).where(where or {})
+
+
+def _title(source: Source) -> str:
+    first, *others = items(source)
+    if isinstance(first, pd.DataFrame):
+        return "DataFrame"
+    path = Path(first.name) if isinstance(first, SourceFile) else Path(first).resolve()
+    name = path.name.encode(errors="replace").decode()
+    return f"{name} and {len(others)} more" if others else name

@@ -1,0 +1,219 @@
+"""Paths and uploads to the files inside them: folders are walked, .gz and .zip unpacked."""
+
+import gzip
+import io
+import json
+import lzma
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, cast
+
+from sac_analysis.errors import SacError
+from sac_analysis.logs import limits
+from sac_analysis.logs.records import SourceFile
+from sac_analysis.words import code
+
+_DAMAGE = (
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    NotImplementedError,
+    UnicodeDecodeError,
+)
+_DEEPEST_PACKING = 3
+_NOT_LOGS = ("__MACOSX", "__pycache__", "node_modules")
+
+
+def uploaded(name: str, content: bytes) -> SourceFile:
+    """A file that is already in memory."""
+    return SourceFile(name, len(content), partial(io.BytesIO, content))
+
+
+def files_in(source: str | os.PathLike[str] | SourceFile) -> Iterator[tuple[SourceFile, bool]]:
+    """Each file, with whether the user named it rather than a folder or archive that holds it."""
+    if isinstance(source, SourceFile):
+        yield from _unpacked(source, named=True)
+        return
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises on an unknown user)
+    with reading(str(path)):
+        if not path.exists() or not os.fspath(source):
+            raise SacError(f"There is no file or folder {code(source)}. Check the path.")
+        if path.is_dir():
+            for inner in _walk(path):
+                yield from _unpacked(_on_disk(inner), named=False)
+        elif path.is_file():
+            yield from _unpacked(_on_disk(path), named=True)
+        else:  # A pipe can be read only once.
+            with path.open("rb") as pipe:
+                content = _Limited(str(path), pipe, limits.UPLOAD_BYTES, ExitStack()).readall()
+            yield from _unpacked(uploaded(str(path), content), named=True)
+
+
+def head(file: SourceFile, n_bytes: int = 4096) -> bytes:
+    with reading(file.name), file.open() as stream:
+        return stream.read(n_bytes)
+
+
+def encoding(file: SourceFile) -> str:
+    """UTF-8, or the Unicode encoding that the file's byte-order mark names."""
+    return json.detect_encoding(head(file, 4))
+
+
+def is_workbook(file: SourceFile) -> bool:
+    if not head(file, 4).startswith(b"PK"):
+        return False
+    with reading(file.name), file.open() as stream, zipfile.ZipFile(stream) as archive:
+        return "xl/workbook.xml" in archive.namelist()
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn the system's and the unpackers' errors into ours."""
+    try:
+        yield
+    except (OSError, *_DAMAGE) as error:
+        if reason := getattr(error, "strerror", None):
+            raise SacError(f"Could not read {code(name)}: {reason}.") from error
+        raise SacError(
+            f"{code(name)} is damaged or cut off ({code(error)}). Export or copy it again."
+        ) from error
+
+
+def _on_disk(path: Path) -> SourceFile:
+    name = str(path).encode(errors="replace").decode()
+    return SourceFile(name, path.stat().st_size, partial(path.open, "rb"))
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(("._", "~$")) or name in (".git", ".venv", ".DS_Store", *_NOT_LOGS)
+
+
+def _walk(folder: Path) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        with reading(error.filename):
+            raise error
+
+    found: list[Path] = []
+    visited = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := Path(parent).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not _is_clutter(name))
+        paths = (Path(parent, name) for name in sorted(names) if not _is_clutter(name))
+        found += filter(Path.is_file, paths)
+        _check_count(str(folder), len(found))
+    return found
+
+
+def _check_count(name: str, n_files: int) -> None:
+    if n_files > limits.FILES:
+        raise limits.exceeded(code(name), f"over {limits.FILES:,} files", "Import it in parts.")
+
+
+def _unpacked(
+    file: SourceFile, named: bool, depth: int = 0, room: int | None = None
+) -> Iterator[tuple[SourceFile, bool]]:
+    """``room`` is how far this file may swell: its share of what the outermost packing may."""
+    start = head(file, 4)
+    is_gzip = start.startswith(b"\x1f\x8b")
+    if not is_gzip and (start not in (b"PK\3\4", b"PK\5\6") or is_workbook(file)):
+        yield file, named
+        return
+    if depth == _DEEPEST_PACKING:
+        raise limits.exceeded(code(file.name), f"over {depth} layers of packing", "Unpack it.")
+    if room is None:
+        room = max(limits.FREELY_UNPACKED_BYTES, file.size * limits.PACKING_RATIO)
+        room = min(room, limits.UNPACKED_BYTES)
+    if is_gzip:
+        opener = partial(_open_packed, file, lambda raw: gzip.GzipFile(fileobj=raw), room)
+        yield from _unpacked(SourceFile(file.name, file.size, opener), named, depth + 1, room)
+        return
+    members = list(_members(file, room))
+    total = sum(size for _, size in members) or 1
+    for member, size in members:
+        yield from _unpacked(member, False, depth + 1, room * size // total)
+
+
+def _members(file: SourceFile, room: int) -> Iterator[tuple[SourceFile, int]]:
+    """Members with their unpacked sizes. Nothing goes to disk, so their paths are only names."""
+    with reading(file.name):
+        # One open archive serves all members: reading its index for each would be quadratic.
+        archive = zipfile.ZipFile(file.open())
+    entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
+    _check_count(file.name, len(entries))
+    if sum(entry.file_size for entry in entries) > room:
+        raise _too_large(file.name, room)
+    for entry in entries:
+        if entry.is_dir() or any(map(_is_clutter, PurePosixPath(entry.filename).parts)):
+            continue
+        name = f"{file.name}/{entry.filename}"
+        if entry.flag_bits & 1:
+            raise SacError(f"{code(name)} needs a password. Unpack it and give the folder.")
+        opener = partial(_open_member, name, archive, entry)
+        yield SourceFile(name, entry.compress_size, opener), entry.file_size
+
+
+def _open_member(name: str, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
+    with reading(name):
+        stack = ExitStack()
+        stream = stack.enter_context(archive.open(entry))
+        return io.BufferedReader(_Limited(name, stream, entry.file_size, stack))
+
+
+def _open_packed(file: SourceFile, unpack: Callable[[IO[bytes]], Any], room: int) -> IO[bytes]:
+    stack = ExitStack()
+    stream = stack.enter_context(unpack(stack.enter_context(file.open())))
+    return io.BufferedReader(_Limited(file.name, cast(IO[bytes], stream), room, stack))
+
+
+def _too_large(name: str, room: int) -> SacError:
+    what = f"over {limits.size(room)} of content when unpacked"
+    return limits.exceeded(code(name), what, "Unpack it yourself and give the result's path.")
+
+
+class _Limited(io.RawIOBase):
+    """An unpacking stream that ends in our own error when it is damaged or too long."""
+
+    def __init__(self, name: str, stream: IO[bytes], room: int, stack: ExitStack) -> None:
+        self._name, self._stream, self._room, self._stack = name, stream, room, stack
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with reading(self._name):
+            chunk = self._stream.read(min(len(buffer), 16 * limits.MEGABYTE))
+        self._move_to(self._position + len(chunk))
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            while self.read(limits.MEGABYTE):  # The limit holds on the way to the end too.
+                pass
+        target = offset if whence == io.SEEK_SET else self._position + offset
+        if target != self._position:
+            with reading(self._name):
+                self._move_to(self._stream.seek(max(target, 0)))
+        return self._position
+
+    def close(self) -> None:
+        self._stack.close()
+        super().close()
+
+    def _move_to(self, position: int) -> None:
+        if position > self._room:
+            raise _too_large(self._name, self._room)
+        self._position = position

@@ -1,0 +1,129 @@
+"""The episodes that native readers yield, packed into columns as they come."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from math import isfinite, nan
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from sac_analysis.logs import catalogs
+from sac_analysis.logs.contents import Contents, call_table, offer_matrix, step_numbers
+from sac_analysis.logs.formats.registry import read_episodes
+from sac_analysis.logs.names import name_table, text
+from sac_analysis.logs.options import Ambiguous, Options
+from sac_analysis.logs.records import Episode, Findings, SourceFile
+from sac_analysis.logs.times import as_datetimes
+from sac_analysis.words import code, listing
+
+
+def read_native(
+    files: Mapping[str, Sequence[SourceFile]], options: Options, catalog: pd.DataFrame
+) -> Contents:
+    """The result's catalog is ``catalog`` followed by the definitions that the log holds."""
+    findings, packer = Findings(), _Packer()
+    terms = catalog["id"].tolist()
+    for episode in read_episodes(files, findings, catalog=terms, dispatch=options.dispatch):
+        packer.add(episode)
+    catalog = catalogs.joined([catalog, catalogs.from_findings(findings)])
+    reward = packer.outcomes(options.score, findings.notes)
+    return Contents(
+        episodes=packer.episode_table(reward).assign(scanned=np.int32(len(catalog)), tabular=False),
+        calls=packer.call_table(),
+        names=packer.name_table(),
+        labels=packer.label_table(),
+        numbers=pd.DataFrame(index=pd.RangeIndex(len(reward))),
+        offers=packer.offer_table(),
+        catalog=catalog,
+        mentioned=frozenset(text(findings.mentioned)),
+        formats=tuple(sorted(packer.formats or files)),
+        notes=tuple(text(findings.notes)),
+    )
+
+
+class _Packer:
+    def __init__(self) -> None:
+        self.texts: dict[str, list[str]] = {"id": [], "task_id": [], "task_text": []}
+        self.times, self.offer = array("d"), array("i")
+        self.whole, self.measured = array("i"), array("d")  # three numbers each for every call
+        self.names: dict[tuple[str, str, bool], int] = {}
+        self.offers: dict[tuple[str, ...], int] = {}
+        self.scores: dict[str, dict[int, float]] = defaultdict(dict)
+        self.labels: dict[str, dict[int, str]] = defaultdict(dict)
+        self.formats: set[str] = set()
+
+    def add(self, episode: Episode) -> None:
+        number, names = len(self.times), self.names
+        for call in episode.calls:
+            name = names.setdefault((call.name, call.server, call.builtin), len(names))
+            self.whole.extend((number, call.step, name))
+            measures = call.error, call.latency_ms, call.cost
+            self.measured.extend([nan if value is None else value for value in measures])
+        for column, texts in self.texts.items():
+            texts.append(getattr(episode, column))
+        times = [call.time for call in episode.calls if call.time is not None]
+        self.times.append(min(times, default=nan) if episode.time is None else episode.time)
+        offered = episode.offered
+        self.offer.append(
+            -1 if offered is None else self.offers.setdefault(offered, len(self.offers))
+        )
+        for score, value in episode.scores.items():
+            if isfinite(value):
+                self.scores[score][number] = value
+        for label, said in episode.labels.items():
+            self.labels[label][number] = said
+        self.formats.add(episode.format)
+
+    def outcomes(self, score: str | None, notes: list[str]) -> np.ndarray:
+        known = sorted(self.scores)
+        if known and (len(known) > 1 if score is None else score and score not in known):
+            question = f"The log has these scores: {listing(known, 12)}. Which is the outcome?"
+            fix = f"Say so with {code(f'--score {known[0]}')}."
+            raise Ambiguous(question, fix, "score", [*known, ""])
+        chosen = known[0] if known and score is None else score or ""
+        reward = np.full(len(self.times), nan)
+        if values := self.scores.get(chosen):
+            reward[list(values)] = list(values.values())
+            if chosen != "reward":
+                notes.append(f"The score {code(chosen)} is the outcome.")
+        return reward
+
+    def episode_table(self, reward: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({name: text(texts) for name, texts in self.texts.items()}).assign(
+            reward=reward,
+            time=as_datetimes(np.asarray(self.times)),
+            offer=np.asarray(self.offer, dtype=np.int32),
+        )
+
+    def call_table(self) -> pd.DataFrame:
+        whole, measured = (np.asarray(a).reshape(-1, 3) for a in (self.whole, self.measured))
+        order = np.lexsort((whole[:, 1], whole[:, 0]))
+        episode, step, name = whole[order].T.copy()
+        measures = np.where(np.isfinite(measured), measured, nan)[order].T.copy()
+        return call_table(
+            episode, step_numbers(episode, np.diff(step, prepend=0) != 0), name, *measures
+        )
+
+    def name_table(self) -> pd.DataFrame:
+        """The called names, and after them the offered ones."""
+        rows = [*self.names, *((name, "", False) for name in self._offered_names())]
+        return name_table(*([row[part] for row in rows] for part in range(3)))
+
+    def offer_table(self) -> csr_array:
+        numbers = {name: i for i, name in enumerate(self._offered_names(), len(self.names))}
+        offer = np.repeat(np.arange(len(self.offers)), [len(names) for names in self.offers] or 0)
+        name = np.fromiter((numbers[name] for names in self.offers for name in names), np.int32)
+        return offer_matrix(offer, name, (len(self.offers), len(self.names) + len(numbers)))
+
+    def label_table(self) -> pd.DataFrame:
+        rows = range(len(self.times))
+        labels = {
+            name: text(said.get(row, "") for row in rows).astype("category")
+            for name, said in zip(text(self.labels), self.labels.values(), strict=True)
+        }
+        return pd.DataFrame(labels, index=pd.RangeIndex(len(rows)))
+
+    def _offered_names(self) -> list[str]:
+        return sorted({name for names in self.offers for name in names})

@@ -1,0 +1,231 @@
+"""A table with a row for each call, to episodes."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.logs import columns, limits, values
+from sac_analysis.logs.cells import Cells, Table
+from sac_analysis.logs.contents import (
+    NO_ARGUMENTS,
+    Contents,
+    call_table,
+    offer_matrix,
+    step_numbers,
+)
+from sac_analysis.logs.grouping import Groups
+from sac_analysis.logs.hidden import dispatched, mentioned_in
+from sac_analysis.logs.labels import episode_text, is_payload, label_table
+from sac_analysis.logs.names import name_table, text
+from sac_analysis.logs.options import Options
+from sac_analysis.logs.times import as_datetimes, read_times
+from sac_analysis.progress import advance
+from sac_analysis.words import code, listing
+
+_NUMERIC = ("reward", "step_reward", "latency_ms", "cost")
+_ERROR_TEXT = ("error", "errormessage", "exception")
+
+
+@dataclass
+class _Columns:
+    ours: dict[str, Cells]
+    numbers: dict[str, Cells]
+    labels: list[Cells]
+    private: list[Cells]  # searched for tools' names, and then forgotten
+
+
+def read_traces(table: Table, options: Options, catalog: pd.DataFrame) -> Contents:
+    notes: list[str] = []
+    found = _read_columns(table, options, notes)
+    advance(f"Finding the episodes in {code(table.name)}")
+    ours = found.ours
+    groups = Groups.by(ours.pop("episode_id"))
+    numbers = values.Numbers([*(ours[n] for n in _NUMERIC if n in ours), *found.numbers.values()])
+    times = read_times(ours.pop("timestamp"), options.dates) if "timestamp" in ours else None
+    episodes = _episodes(ours, groups, numbers, times, notes)
+    episodes["scanned"] = np.int32(len(catalog) if found.private else NO_ARGUMENTS)
+    tool, server = dispatched(
+        ours.pop("tool"), ours.pop("server", None), found.private, options.dispatch, notes
+    )
+    rows, step = _in_order(ours.pop("step", None), groups, times, ~tool.equal(""))
+    del times
+    name, names = name_codes(tool, server, rows)
+    return Contents(
+        episodes=episodes.assign(tabular=True),
+        calls=call_table(groups.episode[rows], step, name, *_measures(ours, numbers, rows, notes)),
+        names=names,
+        labels=label_table(found.labels, groups, notes),
+        numbers=_context(found.numbers, groups, numbers, notes),
+        offers=offer_matrix(rows[:0], rows[:0], (0, len(names))),
+        mentioned=mentioned_in(found.private, catalog),
+        formats=("table",),
+        notes=(*table.notes, *notes),
+    )
+
+
+def name_codes(tool: Cells, server: Cells | None, rows: Ints) -> tuple[Ints, pd.DataFrame]:
+    """The distinct names on these rows, and which of them each row has."""
+    tool = tool.distinct()
+    if server is None:
+        return tool.codes[rows], name_table(pd.Series(tool.values, dtype="str"))
+    server = server.distinct()
+    width = len(server.values)
+    pairs = tool.codes[rows].astype(np.int64) * width + server.codes[rows]
+    codes, pairs = pd.factorize(pairs, size_hint=len(tool.values))
+    tools, servers = tool.values.take(pairs // width), server.values.take(pairs % width)
+    return codes, name_table(pd.Series(tools, dtype="str"), pd.Series(servers, dtype="str"))
+
+
+def _read_columns(table: Table, options: Options, notes: list[str]) -> _Columns:
+    headers = table.headers
+    roles = columns.settle(table.name, headers, options.mapping, ["episode_id", "tool"])
+    notes += columns.renamings(roles, headers)
+    others = _other_columns(table, roles.values())
+    numbers = {name: i for i in others if (name := columns.number_name(headers[i]))}
+    if len(numbers) > limits.CONTEXT_WIDTH:
+        what = f"over {limits.CONTEXT_WIDTH:,} numeric context columns"
+        raise limits.exceeded(code(table.name), what, "Reduce the embedding's width.")
+    kinds = {
+        i: columns.private_kind(headers[i]) for i in others if not columns.number_name(headers[i])
+    }
+    if "arguments" in roles:
+        kinds = {roles.pop("arguments"): "arguments"} | kinds
+    unread = [i for i, kind in kinds.items() if kind in ("results", "secrets")]
+    cells = table.read([*roles.values(), *numbers.values(), *kinds.keys() - set(unread)])
+    private = [i for i, kind in kinds.items() if i in cells and (kind or is_payload(cells[i]))]
+    if withheld := [headers[i] for i in sorted(private + unread)]:
+        notes.append(
+            f"Did not keep {listing(withheld, 8)}: arguments and results can hold secrets."
+        )
+    return _Columns(
+        ours={name: cells[i] for name, i in roles.items()},
+        numbers={name: cells[i] for name, i in numbers.items()},
+        labels=[cells[i] for i in kinds if i in cells and i not in private],
+        private=[cells[i] for i in private],
+    )
+
+
+def _other_columns(table: Table, taken: Collection[int]) -> list[int]:
+    """The named columns that have no role."""
+    if len(table.headers) > limits.COLUMNS:
+        raise limits.exceeded(code(table.name), f"over {limits.COLUMNS:,} columns", "Drop some.")
+    others: dict[str, int] = {}
+    for position, header in enumerate(table.headers):
+        is_other = position not in taken and columns.is_named(header)
+        if is_other and others.setdefault(header.casefold(), position) != position:
+            raise columns.twice(table.name, header)
+    return list(others.values())
+
+
+def _episodes(
+    ours: dict[str, Cells],
+    groups: Groups,
+    numbers: values.Numbers,
+    times: Floats | None,
+    notes: list[str],
+) -> pd.DataFrame:
+    blank = text([""]).take(np.zeros(len(groups), dtype=np.int32)).reset_index(drop=True)
+    task_id, task_text = ours.pop("task_id", None), ours.pop("task_text", None)
+    return pd.DataFrame(
+        {
+            "id": groups.ids.texts(groups.first),
+            "task_id": episode_text(task_id, groups, notes) if task_id else blank,
+            "task_text": episode_text(task_text, groups) if task_text else blank,
+            "reward": _rewards(ours, groups, numbers, notes),
+            "time": as_datetimes(_unknown(len(groups)) if times is None else groups.least(times)),
+            "offer": np.full(len(groups), -1, dtype=np.int32),
+        }
+    )
+
+
+def _rewards(
+    ours: dict[str, Cells], groups: Groups, numbers: values.Numbers, notes: list[str]
+) -> Floats:
+    reward = _unknown(len(groups))
+    if cells := ours.pop("reward", None):
+        advice = (
+            f"If these are rewards to add up, call the column {code('step_reward')}; if they "
+            f"say whether each call worked, pass {code(f'--map tool_error={cells.header}')}."
+        )
+        reward = groups.outcome(cells, numbers.read(cells, values.OUTCOME_WORDS), advice)
+    if steps := ours.pop("step_reward", None):
+        totals = groups.total(numbers.read(steps, values.OUTCOME_WORDS))
+        if cells:
+            notes.append(f"Added each episode's {code(steps.header)} to its {code(cells.header)}.")
+        reward = np.where(np.isnan(reward), totals, reward + np.nan_to_num(totals))
+    return reward
+
+
+def _in_order(
+    steps: Cells | None, groups: Groups, times: Floats | None, is_call: Bools
+) -> tuple[Ints, Ints]:
+    """The rows that are calls, sorted by episode and step, and their steps from 0."""
+    rows = np.flatnonzero(is_call).astype(np.int32)
+    episode = groups.episode[rows]
+    step = _step_keys(steps, episode, rows) if steps else None
+    if step is not None and np.isnan(step).all():
+        step = None
+    key = step if step is not None else times[rows] if times is not None else np.zeros(len(rows))
+    if np.isnan(key).any():  # Such a row stays behind the row above it.
+        key = pd.Series(key).groupby(episode).ffill().fillna(-np.inf).to_numpy()
+    same = episode[1:] == episode[:-1]
+    if (episode[1:] < episode[:-1]).any() or (same & (key[1:] < key[:-1])).any():
+        order = np.lexsort((key, episode))
+        rows, episode, step = rows[order], episode[order], None if step is None else step[order]
+    opens_step = np.ones(len(rows), dtype=bool)
+    if step is not None:
+        opens_step[1:] = step[1:] != step[:-1]
+    return rows, step_numbers(episode, opens_step)
+
+
+def _step_keys(steps: Cells, episode: Ints, rows: Ints) -> Floats:
+    """Steps' numbers. Steps that have names, such as message ids, count as they first appear."""
+    is_number, is_missing = values.is_plain_number(steps.values), values.missing(steps.values)
+    if np.count_nonzero(is_number) >= np.count_nonzero(~is_number & ~is_missing):
+        return values.Numbers([steps]).read(steps)[rows]
+    pairs = episode.astype(np.int64) << 32 | steps.distinct().codes[rows]
+    return np.where(is_missing[steps.codes[rows]], np.nan, pd.factorize(pairs)[0])
+
+
+def _measures(
+    ours: dict[str, Cells], numbers: values.Numbers, rows: Ints, notes: list[str]
+) -> Sequence[Floats]:
+    """Each call's error, latency and cost."""
+    error = _errors(ours["tool_error"], notes)[rows] if "tool_error" in ours else None
+    latency, cost = (numbers.read(ours[n])[rows] if n in ours else None for n in _NUMERIC[2:])
+    if latency is not None and columns.in_seconds(ours["latency_ms"].header):
+        latency *= 1000
+    return [_unknown(len(rows)) if found is None else found for found in (error, latency, cost)]
+
+
+def _errors(cells: Cells, notes: list[str]) -> Floats:
+    """1 where the call failed. A column may say the opposite, or hold errors' messages."""
+    header, numbers = columns.plain(cells.header), values.Numbers([cells])
+    if columns.means_success(cells.header):
+        notes.append(f"A call failed where {code(cells.header)} is false.")
+        return 1 - np.sign(np.abs(numbers.read(cells, values.OUTCOME_WORDS), dtype=np.float32))
+    message = 1.0 if header in _ERROR_TEXT else None
+    return np.sign(np.abs(numbers.read(cells, values.ERROR_WORDS, message), dtype=np.float32))
+
+
+def _context(
+    found: dict[str, Cells], groups: Groups, numbers: values.Numbers, notes: list[str]
+) -> pd.DataFrame:
+    table, varying = {}, []
+    for name, cells in found.items():
+        column = numbers.read(cells)
+        known = ~np.isnan(column)
+        rows = groups.first_with(known)
+        table[name] = column[rows]
+        if len(groups.straying(column, known, rows)):
+            varying.append(name)
+    if varying:
+        notes.append(f"{listing(varying)} change within episodes; each keeps its first value.")
+    return pd.DataFrame(table, index=pd.RangeIndex(len(groups)))
+
+
+def _unknown(length: int) -> Floats:
+    return np.full(length, np.nan)

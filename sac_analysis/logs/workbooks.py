@@ -1,0 +1,79 @@
+"""The sheets of an .xlsx file."""
+
+import io
+import re
+import zipfile
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from sac_analysis.errors import SacError
+from sac_analysis.logs import grids, limits, sources
+from sac_analysis.logs.cells import Chunks, Table
+from sac_analysis.logs.records import SourceFile
+from sac_analysis.words import code
+
+_FIX = "Save the sheet as CSV."
+
+
+def open_workbook(file: SourceFile, hints: Collection[str]) -> list[Table]:
+    """A table for each sheet that holds anything."""
+    with sources.reading(file.name), file.open() as stream:
+        content = io.BytesIO(stream.read())
+        _check_size(file, content)
+    content.seek(0)
+    try:
+        book = CalamineWorkbook.from_filelike(content)
+        sheets = {
+            title: book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+            for title in book.sheet_names
+        }
+    except CalamineError as error:
+        raise SacError(f"{code(file.name)} is damaged ({code(error)}). {_FIX}") from error
+    tables = []
+    for title, cells in sheets.items():
+        name = f"{file.name} [{title}]" if len(sheets) > 1 else file.name
+        if rows := [[_text(cell) for cell in row] for row in cells]:
+            index, _ = grids.find_header(rows[: grids.PREVIEW_ROWS], hints)
+            headers = [cell.strip() for cell in rows[index]]
+            load = partial(_load, name, rows[index + 1 :], len(headers))
+            tables.append(Table(name, headers, index + 2, load))
+    return tables
+
+
+def _load(
+    name: str, rows: list[list[str]], width: int, wanted: Sequence[int], notes: list[str]
+) -> Chunks:
+    return grids.columns_of(name, rows, wanted, width)
+
+
+def _text(cell: object) -> str:
+    """A sheet stores every number as a float, ids too."""
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
+def _check_size(file: SourceFile, content: io.BytesIO) -> None:
+    """The parser holds a sheet's whole rectangle, so one far cell could take all memory."""
+    with zipfile.ZipFile(content) as archive:
+        room = max(limits.FREELY_UNPACKED_BYTES, file.size * limits.PACKING_RATIO)
+        room = min(room, limits.WORKBOOK_BYTES)
+        if sum(entry.file_size for entry in archive.infolist()) > room:
+            what = f"over {limits.size(room)} of content when unpacked"
+            raise limits.exceeded(code(file.name), what, _FIX)
+        for entry in archive.infolist():
+            if (
+                "worksheets/" in entry.filename
+                and _area(archive.read(entry)) > limits.WORKBOOK_CELLS
+            ):
+                what = f"a sheet that spans over {limits.WORKBOOK_CELLS:,} cells"
+                raise limits.exceeded(code(file.name), what, _FIX)
+
+
+def _area(sheet: bytes) -> int:
+    height = width = 0
+    # Cells that are only styled close themselves, and take no room.
+    for cell in re.finditer(rb"""\br=["']([A-Z]{1,7})(\d{1,12})["'][^<>]*(?<!/)>""", sheet):
+        height = max(height, int(cell[2]))
+        width = max(width, sum((c - 64) * 26**i for i, c in enumerate(cell[1][::-1])))
+    return height * width
