@@ -47,7 +47,7 @@ _OPERATIONS = {
         "set_status(text; end): Set the user's status line, until a given time.",
     ),
     "drive": (
-        "search_files(query; folder_id, limit): Search documents, decks and sheets by name or text.",
+        "search_files(query; folder_id, limit): Search documents, decks and sheets by their text.",
         "share_file(file_id, recipients; role): Give people or groups access to a file.",
         "append_rows(spreadsheet_id, rows): Add rows to the end of a spreadsheet.",
     ),
