@@ -1,0 +1,159 @@
+"""A log as an outcome problem: a row an episode, compared with episodes like it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.errors import Lacks
+from sac_analysis.features.contexts import context_source
+from sac_analysis.features.problems import OutcomeProblem
+from sac_analysis.features.steps import combined
+from sac_analysis.features.usage import Usage
+from sac_analysis.words import count
+
+Contrast = Literal["reruns", "requests", "none"]
+
+MOST_EPISODES = 50_000  # past this, the model is fitted on a random sample of whole tasks
+MOST_REQUESTS = 20_000  # tasks that are sorted into kinds by their text
+FEWEST_RERUN_TASKS = 5
+RERUN_SHARE = 0.25  # with fewer episodes in rerun tasks, like requests use more of the log
+TASKS_A_KIND, MOST_KINDS = 10, 100
+AGENT_LABELS = ("model", "variant")
+
+
+@dataclass(frozen=True)
+class Prices:
+    """In the currency of the log's cost column."""
+
+    success: float = 1.0  # of one unit of reward
+    call: float = 0.0
+    second: float = 0.0  # of tool latency
+
+
+FREE = Prices()
+
+
+def call_costs(usage: Usage, prices: Prices) -> Floats:
+    """(E,) what each episode's calls cost: the logged cost, plus calls and latency as priced."""
+    calls = usage.log.calls
+    seconds = np.nan_to_num(calls["latency_ms"].to_numpy(dtype=float)) / 1000
+    each = np.nan_to_num(calls["cost"].to_numpy(dtype=float)) + prices.call
+    return np.bincount(calls["episode"], each + prices.second * seconds, usage.n_episodes)
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeDesign:
+    usage: Usage  # of the episodes that are compared; row t of the problem is its episode t
+    problem: OutcomeProblem  # q is 1; with a contrast, its first effect holds the like episodes
+    contrast: Contrast
+    by_agent: bool  # effects of model or variant are removed
+    sampled: bool
+
+    @property
+    def comparison(self) -> str:
+        """What is compared with what, as a sentence."""
+        tasks = count(self.usage.n_tasks, "task")
+        tasks = f"a random sample of {tasks}" if self.sampled else tasks
+        agent = ", allowing for model and variant" if self.by_agent else ""
+        if self.contrast == "reruns":
+            return f"Runs of the same task are compared with each other ({tasks}){agent}."
+        if self.contrast == "requests":
+            return (
+                f"Few tasks were run twice, so like requests are compared ({tasks}){agent}, "
+                "which is weaker evidence: a tool may only mark the harder ones."
+            )
+        return (
+            f"Without reruns or request text, all episodes are compared ({tasks}){agent}, "
+            "so a tool may only mark the harder tasks."
+        )
+
+
+def outcome_problem(usage: Usage, prices: Prices = FREE, seed: int = 0) -> OutcomeProblem:
+    """The outcome model of a log at q = 1, with the tool indices of ``usage``."""
+    return outcome_design(usage, prices, seed).problem
+
+
+def outcome_design(
+    usage: Usage, prices: Prices = FREE, seed: int = 0, most_episodes: int = MOST_EPISODES
+) -> OutcomeDesign:
+    """y is the reward, less the calls' costs in units of reward if any price is given."""
+    compared, contrast = _comparable(usage)
+    usage = usage if compared.all() else usage.take(compared)
+    tasks = usage.n_tasks
+    most = max(tasks * most_episodes // usage.n_episodes, MOST_KINDS)
+    usage = usage.sample(most if contrast != "requests" else min(most, MOST_REQUESTS), seed)
+    _require_variation(usage, contrast)
+    effects: list[Ints] = []
+    if contrast != "none":
+        effects.append(usage.task if contrast == "reruns" else _kinds(usage, seed))
+    agent = _agents(usage)
+    problem = OutcomeProblem(
+        context=np.ones((usage.n_episodes, 1)),
+        used=usage.used,
+        reward=usage.reward - (0 if prices == FREE else call_costs(usage, prices) / prices.success),
+        weights=usage.weights(np.ones(usage.n_episodes, dtype=bool)),
+        effects=(*effects, agent) if agent.any() else tuple(effects),
+        tasks=usage.task,
+    )
+    return OutcomeDesign(usage, problem, contrast, bool(agent.any()), usage.n_tasks < tasks)
+
+
+def _comparable(usage: Usage) -> tuple[Bools, Contrast]:
+    known = ~np.isnan(usage.reward)
+    if not known.any():
+        raise Lacks(
+            "The log has no outcomes. With a reward column, this would show which tools go with "
+            "success or failure."
+        )
+    rerun = known & (np.bincount(usage.task[known], minlength=usage.n_tasks)[usage.task] > 1)
+    enough = len(usage.tasks_in(rerun)) >= FEWEST_RERUN_TASKS
+    if enough and rerun.sum() >= RERUN_SHARE * known.sum():
+        return rerun, "reruns"
+    text, numbers = usage.log.episodes["task_text"], usage.log.numbers
+    if (text != text.iloc[0]).any() or numbers.filter(regex="^(x|belief)_").shape[1]:
+        return known, "requests"
+    return (rerun, "reruns") if enough else (known, "none")
+
+
+def _require_variation(usage: Usage, contrast: Contrast) -> None:
+    group = usage.task if contrast == "reruns" else np.zeros(usage.n_episodes, dtype=int)
+    first = np.unique(group, return_index=True)[1][group]
+    which = "All runs of a task" if contrast == "reruns" else "All episodes"
+    if (usage.reward == usage.reward[first]).all():
+        raise Lacks(
+            f"{which} have the same outcome, so no tool can be tied to success or failure. "
+            "That takes both good and bad runs."
+        )
+    if not (usage.used != usage.used[first]).nnz:
+        raise Lacks(
+            f"{which} call the same tools, so no tool can be tied to success or failure. "
+            "That takes runs with a tool and runs without it."
+        )
+
+
+def _agents(usage: Usage) -> Ints:
+    """(E,) a code for each combination of model and variant."""
+    labels = usage.log.labels
+    codes = [pd.factorize(labels[name])[0] for name in labels if name.casefold() in AGENT_LABELS]
+    return pd.factorize(combined(np.zeros(usage.n_episodes, dtype=np.int64), *codes))[0]
+
+
+def _kinds(usage: Usage, seed: int) -> Ints:
+    """(E,) clusters of like requests, by Lloyd's algorithm on the tasks' contexts."""
+    source = context_source(usage.log)
+    first = np.unique(usage.task, return_index=True)[1]
+    points = source.fit(np.ones(usage.n_episodes, dtype=bool))[first]
+    n = int(np.clip(len(points) // TASKS_A_KIND, 1, MOST_KINDS))
+    centres = np.random.default_rng(seed).choice(points, n, replace=False)
+    for _ in range(10):
+        kind = np.argmin((centres**2).sum(axis=1) - 2 * points @ centres.T, axis=1)
+        members = csr_array((np.ones(len(kind)), (kind, np.arange(len(kind)))))
+        sizes = members.sum(axis=1)
+        centres = (members @ points)[sizes > 0] / sizes[sizes > 0, None]
+    return kind[usage.task]
