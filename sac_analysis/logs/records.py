@@ -43,8 +43,12 @@ class Episode:
 
 @dataclass
 class Findings:
-    """What readers learn beside the episodes. It is whole once they are exhausted."""
+    """What readers learn beside the episodes. It is whole once they are exhausted.
 
-    definitions: dict[str, dict[str, Any]] = field(default_factory=dict)  # by name as logged
-    mentioned: set[str] = field(default_factory=set)  # ids of tools named in calls' arguments
+    A tool goes by its logged name, or by ``server/tool`` where the log names the server apart.
+    """
+
+    definitions: dict[str, dict[str, Any]] = field(default_factory=dict)  # {} for a bare name
+    builtins: set[str] = field(default_factory=set)  # defined tools that the provider owns
+    mentioned: set[str] = field(default_factory=set)  # tools named in calls' arguments
     notes: list[str] = field(default_factory=list)  # what was skipped or assumed

@@ -1,13 +1,74 @@
-"""Which format a file is in, and the episodes that it holds."""
+"""Which format a file is in, and the episodes that it holds.
 
+A reader is a module with the three names of `Reader`, listed in `READERS`.
+"""
+
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import Protocol
 
+from sac_analysis.errors import SacError
+from sac_analysis.logs import sources
+from sac_analysis.logs.formats import (
+    chat,
+    claude_code,
+    codex,
+    langfuse,
+    langsmith,
+    mcp_wire,
+    otel,
+    tau_bench,
+)
+from sac_analysis.logs.formats.documents import Watcher, records
+from sac_analysis.logs.formats.loose import Json
+from sac_analysis.logs.formats.reading import Reading, too_deep
 from sac_analysis.logs.records import Episode, Findings, SourceFile
+
+
+class Reader(Protocol):
+    @property
+    def FORMATS(self) -> tuple[str, ...]: ...
+
+    def identify(self, record: Json) -> str | None:
+        """One of `FORMATS`, if a file with this record is in it."""
+
+    def read(self, files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
+        """All of a source's files in these formats, since an episode may span several."""
+
+
+# The first to claim a record has it, so the loosest shape comes last.
+READERS: tuple[Reader, ...] = (
+    claude_code,
+    codex,
+    mcp_wire,
+    langfuse,
+    langsmith,
+    otel,
+    tau_bench,
+    chat,
+)
+
+_SAMPLE = 200  # records; a log may open with notifications or bookkeeping
+_SIGNS = re.compile(
+    rb'"(resource_?[sS]pans|trace_?(Id|ID)|span_id|run_type|observations|traj|role)"\s*:'
+)
 
 
 def recognise(file: SourceFile) -> str | None:
     """The file's format, by content; None for a plain table, a catalog or anything else."""
-    return None
+    try:
+        with sources.reading(file.name), closing(records(file, Watcher())) as found:
+            claims = (r.identify(record) for record in islice(found, _SAMPLE) for r in READERS)
+            return next(filter(None, claims), None)
+    except RecursionError as error:
+        raise too_deep(file) from error
+    except SacError:
+        start = sources.head(file, 1 << 16)
+        if start.lstrip().startswith((b"{", b"[")) and _SIGNS.search(start):
+            raise  # It was meant for one of these readers, so it must not pass as clutter.
+        return None
 
 
 def read_episodes(
@@ -17,5 +78,14 @@ def read_episodes(
     catalog: Collection[str],
     dispatch: Mapping[str, str],
 ) -> Iterator[Episode]:
-    """The episodes of files grouped by format."""
-    yield from ()
+    """The episodes of files grouped by format.
+
+    Arguments are scanned for ``catalog`` and for the tools that the log defines. ``dispatch``
+    maps a dispatcher to the argument that holds the real tool's name.
+    """
+    size = sum(file.size for group in files.values() for file in group)
+    reading = Reading(findings, catalog, dispatch, size)
+    for reader in READERS:
+        if own := [file for name in reader.FORMATS for file in files.get(name, ())]:
+            yield from map(reading.passing, reader.read(own, reading))
+    reading.finish()

@@ -1,0 +1,139 @@
+"""Langfuse: traces, observations and scores, from the API, the SDK, the UI or blob storage."""
+
+from collections.abc import Iterator, Sequence
+
+from sac_analysis.logs.formats import otel
+from sac_analysis.logs.formats.documents import records
+from sac_analysis.logs.formats.loose import (
+    Json,
+    at,
+    decoded,
+    mapping,
+    nested,
+    number,
+    objects,
+    seconds,
+    word,
+)
+from sac_analysis.logs.formats.messages import Request, failed
+from sac_analysis.logs.formats.reading import Reading, labels_in
+from sac_analysis.logs.formats.spans import Kind, Span
+from sac_analysis.logs.formats.traces import Traces, request_in
+from sac_analysis.logs.records import Episode, SourceFile
+
+FORMATS = ("langfuse",)
+
+_TYPES = {
+    "GENERATION", "TOOL", "SPAN", "EVENT", "AGENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING",
+    "GUARDRAIL",
+}  # fmt: skip
+_TRACE = ("traceId", "trace_id")
+_SESSION = ("sessionId", "session_id")
+_START = ("startTime", "start_time")
+_ONLY_ON_TRACES = ("observations", "htmlPath", "html_path", "bookmarked")
+
+
+def identify(record: Json) -> str | None:
+    return FORMATS[0] if any(_kind(part) for part in _parts(record)) else None
+
+
+def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
+    traces = Traces(reading)
+    adders = {"observation": _add_observation, "trace": _add_trace, "score": _add_score}
+    for file in files:
+        with reading.opened(file):
+            for record in records(file, reading):
+                for part in _parts(record):
+                    if kind := _kind(part):
+                        adders[kind](part, traces)
+    fix = "Export the observations too, with their input and output."
+    yield from traces.episodes(FORMATS[0], files, fix)
+
+
+def _parts(record: Json) -> Iterator[Json]:
+    """The record, and the traces, observations and scores inside it."""
+    yield record
+    if isinstance(record.get("trace"), dict):
+        yield from _parts(record["trace"])
+    for key in ("data", "traces", "observations", "scores"):
+        if isinstance(record.get(key), list):
+            for inner in objects(record[key]):
+                owner = {"traceId": record["id"]} if _kind(record) == "trace" else {}
+                yield from _parts(inner if at(inner, *_TRACE) else inner | owner)
+
+
+def _kind(part: Json) -> str:
+    if not at(part, "id"):
+        return ""
+    if word(part, "type") in _TYPES and at(part, *_TRACE) and at(part, *_START):
+        return "observation"
+    if "name" in part and "value" in part and at(part, "dataType", "data_type", "source"):
+        return "score" if at(part, *_TRACE, *_SESSION) else ""
+    is_trace = "timestamp" in part and any(key in part for key in _ONLY_ON_TRACES)
+    return "trace" if is_trace or isinstance(part.get("observations"), list) else ""
+
+
+def _add_trace(row: Json, traces: Traces) -> None:
+    trace = traces[word(row, "id")]
+    trace.expected = row.get("observations") != []
+    trace.time, trace.request = seconds(row.get("timestamp")), request_in(row.get("input"))
+    _describe(word(row, "id"), row, traces)
+
+
+def _describe(trace_id: str, row: Json, traces: Traces) -> None:
+    trace, metadata = traces[trace_id], mapping(row.get("metadata"))
+    trace.session = trace.session or word(row, *_SESSION)
+    trace.task_id = trace.task_id or word(metadata, "task_id", "dataset_item_id")
+    trace.labels = labels_in(row, metadata) | trace.labels
+
+
+def _add_score(row: Json, traces: Traces) -> None:
+    target = word(row, "observationId", "observation_id", *_TRACE, *_SESSION)
+    # A category's number is only its place in a list, and is 0 when there is no list.
+    is_category = word(row, "dataType", "data_type") in ("CATEGORICAL", "TEXT", "CORRECTION")
+    value = at(row, "stringValue", "string_value") if is_category else row["value"]
+    traces.score(target, word(row, "name"), value, word(row, "id"))
+
+
+def _add_observation(row: Json, traces: Traces) -> None:
+    trace_id, kind = word(row, *_TRACE), row["type"]
+    span = Span(word(row, "id"), word(row, "parentObservationId", "parent_observation_id"))
+    span.start, span.end = seconds(at(row, *_START)), seconds(at(row, "endTime", "end_time"))
+    span.kind = Kind.AGENT
+    traces[trace_id].spans[span.id] = span
+    row = row | {key: decoded(row.get(key)) for key in ("input", "output", "metadata")}
+    _describe(trace_id, row, traces)
+    attributes = nested(mapping(at(row, "metadata.attributes")))
+    result = mapping(row["output"])
+    span.error = row.get("level") == "ERROR" or bool(
+        result.get("type") == "tool" and failed(result)
+    )
+    if kind == "GENERATION":
+        tools = at(row, "input.tools", "metadata.tools", "modelParameters.tools")
+        tools = tools or otel.tools_in(attributes) or _pydantic_tools(attributes)
+        traces.model(span, row["input"], row["output"], tools)
+    elif kind == "TOOL" or (kind == "SPAN" and _is_call(result, attributes)):
+        if name := word(attributes, *otel.TOOL_NAME) or word(row, "name") or word(result, "name"):
+            call_id = word(attributes, *otel.CALL_ID) or word(result, "tool_call_id")
+            traces.tool(span, Request(call_id, name, row["input"]))
+            span.asked[0].call.cost = number(at(row, "totalCost", "total_cost")) or None
+    elif not span.parent:
+        span.request = request_in(row["input"])
+
+
+def _is_call(result: Json, attributes: Json) -> bool:
+    """Before Langfuse had a type for tools, they were plain spans."""
+    return result.get("type") == "tool" or bool(
+        at(attributes, "gen_ai.tool.name", "ai.toolCall.name")
+    )
+
+
+def _pydantic_tools(attributes: Json) -> list[Json]:
+    return [
+        {
+            "name": tool.get("name"),
+            "description": tool.get("description"),
+            "parameters": tool.get("parameters_json_schema"),
+        }
+        for tool in objects(at(attributes, "model_request_parameters.function_tools"))
+    ]

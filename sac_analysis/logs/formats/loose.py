@@ -1,0 +1,135 @@
+"""Picking values out of decoded JSON of unknown shape. A wrong type reads as an absent value."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+
+_OPENINGS = ("{", "[", '"')
+_PYTHON = re.compile(r"\[*\{'")
+_TRUTHS = {"true": 1.0, "false": 0.0, "pass": 1.0, "fail": 0.0}
+
+
+def parse(document: str | bytes) -> Any:
+    """JSON as programs write it, with NaN and halves of surrogate pairs; else ValueError."""
+    try:
+        return msgspec.json.decode(document)
+    except ValueError:
+        return json.loads(document)
+
+
+def decoded(value: Any) -> Any:
+    """What text holds, if it is JSON (however often encoded) or the repr that pandas saves."""
+    while isinstance(value, str) and value.lstrip().startswith(_OPENINGS):
+        try:
+            value = parse(value)
+        except ValueError:
+            return _literal(value) if _PYTHON.match(value) else value
+    return value
+
+
+def _literal(source: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(source)
+    except (ValueError, SyntaxError, TypeError, MemoryError):
+        return source
+
+
+def mapping(value: Any) -> Json:
+    value = decoded(value)
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Any) -> list[Json]:
+    """The objects in a list, or in the ``{"0": ..., "1": ...}`` that `nested` makes of one."""
+    value = decoded(value)
+    if isinstance(value, dict):
+        places = [key for key in value if str(key).isdecimal()]
+        value = [value[key] for key in sorted(places, key=lambda key: (len(str(key)), str(key)))]
+    return [found for found in map(mapping, value) if found] if isinstance(value, list) else []
+
+
+def at(value: Any, *paths: str) -> Any:
+    """The value at the first dotted path that has one. Paths lead through encoded JSON too."""
+    for path in paths:
+        found = value
+        for key in path.split("."):
+            found = (found if isinstance(found, dict) else mapping(found)).get(key)
+            if found is None:
+                break
+        else:
+            if found != "":
+                return found
+    return None
+
+
+def word(value: Any, *paths: str) -> str:
+    """`text` `at` a path."""
+    return text(at(value, *paths))
+
+
+def text(value: Any) -> str:
+    """A name or an id as valid Unicode."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    return str(value) if isinstance(value, int | float) and value == value else ""
+
+
+def number(value: Any) -> float | None:
+    if isinstance(value, str):
+        value = _TRUTHS.get(value.casefold(), value)
+    try:
+        found = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return found if math.isfinite(found) else None
+
+
+def seconds(value: Any) -> float | None:
+    """Seconds since 1970, from ISO 8601 (UTC unless it says) or a count of s, ms, µs or ns."""
+    if isinstance(value, str) and value[4:5] == "-":
+        try:
+            value = datetime.fromisoformat(value)
+        except ValueError:
+            return None
+    if isinstance(value, datetime):
+        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    if isinstance(value, list) and len(value) == 2:  # JavaScript's [seconds, nanoseconds]
+        return (number(value[0]) or 0) + (number(value[1]) or 0) / 1e9
+    count = number(value)
+    if not count or count < 0:
+        return None
+    return next((count / unit for unit in (1, 1e3, 1e6, 1e9) if count < 1e11 * unit), None)
+
+
+def milliseconds(start: float | None, end: float | None) -> float | None:
+    return None if start is None or end is None or end < start else round((end - start) * 1e3, 3)
+
+
+def nested(flat: Mapping[Any, Any]) -> Json:
+    """``{"a.b": 1}`` as ``{"a": {"b": 1}}``. Where ``a`` has a value as well, its key is ``""``."""
+    tree: Json = {}
+    for key, value in flat.items():
+        if value is None or value == "":
+            continue
+        *path, last = str(key).split(".")
+        branch = tree
+        for part in path:
+            inner = branch.get(part)
+            if not isinstance(inner, dict):
+                inner = branch[part] = {} if inner is None else mapping(inner) or {"": inner}
+            branch = inner
+        if isinstance(branch.get(last), dict):
+            branch[last].update(mapping(value) or {"": value})
+        else:
+            branch[last] = value
+    return tree
