@@ -14,13 +14,16 @@ CANNOT_DEFER, CAN_DEFER, ALREADY_DEFERS = "cannot defer", "can defer", "already 
 CLIENTS = {
     "openai-chat": CANNOT_DEFER,
     "openai-responses": CAN_DEFER,
+    "openai-mcp": CANNOT_DEFER,
     "anthropic": CAN_DEFER,
+    "anthropic-mcp": CAN_DEFER,
     "agents-sdk": CANNOT_DEFER,
     "claude-code": ALREADY_DEFERS,
     "codex": ALREADY_DEFERS,
     "gemini": CANNOT_DEFER,
     "mcp": CANNOT_DEFER,
 }
+_BY_SERVER = ("openai-mcp", "anthropic-mcp", "claude-code", "codex", "gemini")
 
 
 @dataclass(frozen=True)
@@ -39,20 +42,31 @@ def client_for(given: str | None, formats: tuple[str, ...]) -> str | None:
     """The user's choice, else the client that wrote the log."""
     if given is not None and given not in CLIENTS:
         raise SacError(f"{code(given)} is not a client. Choose from {listing(list(CLIENTS), 20)}.")
-    return given or (formats[0] if len(formats) == 1 and formats[0] in CLIENTS else None)
+    logged = formats[0] if len(formats) == 1 else None
+    # MCP traffic looks the same whichever client sent it.
+    return given or (logged if logged in CLIENTS and logged != "mcp" else None)
 
 
 def savings(table: pd.DataFrame, client: str | None) -> tuple[Saving, ...]:
     """This client's saving; without one, that with deferral and that without."""
-    kinds = [CLIENTS[client]] if client else [CAN_DEFER, CANNOT_DEFER]
-    return tuple(_saving(table, kind) for kind in kinds)
+    if client:
+        return (saving_for(table, client),)
+    return _saving(table, CAN_DEFER), _saving(table, CANNOT_DEFER)
+
+
+def saving_for(table: pd.DataFrame, client: str) -> Saving:
+    """``table`` is a verdict's. A client that is not listed is taken not to defer."""
+    if client in _BY_SERVER:  # no rule can name a tool without a server, so it stays as it is
+        table = table.assign(verdict=table["verdict"].mask(table["server"] == "", "keep"))
+    return _saving(table, CLIENTS.get(client, CANNOT_DEFER))
 
 
 def _saving(table: pd.DataFrame, kind: str) -> Saving:
     counted = table["tokens"].isna().all()
     size = pd.Series(1.0, table.index) if counted else table["tokens"].fillna(0)
-    if kind == ALREADY_DEFERS and not counted:  # only the name is loaded up front
-        size = size.where(table["builtin"], np.ceil(table["id"].str.len() / 4) + 2)
+    if kind == ALREADY_DEFERS and not counted:  # only mcp__server__name is loaded up front
+        size = size.where(table["builtin"], np.ceil((table["id"].str.len() + 6) / 4))
     loaded = size * table["offered_share"]
     stays = table["verdict"] == "keep" if kind == CAN_DEFER else table["verdict"] != "drop"
-    return Saving(kind, "tools" if counted else "tokens", loaded.sum(), loaded[stays].sum())
+    unit = "tools" if counted else "tokens"
+    return Saving(kind, unit, float(loaded.sum()), float(loaded[stays].sum()))
