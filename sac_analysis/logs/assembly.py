@@ -31,7 +31,7 @@ def assemble(contents: Contents, name: str, fingerprint: str) -> Log:
         offers=_offers(contents, tool_of, len(tools)),
         has_catalog=len(contents.catalog) > 0,
         formats=contents.formats,
-        notes=(*contents.notes, *_mismatches(contents, tools, tool_of, calls["tool"].to_numpy())),
+        notes=(*contents.notes, *_unlisted(contents.names["id"][tool_of < 0])),
     )
 
 
@@ -123,17 +123,9 @@ def _distinct_ids(ids: pd.Series) -> pd.Series:
     return ids
 
 
-def _mismatches(contents: Contents, tools: pd.DataFrame, tool_of: Ints, called: Ints) -> list[str]:
-    notes = []
-    known, builtin = tools["known"].to_numpy(), tools["builtin"].to_numpy()
-    if not known.all() and not (known & ~builtin)[called].any():
-        notes.append(
-            f"No call matches the catalog. It has {listing(tools['id'][known].tolist())}; the log "
-            f"calls {listing(tools['id'][~known].tolist())}. Check that they belong together."
-        )
-    if len(unlisted := contents.names["id"][tool_of < 0]):
-        notes.append(
-            f"Left out {count(len(unlisted), 'offered tool')} that the catalog lacks and no "
-            f"episode calls: {listing(unlisted.tolist())}."
-        )
-    return notes
+def _unlisted(names: pd.Series) -> list[str]:
+    note = (
+        f"Left out {count(len(names), 'offered tool')} that the catalog lacks and no episode "
+        f"calls: {listing(names.tolist())}."
+    )
+    return [note] if len(names) else []

@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -76,6 +78,15 @@ def gather(
             f"Skipped {count(len(names), 'file')} with no traces or tools: {listing(names, 5)}."
         )
     return inputs
+
+
+def headers_in(files: Sequence[SourceFile]) -> list[str]:
+    """The headers that a column could be mapped to. Faults are left for the import to report."""
+    inputs = Inputs(Options())
+    with suppress(SacError):
+        for file, _ in islice((found for f in files for found in sources.files_in(f)), 20):
+            _sort_file(inputs, file, named=False)
+    return list(dict.fromkeys(filter(columns.is_named, inputs.headers)))
 
 
 def _sort_sources(inputs: Inputs, source: Sequence[Item], taken: set[str]) -> None:

@@ -165,10 +165,13 @@ def saved_name(source: Source | None) -> str | None:
     return None
 
 
-def suggested_name(text: str) -> str:
-    """A safe name for a dataset, from a file's name."""
-    stem = re.sub(r"(\.[A-Za-z]\w{0,6}){1,2}$", "", Path(text).name)
-    return re.sub(r"[^\w.+-]+", "-", stem)[:_LONGEST_NAME].strip(".+-") or "traces"
+def free_name(file_name: str) -> str:
+    """A name like the file's that no dataset has, so that two logs are never mixed by default."""
+    stem = re.sub(r"(\.[A-Za-z]\w{0,6}){1,2}$", "", Path(file_name).name)
+    stem = re.sub(r"[^\w.+-]+", "-", stem)[: _LONGEST_NAME - 6].strip(".+-") or "traces"
+    taken = {name.casefold() for name in _names()}
+    names = (stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 2)))
+    return next(name for name in names if name.casefold() not in taken)
 
 
 def _folder(name: str) -> Path:

@@ -1,0 +1,167 @@
+"""Uploading a log: the files, any question that reading asks, and the result."""
+
+from __future__ import annotations
+
+import uuid
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import streamlit as st
+
+from sac_analysis.errors import SacError
+from sac_analysis.logs import limits
+from sac_analysis.logs.columns import OTHER_NAMES
+from sac_analysis.logs.inputs import headers_in
+from sac_analysis.logs.options import Ambiguous, Options
+from sac_analysis.logs.records import SourceFile
+from sac_analysis.logs.sources import uploaded
+from sac_analysis.logs.store import Imported, datasets, free_name, import_dataset
+from sac_analysis.words import code
+from sac_dashboard import jobs, state
+from sac_dashboard.text import markdown
+
+Files = dict[str, list[SourceFile]]
+NEITHER = "(none)"
+
+
+@dataclass
+class Form:
+    """One filling-in of the form. A new ``key`` empties its widgets."""
+
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+    answers: Options = field(default_factory=Options)
+    job: tuple[str, partial[Imported]] | None = None
+    problem: SacError | None = None
+    last: Imported | None = None  # what the form before this one saved
+
+    def forget(self) -> None:
+        """What was asked and answered was about other files."""
+        self.answers, self.problem, self.job = Options(), None, None
+
+
+def draw() -> None:
+    form: Form = st.session_state.setdefault("import_form", Form())
+    if form.last and form.last.dataset.name == state.dataset():
+        st.success(markdown(form.last.sentence))
+        if st.button("See the verdict", type="primary", key="see_verdict"):
+            st.switch_page("views/verdict.py")
+    with st.expander("Add a log", expanded=not state.dataset()):
+        files = _uploads(form)
+        if any(files.values()):
+            _ask(form, files)
+        else:
+            form.problem = None
+    if form.job:
+        _follow(form, *form.job)
+
+
+def _uploads(form: Form) -> Files:
+    def upload(role: str, label: str, hint: str) -> list[SourceFile]:
+        chosen = st.file_uploader(
+            label, accept_multiple_files=True, key=f"{role}_{form.key}", on_change=form.forget
+        )
+        st.caption(hint)
+        return [uploaded(file.name, file.getvalue()) for file in chosen]
+
+    slots = {
+        "traces": (
+            "Traces",
+            "A table with a row for each call (`episode_id`, `tool`), an export from a tracing "
+            "service, or transcripts. Zip a folder.",
+        ),
+        "catalog": (
+            "Tool catalog",
+            "The tools on offer: an MCP `tools/list` result, a `tools` array, or a CSV of names.",
+        ),
+        "offered": ("Offered tools (optional)", "Which episodes saw which tools, if not all."),
+        "outcomes": ("Outcomes (optional)", "`episode_id` and `reward`, if scored elsewhere."),
+    }
+    files = {}
+    for column, (role, words) in zip([*st.columns(2), *st.columns(2)], slots.items(), strict=True):
+        with column, st.container(key=f"upload_{role}"):
+            files[role] = upload(role, *words)
+    st.caption(
+        f"Nothing leaves this computer. For a file over {limits.size(limits.UPLOAD_BYTES)}, "
+        "use `sac import`."
+    )
+    return files
+
+
+def _ask(form: Form, files: Files) -> None:
+    traces = files["traces"]
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        # Without traces, the files are meant for the open dataset.
+        default = free_name(traces[0].name) if traces else state.dataset()
+        name = st.text_input("Dataset name", default, key=f"name_{form.key}_{default}").strip()
+        options = _options(form, traces)
+        clicked = st.button("Import", type="primary", key="import", disabled=bool(form.job))
+    if name in [dataset.name for dataset in datasets()]:
+        st.caption(markdown(f"This adds to {code(name)}."))
+    if isinstance(form.problem, Ambiguous):
+        if (choice := _pick(form, form.problem)) is not None:
+            form.answers, clicked = form.answers.answering(form.problem, choice), True
+    elif form.problem:
+        st.error(markdown(f"{form.problem} Nothing was saved."))
+    if clicked:
+        columns = {**options.columns, **form.answers.columns}
+        chosen = asdict(replace(form.answers, columns=columns, dispatch=options.dispatch))
+        others: dict[str, Any] = {role: files[role] for role in files if role != "traces"}
+        work = partial(import_dataset, traces, name, **others, **chosen)
+        form.job, form.problem = (f"import_{uuid.uuid4().hex}", work), None
+        st.rerun()
+
+
+def _options(form: Form, traces: list[SourceFile]) -> Options:
+    columns = {}
+    with st.popover("Columns and dispatchers"):
+        headers = _headers(traces)
+        for ours in OTHER_NAMES if headers else ():
+            theirs = st.selectbox(
+                f"`{ours}`",
+                [*headers, NEITHER],
+                index=None,
+                placeholder="Found by its name",
+                key=f"column_{ours}_{form.key}",
+                on_change=form.forget,
+            )
+            if theirs:
+                columns[ours] = "" if theirs == NEITHER else theirs
+        tool = st.text_input("A tool that runs other tools", key=f"dispatcher_{form.key}")
+        argument = st.text_input("Its argument that names them", key=f"argument_{form.key}")
+    return Options(columns, dispatch={tool.strip(): argument.strip()} if tool and argument else {})
+
+
+def _headers(traces: list[SourceFile]) -> list[str]:
+    files = [(file.name, file.size) for file in traces]
+    if st.session_state.get("import_headers", (None,))[0] != files:
+        st.session_state["import_headers"] = files, headers_in(traces)
+    headers: list[str] = st.session_state["import_headers"][1]
+    return headers
+
+
+def _pick(form: Form, asked: Ambiguous) -> str | None:
+    st.warning(markdown(asked.question))
+    with st.container(horizontal=True, vertical_alignment="bottom", key="import_question"):
+        choice = st.selectbox(
+            markdown(f"Use as {code(asked.column)}") if asked.column else "Use",
+            asked.choices,
+            index=None,
+            format_func=lambda choice: choice or NEITHER,
+            key=f"answer_{asked.option}_{asked.column}_{form.key}",
+        )
+        confirmed = st.button("Continue", key="continue", disabled=choice is None)
+    return choice if confirmed else None
+
+
+def _follow(form: Form, key: str, work: partial[Imported]) -> None:
+    try:
+        imported = jobs.run(key, work, "Importing")
+    except SacError as error:
+        form.job, form.problem = None, error
+        st.rerun()
+    if imported:
+        state.choose_dataset(imported.dataset.name)
+        st.session_state["import_form"] = Form(last=imported)
+        st.rerun()
+    st.stop()

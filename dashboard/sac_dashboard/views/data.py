@@ -1,0 +1,9 @@
+"""Did you read my log correctly?"""
+
+from sac_analysis.report.sections.data import data_section
+from sac_dashboard import importing, saved, state, widgets
+
+widgets.heading("Did you read my log correctly?")
+importing.draw()
+saved.draw()
+widgets.answer(state.current_study().data.then(data_section), "Summing up the log")
