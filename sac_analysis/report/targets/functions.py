@@ -82,6 +82,6 @@ def array_functions(
         f"{code(f.id)} as {code(legal[f.id])}" for f in named if legal[f.id] != spoken[f.id]
     ]:
         notes.append(
-            f"The API would refuse some names, so your code must map these back: {'; '.join(pairs)}."
+            f"The API would refuse some names, so your code must map back: {'; '.join(pairs)}."
         )
     return [replace(f, name=legal[f.id]) for f in functions], notes

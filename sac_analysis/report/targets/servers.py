@@ -33,8 +33,9 @@ def server_draft(
     if len(homeless):
         notes.append(
             f"This client names a tool by its server, and the catalog gives none for "
-            f"{count(len(homeless), 'tool')}, so no rule covers {listing(homeless['id'].tolist())}. "
-            'Give each entry a "server", or list them with sac catalog.'
+            f"{count(len(homeless), 'tool')}, so no rule covers "
+            f"{listing(homeless['id'].tolist())}. Give each entry a `server`, or list them with "
+            "`sac catalog`."
         )
     emptied = (table["verdict"] == "drop").groupby(table["server"], sort=False).all()
     if idle := [server for server in emptied.index[emptied] if server]:
