@@ -13,7 +13,7 @@ from sac_analysis.logs.formats.documents import Watcher
 from sac_analysis.logs.formats.loose import Json, at, decoded, objects, parse, text, word
 from sac_analysis.logs.formats.mentions import Mentions
 from sac_analysis.logs.formats.messages import Request
-from sac_analysis.logs.records import Call, Episode, Findings, SourceFile
+from sac_analysis.logs.records import Call, Findings, SourceFile
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count, listing
 
@@ -64,7 +64,7 @@ class Reading(Watcher):
         self._last_tools: Any = None
         self._last_offer: tuple[str, ...] | None = None
         self._named: dict[str, None] = {}
-        self._unlisted: set[str] = set()
+        self._redirected: Counter[str] = Counter()
 
     @contextmanager
     def opened(self, file: SourceFile) -> Iterator[None]:
@@ -105,7 +105,9 @@ class Reading(Watcher):
         for spelling in (*spellings, call.name.rpartition("__")[2]):
             if argument := self.dispatch.get(spelling):
                 given = decoded(parse(bytes(arguments)) if _is_raw(arguments) else arguments)
-                if name := word(given, argument):
+                name = word(given, argument).strip()
+                self._redirected[spelling] += bool(name)
+                if name:
                     self.scan(whole)  # The dispatcher has no calls left, and must stay.
                     server = word(given, "server", "server_name")
                     call.server = server if tool_id(name, server) in self._catalog else ""
@@ -158,18 +160,18 @@ class Reading(Watcher):
             self._named.update(dict.fromkeys(names or ()))
         return names
 
-    def passing(self, episode: Episode) -> Episode:
-        if episode.offered is None and not self._catalog:
-            calls = (call for call in episode.calls if not call.builtin)
-            self._unlisted.update(tool_id(call.name, call.server) for call in calls)
-        return episode
-
     def finish(self) -> None:
         findings = self.findings
-        if findings.definitions or self._named:
-            # Runs that logged no list of tools did not invent the ones that they called.
-            for name in (*self._named, *sorted(self._unlisted)):
-                findings.definitions.setdefault(name, {})
+        for name in self._named:
+            findings.definitions.setdefault(name, {})
+        for dispatcher, n_calls in self._redirected.items():
+            argument = code(self.dispatch[dispatcher])
+            if not n_calls:
+                raise SacError(f"No call of {code(dispatcher)} has an argument {argument}.")
+            findings.notes.append(
+                f"Read {count(n_calls, 'call')} of {code(dispatcher)} as the tool that {argument} "
+                "names."
+            )
         findings.mentioned |= self._mentions.found(findings.definitions)
         if self._skipped:
             findings.notes.append(

@@ -87,5 +87,5 @@ def read_episodes(
     reading = Reading(findings, catalog, dispatch, size)
     for reader in READERS:
         if own := [file for name in reader.FORMATS for file in files.get(name, ())]:
-            yield from map(reading.passing, reader.read(own, reading))
+            yield from reader.read(own, reading)
     reading.finish()
