@@ -1,0 +1,47 @@
+"""Episodes grouped into reruns: the same task, model and variant."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from sac_analysis.arrays import Floats, Ints
+from sac_analysis.features.usage import Usage, indicator
+from sac_analysis.intervals import Interval, wilson
+
+AGENT_LABELS = ("model", "variant")
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    used: csr_array  # (E, all tools) 0/1; an invented name is a choice too
+    labels: pd.DataFrame  # a row an episode; those of model and variant that vary
+    agent: Ints  # (E,) one number for each model and variant
+    group: Ints  # (E,) one number for each task and agent
+    sizes: Ints  # (groups,)
+
+
+def group_runs(usage: Usage) -> Runs:
+    log, agent = usage.log, np.zeros(usage.n_episodes, dtype=np.int64)
+    names = [
+        name
+        for name, values in log.labels.items()
+        if name.casefold() in AGENT_LABELS and values.nunique() > 1
+    ]
+    for name in names:
+        codes, values = pd.factorize(log.labels[name], sort=True)
+        agent = agent * len(values) + codes
+    _, group, sizes = np.unique(
+        agent * usage.n_tasks + usage.task, return_inverse=True, return_counts=True
+    )
+    episode, tool = log.calls["episode"].to_numpy(), log.calls["tool"].to_numpy()
+    used = indicator(episode, tool, (usage.n_episodes, len(log.tools)))
+    return Runs(used, log.labels[names], agent, group, sizes)
+
+
+def share_interval(values: Floats, weights: Floats) -> Interval:
+    """The mean of values in [0, 1], where each task's weights sum to 1."""
+    return wilson(float(np.average(values, weights=weights)), round(weights.sum()))

@@ -1,0 +1,140 @@
+"""The order of entry, refitted on pairs of disjoint samples of tasks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from sac_analysis.arrays import Floats, Ints
+from sac_analysis.errors import Lacks
+from sac_analysis.features.choice import ChoiceDesign
+from sac_analysis.features.problems import ChoiceProblem
+from sac_analysis.selection.agreement import (
+    BOOTSTRAPS,
+    Agreement,
+    agreement,
+    bootstrap_index,
+    places_by_calls,
+)
+from sac_analysis.selection.lengths import list_lengths, longest
+from sac_analysis.selection.resample import each, halves
+from sac_analysis.selection.sweep import Sweep, rank
+from sac_analysis.solver.path import fit_path
+from sac_analysis.words import count
+
+PAIRS, SMALLER_PAIRS = 50, 10
+FEWEST_TASKS = 4
+MOST_REFITTED_TASKS = 2_000  # in one sample
+MOST_SCORED_TASKS = 2_000
+# Only the order of entry is wanted. It settles long before the coefficients do, and the last
+# entrants, which cost most of a path, come in the order of their gradients.
+TOLERANCE, ENTERED = 0.03, 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """What pairs of samples of one size showed."""
+
+    tasks: int  # in each sample
+    agreement: Agreement
+    coverage: Floats  # (L + 1,) of a sample's list of each size, on tasks outside the sample
+
+
+@dataclass(frozen=True, eq=False)
+class HalfSamples:
+    tools: Ints  # (L,) those that the fitted episodes called, in catalog order
+    places: Ints  # (2 × pairs, L), as in `agreement`
+    samples: Samples
+    spread: Floats  # (L + 1,) the standard error of the index
+    all_tasks: int
+
+    def chances(self, size: int) -> Floats:
+        """(L,) the share of samples whose list of ``size`` holds each tool."""
+        return (self.places < size).mean(axis=0)
+
+
+def half_samples(design: ChoiceDesign, sweep: Sweep, seed: int, pairs: int = PAIRS) -> HalfSamples:
+    sampler = _Sampler(design, sweep)
+    n_tasks = len(sampler.tasks)
+    if n_tasks < FEWEST_TASKS:
+        raise Lacks(
+            f"The keep list rests on {count(n_tasks, 'task')}, too few to split in half. With "
+            f"{FEWEST_TASKS} or more, this shows how often each tool would be kept again."
+        )
+    size = n_tasks // 2 if sampler.by_counting else min(n_tasks // 2, MOST_REFITTED_TASKS)
+    places, samples = sampler.draw(size, pairs, seed, "Refitting on halves of the log")
+    work = partial(bootstrap_index, sampler.calls, size, pairs)
+    indices = np.array(each(work, range(BOOTSTRAPS), seed, "Resampling tasks"))
+    spread = np.nan_to_num(indices, nan=1.0).std(axis=0, ddof=1)
+    return HalfSamples(sampler.tools, places, samples, spread, n_tasks)
+
+
+def smaller_samples(
+    design: ChoiceDesign, sweep: Sweep, halved: HalfSamples, seed: int
+) -> list[Samples]:
+    """Samples of a quarter and of a half of the half-samples' size, then those themselves."""
+    sampler, largest = _Sampler(design, sweep), halved.samples
+    sizes = [size for size in (largest.tasks // 4, largest.tasks // 2) if size >= FEWEST_TASKS]
+    label = "Refitting on fewer tasks"
+    return [*(sampler.draw(size, SMALLER_PAIRS, seed + size, label)[1] for size in sizes), largest]
+
+
+def quick_order(problem: ChoiceProblem, lambdas: Floats) -> Ints:
+    """The called tools in order of entry, from a loosely solved path that stops early."""
+    enough = ENTERED * len(np.unique(problem.used.indices))
+    path = fit_path(
+        problem, lambdas, until=lambda fit: len(fit.support) >= enough, tolerance=TOLERANCE
+    )
+    return rank(problem, path).order
+
+
+class _Sampler:
+    def __init__(self, design: ChoiceDesign, sweep: Sweep) -> None:
+        self.design, self.lambdas = design, sweep.lambdas
+        self.tasks = design.usage.tasks_in(design.fitted)
+        self.tools = np.sort(sweep.ranking.order)
+        # With no context and one offer the loss treats all tools alike but for their weighted
+        # calls, so the order of entry is exactly the order of those, and nothing need be fitted.
+        self.by_counting = sweep.width == 1 and design.offers is None
+        self.calls = _calls_by_task(design)[self.tasks][:, self.tools]
+        self._weights = design.usage.weights(design.usage.scored)
+
+    def draw(self, size: int, pairs: int, seed: int, label: str) -> tuple[Ints, Samples]:
+        drawn = each(partial(self._pair, size), range(pairs), seed, label)
+        places = np.vstack([places for places, _ in drawn])
+        covered = np.cumsum(sum(needs for _, needs in drawn))
+        return places, Samples(size, agreement(places), covered[:-1] / max(covered[-1], 1e-300))
+
+    def _pair(self, size: int, _: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        first, second = halves(np.arange(len(self.tasks)), rng)
+        places = np.array([self._places(first[:size]), self._places(second[:size])])
+        return places, self._needs(places[0], second) + self._needs(places[1], first)
+
+    def _places(self, rows: Ints) -> Ints:
+        if self.by_counting:
+            return places_by_calls(np.bincount(rows, minlength=len(self.tasks)) @ self.calls)
+        problem = self.design.problem(self.design.usage.episodes_of(self.tasks[rows]))
+        order = quick_order(problem, self.lambdas)
+        places = np.full(len(self.tools), len(self.tools), dtype=np.int32)
+        places[np.searchsorted(self.tools, order)] = np.arange(len(order))
+        return places
+
+    def _needs(self, places: Ints, rows: Ints) -> Floats:
+        """(L + 2,) the weight of these tasks' episodes by the shortest list that covers them."""
+        usage = self.design.usage
+        chosen = usage.episodes_of(self.tasks[rows[:MOST_SCORED_TASKS]]) & usage.scored
+        order = self.tools[np.argsort(places)[: np.count_nonzero(places < len(places))]]
+        needed = longest(list_lengths(usage, order), usage.used[np.flatnonzero(chosen)])
+        needed = np.minimum(needed, len(self.tools) + 1).astype(np.int64)
+        return np.bincount(needed, self._weights[chosen], len(self.tools) + 2)
+
+
+def _calls_by_task(design: ChoiceDesign) -> csr_array:
+    """(tasks, M) calls, weighted as in the loss."""
+    usage, steps = design.usage, design.steps
+    weights = (usage.weights(design.fitted) * design.emphasis)[steps.episode] * steps.count
+    entries = (usage.task[steps.episode], np.arange(len(weights)))
+    return csr_array((weights, entries), shape=(usage.n_tasks, len(weights))) @ steps.used
