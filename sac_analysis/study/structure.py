@@ -1,9 +1,57 @@
-"""Servers, pairs and the other extensions of the outcome model."""
+"""Servers and pairs, and the Lab's settings for a log like this one."""
 
 from __future__ import annotations
 
-from sac_analysis.study.core import Core
+from sac_analysis.diagnostics.servers import (
+    Grouping,
+    ServerOutcomes,
+    ServerRanking,
+    group_tools,
+    rank_servers,
+    server_outcomes,
+    sweep_servers,
+)
+from sac_analysis.diagnostics.structure import Structure
+from sac_analysis.diagnostics.synergy import Synergies, find_synergies
+from sac_analysis.results import Step
+from sac_analysis.study.conditions import ConditionSteps
+from sac_analysis.study.core import Sections
+from sac_analysis.study.evidence import EvidenceSteps
 
 
-class StructureSteps(Core):
-    pass
+class StructureSteps(EvidenceSteps, ConditionSteps):
+    @property
+    def _grouping(self) -> Step[Grouping]:
+        return self.usage.then(group_tools)
+
+    @property
+    def servers(self) -> Step[ServerRanking]:
+        """Which whole servers the agent needs."""
+        groups, s = self._grouping, self.settings
+        sweep = self.step(sweep_servers, self.design, groups, self.sweep, s.seed)
+        return self.step(rank_servers, self.usage, groups, sweep, s.coverage)
+
+    @property
+    def server_outcomes(self) -> Step[ServerOutcomes]:
+        """Which servers go with success or failure."""
+        return self.step(server_outcomes, self.outcome_design, self._grouping, self.settings.seed)
+
+    @property
+    def pairs(self) -> Step[Synergies]:
+        """Which tools pay off together."""
+        return self.step(find_synergies, self.outcome_design, self.settings.seed)
+
+    @property
+    def structure(self) -> Step[Structure]:
+        parts = (self.server_outcomes.optional, self.pairs.optional)
+        return self.servers.optional.then(Structure, *parts)
+
+    def structure_sections(self) -> Sections:
+        from sac_analysis.report.sections.pairs import pairs_section
+        from sac_analysis.report.sections.servers import servers_section
+
+        servers, pairs = (self.servers, self.server_outcomes), (self.pairs, self.substitutes)
+        return {
+            "Servers": self.step(servers_section, *servers, save=False, tolerant=True),
+            "Pairs": self.step(pairs_section, *pairs, save=False, tolerant=True),
+        }
