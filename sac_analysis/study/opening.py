@@ -8,26 +8,36 @@ from pathlib import Path
 from typing import Any
 
 from sac_analysis.files import home
+from sac_analysis.logs import store
 from sac_analysis.logs.read import read
-from sac_analysis.logs.store import datasets, open_dataset, results_folder
 from sac_analysis.study.outputs import Study
 
 
 def open_study(source: Sequence[str], **options: Any) -> Study:
     """Only a saved dataset's results are kept: reading files leaves nothing behind."""
-    log = read(source[0] if len(source) == 1 else source, **options)
-    saved = len(source) == 1 and any(dataset.name == source[0] for dataset in datasets())
-    if saved and not Path(source[0]).exists():
-        return Study(log, cache=results_folder(source[0]))
-    return Study(log)
+    log, name = read(source, **options), store.saved_name(source)
+    return Study(log, cache=store.results_folder(name) if name else None)
+
+
+def dataset_for(source: Sequence[str], **options: Any) -> str:
+    """The name of a dataset that holds just this data, saved now unless there is one."""
+    if (name := store.saved_name(source)) and not any(options.values()):
+        return name
+    earlier = {dataset.version: dataset.name for dataset in store.datasets()}
+    name = store.free_name(Path(source[0]).resolve().name)
+    version = store.import_dataset(source, name, **options).dataset.version
+    if version in earlier:
+        store.remove_dataset(name)
+    return earlier.get(version, name)
 
 
 def dataset_study(name: str) -> Study:
-    return Study(open_dataset(name), cache=results_folder(name))
+    return Study(store.open_dataset(name), cache=store.results_folder(name))
 
 
 def example_study() -> Study:
     """The generated example that ships with SAC."""
     cache = home() / "example-results"
-    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    cache.mkdir(mode=0o700, exist_ok=True)
     return Study(read(Path(str(files("sac_data") / "examples" / "assistant"))), cache=cache)
