@@ -13,7 +13,7 @@ from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.diagnostics.runs import Runs, share_interval
 from sac_analysis.features.steps import combined, row_hashes
 from sac_analysis.features.usage import Usage, indicator
-from sac_analysis.intervals import LEVEL, Interval
+from sac_analysis.intervals import LEVEL, Interval, Z
 
 MOST_RUNS = 10  # the largest k of pass^k
 MOST_LISTED = 2_000
@@ -26,15 +26,21 @@ class Flakiness:
     pass_k: tuple[Interval, ...]  # the chance that k runs all pass, from k = 1
     any_k: tuple[Interval, ...]  # the chance that at least one of k does
     always: int  # tasks that passed every time
+    flaky: int  # that did both
     never: Ints  # an episode of each task that failed every time
-    flaky: Ints  # an episode of each task that did both
     same_tools: int  # flaky tasks in which a passing and a failing run called the same tools
     tasks: pd.DataFrame  # see `_flaky_tasks`
     tools: pd.DataFrame  # see `_separating_tools`
 
     @property
     def total(self) -> int:
-        return self.always + len(self.never) + len(self.flaky)
+        return self.always + len(self.never) + self.flaky
+
+    @property
+    def swing(self) -> float:
+        """Two runs of every task give pass rates this far apart, or less, 95% of the time."""
+        variance = self.pass_k[0].estimate - self.pass_k[1].estimate  # the mean of p (1 − p)
+        return min(Z * float(np.sqrt(2 * max(variance, 0) / self.total)), 1.0)
 
 
 def flakiness(usage: Usage, runs: Runs) -> Flakiness | None:
@@ -65,7 +71,7 @@ def flakiness(usage: Usage, runs: Runs) -> Flakiness | None:
         any_k=tuple(share_interval(1 - all_of(fails, k), weights) for k in sizes),
         always=int(np.count_nonzero(rerun & (fails == 0))),
         never=example[rerun & (passes == 0)],
-        flaky=example[flaky],
+        flaky=int(flaky.sum()),
         same_tools=len(np.unique(runs.group[passed & np.isin(kind, kind[failed])])),
         tasks=_flaky_tasks(usage, runs, lean, passes, fails),
         tools=_separating_tools(usage, lean, usage.task[example]),
@@ -105,12 +111,20 @@ def _flaky_tasks(
 
 
 def _separating_tools(usage: Usage, lean: csr_array, task: Ints) -> pd.DataFrame:
-    """Columns: id; the tasks in which it goes with passing and with failing runs; and clear,
-    where a sign test on those counts survives correction for the number of tools.
+    """The most telling first.
+
+    Columns: id; the tasks in which it is extra or skipped, as in `_flaky_tasks`; those in which
+    it is merely commoner in failing or in passing runs; and clear, where a sign test on these
+    last two survives correction for the number of tools.
     """
-    by_task = indicator(task, np.arange(len(task)), (usage.n_tasks, len(task))) @ lean
+    member = indicator(task, np.arange(len(task)), (usage.n_tasks, len(task)))
+    by_task = member @ lean
     passing, failing = (by_task > 1e-9).sum(axis=0), (by_task < -1e-9).sum(axis=0)
-    table = pd.DataFrame({"id": usage.log.tools["id"], "passing": passing, "failing": failing})
-    table["p_value"] = np.minimum(2 * bdtr(np.minimum(passing, failing), passing + failing, 0.5), 1)
-    table = table[passing + failing > 0].sort_values("p_value", kind="stable")
-    return table.assign(clear=table["p_value"] * len(table) <= LEVEL)
+    extra, skipped = ((member @ (lean == side) > 0).sum(axis=0) for side in (-1, 1))
+    p_value = 2 * bdtr(np.minimum(passing, failing), passing + failing, 0.5)
+    tested = np.flatnonzero(passing + failing)
+    clear = p_value * len(tested) <= LEVEL
+    table = pd.DataFrame({"id": usage.log.tools["id"], "extra": extra, "skipped": skipped})
+    table = table.assign(failing=failing, passing=passing, clear=clear)
+    order = np.lexsort((p_value[tested], -abs(extra - skipped)[tested], ~clear[tested]))
+    return table.iloc[tested[order]]

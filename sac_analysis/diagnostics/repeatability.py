@@ -31,6 +31,7 @@ class Repeatability:
     sampled: bool
     tools: pd.DataFrame  # id; either (share of pairs with a call); flips (with a call in just one)
     outcomes: Flakiness | None  # None without reruns that have outcomes
+    agent_labels: tuple[str, ...]  # those of model and variant that vary
 
     def summary(self) -> dict[str, Any]:
         outcomes = self.outcomes
@@ -39,7 +40,7 @@ class Repeatability:
             "pass_k": [each.estimate for each in outcomes.pass_k] if outcomes else [],
             "similar_request_jaccard": None if self.reruns else self.jaccard.estimate,
             "tasks": self.tasks,
-            "flaky_tasks": len(outcomes.flaky) if outcomes else None,
+            "flaky_tasks": outcomes.flaky if outcomes else None,
         }
 
 
@@ -67,6 +68,7 @@ def agent_repeatability(usage: Usage, seed: int) -> Repeatability:
         sampled=sampled,
         tools=_flipping_tools(usage, both, either, weights / weights.sum()),
         outcomes=flakiness(usage, runs),
+        agent_labels=runs.labels,
     )
 
 

@@ -18,7 +18,7 @@ AGENT_LABELS = ("model", "variant")
 @dataclass(frozen=True, eq=False)
 class Runs:
     used: csr_array  # (E, all tools) 0/1; an invented name is a choice too
-    labels: pd.DataFrame  # a row an episode; those of model and variant that vary
+    labels: tuple[str, ...]  # those of model and variant that vary
     agent: Ints  # (E,) one number for each model and variant
     group: Ints  # (E,) one number for each task and agent
     sizes: Ints  # (groups,)
@@ -39,7 +39,7 @@ def group_runs(usage: Usage) -> Runs:
     )
     episode, tool = log.calls["episode"].to_numpy(), log.calls["tool"].to_numpy()
     used = indicator(episode, tool, (usage.n_episodes, len(log.tools)))
-    return Runs(used, log.labels[names], agent, group, sizes)
+    return Runs(used, tuple(names), agent, group, sizes)
 
 
 def share_interval(values: Floats, weights: Floats) -> Interval:

@@ -1,0 +1,6 @@
+"""Would another week of logs give the same list? Does the agent repeat itself?"""
+
+from sac_dashboard import state, widgets
+
+widgets.heading("How stable are the agent and the list?")
+widgets.answers(state.current_study().stability_sections())

@@ -1,0 +1,20 @@
+"""What does pruning cost?"""
+
+import streamlit as st
+
+from sac_dashboard import state, widgets
+
+PRICES = {
+    "success_value": ("A success is worth", "Or one unit of reward. Use one currency throughout."),
+    "token_price": ("A million input tokens cost", "With prompt caching, give the cached price."),
+    "call_price": ("A tool call costs", "On top of the log's cost column, if it has one."),
+    "second_price": ("A second of waiting costs", "Needs the log's latency_ms column."),
+}
+
+widgets.heading("What does pruning cost?")
+for column, (name, (label, hint)) in zip(st.columns(len(PRICES)), PRICES.items(), strict=True):
+    with column:
+        least = 1e-6 if name == "success_value" else 0.0
+        limits = {"min_value": least, "max_value": 1e9, "step": 0.5, "format": "%g"}
+        state.setting(st.number_input, name, label, help=hint, **limits)
+widgets.answers(state.current_study().value_sections())

@@ -1,0 +1,115 @@
+"""Kinds of task, and how a wrong belief about the kind moves an episode's context."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import cdist
+
+from sac_analysis.arrays import Floats, Ints
+from sac_analysis.errors import Lacks
+from sac_analysis.features.choice import ChoiceDesign
+from sac_analysis.solver.fit import Fit
+from sac_analysis.words import code
+
+DIRECTIONS = ("random", "similar", "worst")
+CLUSTERS, MOST_CLUSTERED = 8, 2_000
+MOST_STATES = 50  # a label's rarer values share one state
+
+
+@dataclass(frozen=True, eq=False)
+class States:
+    source: Literal["beliefs", "label", "clusters"]
+    label: str  # the label's name, if that is the source
+    names: tuple[str, ...]
+    beliefs: Floats  # (E, states) rows that sum to 1
+    random: Ints  # (E,) another state, drawn once for each episode
+
+    @property
+    def own(self) -> Ints:
+        """(E,) the likeliest state."""
+        return self.beliefs.argmax(axis=1)
+
+
+def find_states(design: ChoiceDesign, label: str | None, seed: int) -> States:
+    """From the label if one is given, else the ``belief_*`` columns, else clusters of contexts."""
+    log, rng = design.usage.log, np.random.default_rng(seed)
+    logged = log.numbers.filter(regex="^belief_")
+    source: Literal["beliefs", "label", "clusters"]
+    if label:
+        source, (names, beliefs) = "label", _from_label(log.label(label))
+    elif logged.shape[1] > 1:
+        source, names = "beliefs", [name.removeprefix("belief_") for name in logged]
+        beliefs = normalised(logged.to_numpy(dtype=float))
+    else:
+        source, (names, beliefs) = "clusters", _from_clusters(design, rng)
+    present = beliefs.sum(axis=0) > 0
+    if (n_states := int(present.sum())) < 2:
+        raise Lacks(
+            f"Every episode has the same {code(label or 'kind of task')}, so there is nothing to "
+            "mistake it for. Choose a label with several values."
+        )
+    beliefs = beliefs[:, present]
+    random = (beliefs.argmax(axis=1) + rng.integers(1, n_states, len(beliefs))) % n_states
+    return States(source, label or "", tuple(np.array(names, object)[present]), beliefs, random)
+
+
+def normalised(beliefs: Floats) -> Floats:
+    """Rows that sum to 1. An episode without beliefs is taken to be undecided."""
+    beliefs = np.maximum(np.nan_to_num(beliefs), 0)
+    beliefs[beliefs.sum(axis=1) == 0] = 1
+    return beliefs / beliefs.sum(axis=1, keepdims=True)
+
+
+def mistaken(beliefs: Floats, error: float, towards: Ints) -> Floats:
+    """Each belief moved by ``error`` in ℓ₁ towards certainty of a state, or all the way there."""
+    move = np.eye(beliefs.shape[1])[towards] - beliefs
+    distance = np.maximum(abs(move).sum(axis=1, keepdims=True), 1e-300)
+    return beliefs + move * np.minimum(error / distance, 1)
+
+
+class Misreading:
+    """The contexts of some episodes under a belief error, for one fit and its features."""
+
+    def __init__(
+        self, design: ChoiceDesign, states: States, contexts: Floats, fit: Fit, episodes: Ints
+    ) -> None:
+        self._contexts, self._beliefs = contexts[episodes], states.beliefs[episodes]
+        self._means = states.beliefs.T @ contexts / states.beliefs.sum(axis=0)[:, None]
+        own = states.own[episodes]
+        apart = cdist(self._means, self._means)
+        np.fill_diagonal(apart, np.inf)
+        blocks = fit.blocks[:, : contexts.shape[1]]
+        scores = design.usage.used[episodes][:, fit.support] @ blocks @ self._means.T
+        scores[np.arange(len(own)), own] = np.inf
+        targets = (states.random[episodes], apart.argmin(axis=1)[own], scores.argmin(axis=1))
+        self.towards = dict(zip(DIRECTIONS, targets, strict=True))
+
+    def contexts(self, direction: str, error: float) -> Floats:
+        wrong = mistaken(self._beliefs, error, self.towards[direction])
+        return self._contexts + (wrong - self._beliefs) @ self._means
+
+
+def _from_label(values: pd.Series) -> tuple[list[str], Floats]:
+    values = values.astype(str)
+    common = values.value_counts().sort_index().nlargest(MOST_STATES).index
+    state = common.get_indexer(values)  # -1, and so the last column, for the rest
+    return [*(name or "(none)" for name in common), "(other)"], np.eye(len(common) + 1)[state]
+
+
+def _from_clusters(design: ChoiceDesign, rng: np.random.Generator) -> tuple[list[str], Floats]:
+    """Ward's clusters, each named for the tool that marks it out, as requests may be private."""
+    usage, contexts = design.usage, design.contexts()
+    points = rng.permutation(np.unique(contexts[design.fitted], axis=0))[:MOST_CLUSTERED]
+    wanted = int(np.clip(len(points) // 5, 2, CLUSTERS))
+    cluster = fcluster(linkage(points, "ward"), wanted, "maxclust")
+    centres = np.array([points[cluster == each].mean(axis=0) for each in np.unique(cluster)])
+    beliefs = np.eye(len(centres))[cdist(contexts, centres).argmin(axis=1)]
+    member = beliefs.T * design.fitted
+    use = member @ usage.used / np.maximum(member.sum(axis=1, keepdims=True), 1)
+    marks = usage.ids[(use - use.mean(axis=0)).argmax(axis=1)]
+    return [f"{number}: {mark}" for number, mark in enumerate(marks, 1)], beliefs

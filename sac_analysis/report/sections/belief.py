@@ -1,0 +1,283 @@
+"""What if the agent misreads the task?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from sac_analysis.diagnostics.belief import BeliefBound, MeasuredError
+from sac_analysis.diagnostics.belief_model import BeliefModel
+from sac_analysis.diagnostics.belief_routing import BREAK, TARGET, Routing
+from sac_analysis.diagnostics.belief_support import Flips, GradientShift
+from sac_analysis.diagnostics.states import States
+from sac_analysis.intervals import wilson_limits
+from sac_analysis.report import charts
+from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
+from sac_analysis.words import code, count, listing, number, percent
+
+DIRECTION_NAMES = {
+    "random": "A random other kind",
+    "similar": "The most similar kind",
+    "worst": "The most misleading kind",
+}
+_COLOURS = dict(zip(DIRECTION_NAMES, (charts.BLUE, charts.TEAL, charts.ORANGE), strict=True))
+_AXIS = "Belief error ε: 0 is right, 1 is half wrong, 2 is sure of the wrong kind"
+
+
+def routing_section(
+    model: BeliefModel, states: States, routing: Routing, measured: MeasuredError | None
+) -> Section:
+    first, points = _first_break(routing), f"{100 * BREAK:.0f} points"
+    if first is None:
+        answer = f"Routing holds: no misreading, however complete, costs {points} of coverage."
+    else:
+        answer = (
+            f"Routing breaks once {percent(first / 2)} of the agent's belief is on the wrong kind "
+            f"of task (ε = {first:g})."
+        )
+    metrics = [
+        Metric(
+            DIRECTION_NAMES[name],
+            "holds" if at is None else f"breaks at {at:g}",
+            f"coverage {percent(routing.coverage[name].iloc[-1])} when fully wrong",
+        )
+        for name, at in routing.breaking.items()
+    ]
+    chart = Chart(
+        f"Coverage when each request is shown its top {count(routing.shown, 'tool')}",
+        partial(_draw_coverage, routing, measured),
+        f"With no error that covers {percent(routing.clean)} of held-out good episodes. Routing "
+        f"breaks where it has lost {points}.{_out_of_reach(routing)}",
+    )
+    return Section(
+        answer,
+        [
+            Metrics(metrics),
+            *_advice(routing, first, measured),
+            chart,
+            Text(_setting(model, states, routing, measured), "aside"),
+            Details("Which kinds of task suffer", [_by_state(routing)]),
+        ],
+    )
+
+
+def _first_break(routing: Routing) -> float | None:
+    return min((at for at in routing.breaking.values() if at is not None), default=None)
+
+
+def _out_of_reach(routing: Routing) -> str:
+    if routing.reachable >= TARGET:
+        return ""
+    return (
+        f" No number of tools reaches {percent(TARGET)}, so the list is long enough for "
+        f"{percent(TARGET)} of the {percent(routing.reachable)} that can be reached."
+    )
+
+
+def _advice(
+    routing: Routing, first: float | None, measured: MeasuredError | None
+) -> Iterator[Block]:
+    if first is None:
+        if 2 * routing.shown > routing.tools:
+            yield Text(
+                f"Each request is shown {routing.shown:,} of the {routing.tools:,} tools in use, "
+                "so the kind of task hardly changes what it sees."
+            )
+        return
+    if measured:
+        side = "past" if measured.mean >= first else "short of"
+        yield Text(f"The agent's logged error averages {measured.mean:.2f}, {side} that point.")
+    error = max(first, 1.0)
+    yield Text(
+        f"If you route tools by request, show {routing.needed.loc[error].max():,} instead of "
+        f"{routing.shown:,} to withstand an error of {error:g} in any direction, and let the "
+        "agent search for the rest. A fixed keep list does not depend on reading the request.",
+        "notice",
+    )
+
+
+def _setting(
+    model: BeliefModel, states: States, routing: Routing, measured: MeasuredError | None
+) -> str:
+    sources = {
+        "beliefs": "the log's `belief_*` columns",
+        "label": f"the values of {code(states.label)}",
+        "clusters": "clusters of similar requests, each named for its most typical tool",
+    }
+    parts = [f"The {len(states.names)} kinds of task are {sources[states.source]}."]
+    if measured:
+        parts.append(
+            f"Over {count(measured.episodes, 'episode')} with `true_belief_*`, the error averages "
+            f"{measured.mean:.2f} and reaches {measured.largest:.2f}. The sweep adds error to the "
+            "beliefs as logged."
+        )
+    else:
+        parts.append(
+            "This is a what-if on the fitted routing policy. Log `belief_*` and `true_belief_*` "
+            "to see where your agent stands."
+        )
+    if model.sampled:
+        usage = model.design.usage
+        parts.append(
+            f"The log is large, so this page uses {count(usage.n_episodes, 'sampled episode')} "
+            f"and only the {count(usage.n_tools, 'most called tool')}."
+        )
+    elif routing.sampled:
+        parts.append(f"Coverage is measured on a sample of {count(routing.tasks, 'task')}.")
+    return " ".join(parts)
+
+
+def _by_state(routing: Routing) -> Table:
+    headers = {
+        "state": "Kind of task",
+        "episodes": "Good episodes",
+        "clean": "Coverage",
+        "mistaken_for": "Most similar kind",
+        "wrong": "Coverage if taken for it",
+    }
+    frame = routing.by_state[list(headers)].rename(columns=headers)
+    return Table("", frame, percent=[headers["clean"], headers["wrong"]])
+
+
+def _by_direction(table: pd.DataFrame, y: str, height: int = 320) -> go.Figure:
+    chart = charts.figure(_AXIS, y, height)
+    for name, values in table.items():
+        chart.add_scatter(
+            x=table.index, y=values, name=DIRECTION_NAMES[name], line_color=_COLOURS[name]
+        )
+    chart.update_xaxes(range=[0, 2.02])
+    chart.update_yaxes(rangemode="tozero")
+    return chart
+
+
+def _level(chart: go.Figure, y: float, name: str) -> None:
+    line = {"color": charts.GREY, "dash": "dot"}
+    chart.add_scatter(x=[0, 2], y=[y, y], name=name, mode="lines", line=line)
+
+
+def _draw_coverage(routing: Routing, measured: MeasuredError | None) -> go.Figure:
+    chart = _by_direction(routing.coverage, "Coverage of held-out tasks", 380)
+    for name, values in routing.coverage.items():
+        limits = wilson_limits(values.to_numpy().clip(0, 1), routing.tasks)
+        chart.add_trace(
+            charts.band(values.index.to_numpy(), *limits, _COLOURS[name]).update(opacity=0.1)
+        )
+    _level(chart, routing.clean - BREAK, "Broken below this")
+    if measured:
+        charts.mark(chart, measured.mean, "Logged error, mean", charts.PURPLE)
+        charts.mark(chart, measured.largest, "Logged error, largest", charts.PURPLE, "dot")
+    chart.update_yaxes(tickformat=".0%", range=[0, 1.02])
+    return chart
+
+
+def flips_section(found: Flips) -> Section:
+    most, tools = int(found.counts.to_numpy().max()), found.tools
+    chart = Chart(
+        "Tools that join or leave the keep list",
+        partial(_draw_flips, found),
+        "The model is refitted as if every logged task had been misread. A flip is beyond noise "
+        "if at most one half-sample in twenty makes it with no error at all.",
+    )
+    folded = Details("Changes to the list at each error", [chart])
+    if tools.empty:
+        changes = f"misreading changes at most {count(most, 'tool')}, all within sampling noise"
+        return Section(
+            f"The keep list holds: {changes if most else 'no misreading changes it'}.", [folded]
+        )
+    error = tools["error"].iloc[0]
+    frame = pd.DataFrame(
+        {
+            "Tool": tools["id"],
+            "Change": np.where(tools["joins"], "joins", "leaves"),
+            "First at error": tools["error"],
+            "Mistaken for": tools["direction"].map(DIRECTION_NAMES),
+        }
+    )
+    return Section(
+        f"Misreading moves {count(len(tools), 'tool')} in or out of the keep list beyond noise. "
+        f"First, at an error of {error:g}: {listing(tools['id'][tools['error'] == error].tolist())}.",
+        [Table("", frame, "Pin those that leave, if you cannot do without them."), folded],
+    )
+
+
+def _draw_flips(found: Flips) -> go.Figure:
+    chart = _by_direction(found.counts, "Tools changed")
+    _level(chart, found.noise, "Sampling noise alone (95%)")
+    chart.update_yaxes(range=[-0.1, 1.1 * max(found.noise, found.counts.to_numpy().max(), 4)])
+    return chart
+
+
+def theory_section(
+    routing: Routing | None, shift: GradientShift, bound: BeliefBound | None
+) -> Section:
+    level, first = shift.level, _first_break(routing) if routing else None
+    reach = "any error" if level is None or level >= 2 else f"errors up to {number(level)}"
+    answer = f"At best, the theory's guarantee for the keep list extends to {reach}."
+    if routing:
+        seen = "never broke" if first is None else f"broke at {first:g}"
+        answer += f" As measured, routing {seen}."
+    chart = Chart(
+        "How far belief error moves the gradient",
+        partial(_draw_shift, shift, first),
+        f"Theorem 6 keeps the selection while the shift is under a quarter of the penalty λ = "
+        f"{number(shift.lam)}. The shift grows by at most C = {number(shift.slope)} for each unit "
+        "of error, which gives the level λ/(4C). The theorem also needs the conditions for "
+        "recovery to hold: see Conditions.",
+    )
+    return Section(answer, [Details("The two bounds", [chart, *_value_bound(bound)])])
+
+
+def _draw_shift(shift: GradientShift, first: float | None) -> go.Figure:
+    chart = _by_direction(
+        shift.shifts.reindex([0, *shift.shifts.index], fill_value=0), "Largest shift for one tool"
+    )
+    _level(chart, shift.lam / 4, "λ/4")
+    if shift.level is not None and shift.level <= 2:
+        charts.mark(chart, shift.level, "Theoretical level", charts.PURPLE)
+    if first is not None:
+        charts.mark(chart, first, "Routing breaks", charts.RUST)
+    return chart
+
+
+def _value_bound(bound: BeliefBound | None) -> Iterator[Block]:
+    if bound is None:
+        yield Text(
+            "With a `reward` column, this also shows Theorem 5's bound on lost value.", "aside"
+        )
+        return
+    room = bound.outcome_range - (bound.learning or 0)
+    if bound.learning is None:
+        reach = "Its learning term is unknown here (see Value), so only the belief terms are drawn."
+    elif room <= 0:
+        reach = "It exceeds the range of outcomes at any error, so it says nothing here."
+    elif 2 * bound.slope > room:
+        reach = f"Past an error of {number(room / bound.slope)} it exceeds the range of outcomes."
+    else:
+        reach = "It stays within the range of outcomes."
+    yield Chart(
+        "Theorem 5's bound on lost value",
+        partial(_draw_bound, bound),
+        f"{reach} From the log: outcomes change by {number(bound.reward_lipschitz)} for each unit "
+        f"of error, and the largest is {number(bound.largest_reward)}. Your inputs: the discount "
+        f"γ = {bound.gamma:g}, and {bound.transition_lipschitz:g} for how far an error carries "
+        "into the next step. The bound is optimistic, and omits the error of fitting choices "
+        "rather than value, which a log cannot show.",
+    )
+
+
+def _draw_bound(bound: BeliefBound) -> go.Figure:
+    chart, errors = charts.figure(_AXIS, "Lost value, at most", 320), np.linspace(0, 2, 21)
+    terms = {
+        "Misjudged outcome": bound.reward_slope * errors,
+        "Error carried into later steps": bound.transition_slope * errors,
+    }
+    if bound.learning is not None:
+        terms = {"Learning from a finite log": np.full(len(errors), bound.learning), **terms}
+    for name, values in terms.items():
+        chart.add_scatter(x=errors, y=values, name=name, stackgroup="terms", mode="lines")
+    _level(chart, bound.outcome_range, "Range of outcomes")
+    return chart
