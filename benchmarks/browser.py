@@ -84,3 +84,27 @@ def visit(page: Page, title: str) -> str:
     """Click a page in the navigation, and give its text once it has settled."""
     page.get_by_test_id("stSidebarNav").get_by_role("link", name=title, exact=True).click()
     return settle(page)
+
+
+def upload(page: Page, address: str, folder: Path) -> str:
+    """Import a folder's traces, catalog and offered table on the Data page, under its name."""
+    page.goto(f"{address}/data")
+    settle(page)
+    for file in map(folder.joinpath, ("traces.csv", "catalog.json", "offered.csv")):
+        if file.exists():
+            page.locator(f".st-key-upload_{file.stem} input[type=file]").set_input_files(file)
+            page.get_by_text(file.name, exact=True).first.wait_for()
+            settle(page)
+    page.get_by_label("Dataset name").fill(folder.name)
+    page.get_by_label("Dataset name").press("Enter")
+    settle(page)
+    page.get_by_role("button", name="Import", exact=True).click()
+    page.get_by_role("button", name="See the verdict").wait_for()
+    return settle(page)
+
+
+def download(page: Page, button: str) -> str:
+    """Click a download button, and give the file's text."""
+    with page.expect_download() as started:
+        page.get_by_role("button", name=button, exact=True).click()
+    return started.value.path().read_text("utf-8")

@@ -14,8 +14,8 @@ GROUPS = {
     "Diagnose": ["Path", "Stability", "Conditions", "Value", "Belief", "Structure", "Drift", "Lab"],
 }
 
-st.set_page_config(page_title="SAC", page_icon="✂️", layout="wide")
-st.html("<style>.stMainBlockContainer { max-width: 78rem; padding-top: 3.5rem }</style>")
+st.set_page_config(page_title="SAC", page_icon="✂️", layout="wide", initial_sidebar_state=200)
+st.html("<style>.stMainBlockContainer { max-width: 78rem; padding-top: 4.2rem }</style>")
 page = st.navigation(
     {
         group: [

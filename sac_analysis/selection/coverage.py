@@ -13,6 +13,7 @@ import numpy as np
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import Interval, wilson
+from sac_analysis.selection.lengths import list_lengths, longest
 from sac_analysis.selection.sweep import Sweep
 
 
@@ -36,14 +37,8 @@ def sizes_needed(
     needed = np.where(has_calls, np.inf, 0.0)
     for fold in sweep.folds:
         order = fold.by_frequency if by_frequency else fold.ranking.order
-        place = np.full(usage.n_tools, np.inf)
-        place[order] = np.arange(1, len(order) + 1)
-        place[usage.builtin] = 0
-        if free is not None:
-            place[free] = 0
         episodes = np.flatnonzero(usage.episodes_of(fold.tasks) & has_calls)
-        used = usage.used[episodes]
-        needed[episodes] = np.maximum.reduceat(place[used.indices], used.indptr[:-1])
+        needed[episodes] = longest(list_lengths(usage, order, free), usage.used[episodes])
     return needed
 
 

@@ -57,11 +57,11 @@ def _figures(verdict: Verdict) -> Metrics:
     coverage, counts = verdict.coverage, verdict.counts
     items = [
         Metric(
-            f"{'Tokens' if saving.unit == 'tokens' else 'Tools'} loaded per request",
+            f"{saving.unit.capitalize()} per request",
             f"{number(saving.before)} → {number(saving.after)}",
-            f"{'Estimated, for' if saving.unit == 'tokens' else 'For'} "
-            + (f"{verdict.client}, which" if verdict.client else "a client that")
-            + f" {saving.kind}",
+            (f"With {verdict.client}, which" if verdict.client else "If your client")
+            + f" {saving.kind}"
+            + (" (estimated)" if saving.unit == "tokens" else ""),
         )
         for saving in verdict.savings
     ]

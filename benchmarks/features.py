@@ -1,0 +1,77 @@
+"""Each feature through the API and the CLI, in a process of its own, with peak memory."""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+SAC = [sys.executable, "-m", "sac_analysis"]
+_MEGABYTE = 1 << (20 if sys.platform == "darwin" else 10)  # in the units of ru_maxrss
+
+
+def timed_process(command: list[str], home: str) -> tuple[float, float]:
+    """Seconds and peak megabytes of a command that must succeed."""
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        command,
+        env=os.environ | {"SAC_HOME": home},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{' '.join(command)} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / _MEGABYTE
+
+
+def through_api(folder: Path) -> list[Row]:
+    """In reading order, so each feature's time is what it adds to those before it."""
+    command = [sys.executable, "-m", "benchmarks.features", str(folder)]
+    return [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+
+
+def through_cli(folder: Path) -> Iterator[Row]:
+    """Start-up included. The second analyze finds its results saved."""
+    with tempfile.TemporaryDirectory() as home:
+        commands = {
+            "import": ["import", str(folder), "--name", "log"],
+            "analyze": ["analyze", "log"],
+            "analyze again": ["analyze", "log"],
+            "export": ["export", "log", "--to", "csv"],
+            "diagnose": ["diagnose", "log"],
+            "report": ["analyze", "log", "--report", f"{home}/report.html"],
+        }
+        for name, arguments in commands.items():
+            seconds, peak = timed_process(SAC + arguments, home)
+            yield {"feature": name, "seconds": seconds, "peak MB": peak}
+
+
+def _measure(folder: str) -> None:
+    import sac_analysis as sac
+
+    def timed(feature: str, work: Callable[[], Any]) -> Any:
+        start, result = time.perf_counter(), work()
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _MEGABYTE
+        row = {"feature": feature, "seconds": time.perf_counter() - start, "peak MB": peak}
+        print(json.dumps(row), flush=True)
+        return result
+
+    study = sac.Study(timed("read", lambda: sac.read(folder)))
+    timed("Verdict", study.verdict)
+    pages = {"Path": study.path_sections(), **study.diagnosis(), "Router": study.router_sections()}
+    for page, sections in pages.items():
+        timed(page, lambda steps=sections: [step.attempt() for step in steps.values()])
+    timed("report", study.report)
+
+
+if __name__ == "__main__":
+    _measure(sys.argv[1])

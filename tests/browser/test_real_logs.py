@@ -1,0 +1,69 @@
+"""Each real log from upload to report, and the three jobs that people come with."""
+
+import json
+import re
+
+import pytest
+
+from benchmarks.browser import download, settle, tab, upload, visit
+
+COUNTS = {  # episodes, calls, catalog tools
+    "tau_bench": (200, 1164, 14),
+    "agentdojo": (2756, 9740, 69),
+    "workbench": (5520, 14121, 27),
+    "livemcpbench": (95, 531, 527),
+    "toolbench": (600, 2331, 2127),
+}
+UPLOADED = {}
+
+
+@pytest.fixture
+def opened(page, address, shared):
+    def verdict_of(name):
+        if name not in UPLOADED:
+            UPLOADED[name] = upload(page, address, shared / "logs" / name)
+        page.goto(f"{address}/?dataset={name}")
+        return settle(page)
+
+    return verdict_of
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_from_upload_to_report(name, opened, page, chromium, tmp_path):
+    episodes, calls, tools = COUNTS[name]
+    opened(name)
+    assert f"{episodes:,} episodes, {calls:,} calls" in UPLOADED[name]
+    answer = page.locator("h3").first.inner_text()
+    assert len(json.loads(download(page, "JSON"))["tools"]) == tools
+
+    report = tmp_path / "report.html"
+    report.write_text(download(page, "Download report"), "utf-8")
+    with tab(chromium, report.as_uri()) as reader:
+        reader.goto(report.as_uri())
+        assert reader.locator("h3").first.inner_text() == answer
+        assert reader.locator(".main-svg").count() > 3
+        assert not re.search(r"\b(nan|NaN|inf)\b", reader.inner_text("body"))
+
+
+def test_my_bill_is_too_high(opened, page):
+    verdict = opened("livemcpbench")
+    assert "No fixed list reaches 90%" in verdict
+    assert re.search(r"at least about [\d,]+ more tasks", verdict)
+    page.get_by_role("link", name="Open the Router").click()
+    assert "load_router" in settle(page)
+    assert page.get_by_test_id("stDownloadButton").count()
+
+
+def test_it_passes_one_day_and_fails_the_next(opened, page):
+    assert "drop 0" in opened("tau_bench")
+    stability = visit(page, "Stability")
+    assert "42%" in stability
+    assert "20%" in stability
+
+
+def test_did_trimming_the_tools_help(opened, page, address):
+    assert "70 names outside the catalog" in opened("workbench")
+    page.goto(f'{address}/compare?dataset=workbench&where={{"model":["gpt-4"]}}')
+    comparison = settle(page)
+    assert "102" in comparison
+    assert "56" in comparison
