@@ -21,6 +21,7 @@ MOST_EPISODES = 500_000
 FREQUENT_ERRORS = 0.25  # a tool is flagged from this share of failed calls,
 USUAL_ERRORS = 0.1  # if its tasks also show that the share is above this one
 FEWEST_TASKS = 3
+NEEDED = 0.15  # where this share of its tasks seems to need a tool, removing it is bad advice
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,23 @@ def _worse_sentence(design: OutcomeDesign, worse: WorseOutcome) -> str:
     else:
         gap = f"score {number(-worse.change)} lower"
     others = "other runs of the same task" if design.contrast == "reruns" else "like requests"
-    return (
+    found = (
         f"Runs that call {code(usage.ids[worse.tool])} {gap} than {others} "
-        f"({count(worse.tasks, 'task')}). It may be a symptom and not the cause: "
-        "rerun those tasks without it to find out."
+        f"({count(worse.tasks, 'task')})."
     )
+    if (needy := _tasks_in_need(usage, worse.tool)) >= NEEDED * worse.tasks:
+        return (
+            f"{found} Yet {count(needy, 'task')} succeeded only in runs that called it, so look "
+            "for runs that call it when they should not."
+        )
+    return f"{found} It may be a symptom, not the cause: rerun those tasks without it to find out."
+
+
+def _tasks_in_need(usage: Usage, tool: int) -> int:
+    """Tasks that were run both with and without the tool, and succeeded only with it."""
+    called = usage.used[:, [tool]].toarray()[:, 0] > 0
+    only_with = np.setdiff1d(usage.task[called & usage.good], usage.task[~called & usage.good])
+    return int(np.isin(only_with, usage.task[~called]).sum())
 
 
 def _error_flags(usage: Usage) -> Iterator[tuple[int, Flag]]:

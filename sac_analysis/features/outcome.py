@@ -92,7 +92,7 @@ def outcome_design(
     effects: list[Ints] = []
     if contrast != "none":
         effects.append(usage.task if contrast == "reruns" else _kinds(usage, seed))
-    agent = _agents(usage)
+    agent = agent_codes(usage)
     problem = OutcomeProblem(
         context=np.ones((usage.n_episodes, 1)),
         used=usage.used,
@@ -137,7 +137,7 @@ def _require_variation(usage: Usage, contrast: Contrast) -> None:
         )
 
 
-def _agents(usage: Usage) -> Ints:
+def agent_codes(usage: Usage) -> Ints:
     """(E,) a code for each combination of model and variant."""
     labels = usage.log.labels
     codes = [pd.factorize(labels[name])[0] for name in labels if name.casefold() in AGENT_LABELS]

@@ -51,16 +51,16 @@ def fit_outcome(design: OutcomeDesign, seed: int) -> OutcomeModel:
             "No tool's use varies with the outcome across tasks, so there is nothing to fit. "
             "That takes several tasks, with good and bad runs that call different tools."
         )
-    grid = lambda_grid(top, POINTS, RATIO)
-    losses = _held_out(design, None, grid[::FOLD_STRIDE], seed)
-    if (source := _wider_source(design)) is not None:
-        wide_losses = _held_out(design, source, grid[::FOLD_STRIDE], seed)
-        if mean_interval(_at_best(losses) - _at_best(wide_losses)).low > 0:
-            contexts = source.fit(np.ones(problem.n_rows, dtype=bool))[:, :WIDE_COLUMNS]
-            problem, losses = replace(problem, context=contexts), wide_losses
-    lam = theoretical_lam(problem, seed)
-    validated = float(grid[::FOLD_STRIDE][np.argmin(losses.sum(axis=0))])
-    top, needed = lambda_max(problem), min(lam, validated)
+    lam, source = theoretical_lam(problem, seed), _wider_source(design)
+    # Width is judged at half the theoretical λ, the least that keeps noise out.
+    if source is not None and _wider_is_better(design, source, lam / 2, seed):
+        contexts = source.fit(np.ones(problem.n_rows, dtype=bool))[:, :WIDE_COLUMNS]
+        problem = replace(problem, context=contexts)
+        lam, top = theoretical_lam(problem, seed), lambda_max(problem)
+    coarse = lambda_grid(top, POINTS, RATIO)[::FOLD_STRIDE]
+    gains = _held_out(design, None if contexts is None else source, coarse, seed)
+    validated = float(coarse[np.argmax(gains.sum(axis=0))])
+    needed = min(lam, validated)
     grid = lambda_grid(top, POINTS, min(RATIO, needed / top))
     path = fit_path(problem, grid, until=lambda fit: _crowded(fit) and fit.lam <= needed)
     start = path[int(np.argmin(np.abs(path.lambdas - lam)))]
@@ -79,14 +79,15 @@ def _wider_source(design: OutcomeDesign) -> ContextSource | None:
     return source if varies else None
 
 
-def _at_best(losses: Floats) -> Floats:
-    return losses[:, np.argmin(losses.sum(axis=0))]
+def _wider_is_better(design: OutcomeDesign, source: ContextSource, lam: float, seed: int) -> bool:
+    narrow, wide = (_held_out(design, s, np.array([lam]), seed)[:, 0] for s in (None, source))
+    return mean_interval(wide - narrow).low > 0
 
 
 def _held_out(
     design: OutcomeDesign, source: ContextSource | None, lambdas: Floats, seed: int
 ) -> Floats:
-    """(tasks, n_lambdas) each task's loss while it was held out."""
+    """(tasks, n_lambdas) how far the tools lowered each task's loss while it was held out."""
     work = partial(_score_fold, design.problem, source, lambdas)
     dealt = folds(np.arange(design.usage.n_tasks), seed)
     return np.concatenate(each(work, dealt, seed, "Checking outcomes on held-out tasks"))
@@ -104,9 +105,11 @@ def _score_fold(
         problem = replace(problem, context=source.fit(~held)[:, :WIDE_COLUMNS])
     path = fit_path(problem.take(np.flatnonzero(~held)), lambdas, until=_crowded, tolerance=0.01)
     test = problem.take(np.flatnonzero(held))
-    task = test.clusters
-    losses = [np.bincount(task, row_losses(test, fit) * test.weights) for fit in path]
-    return np.column_stack(losses + losses[-1:] * (len(lambdas) - len(path)))
+    empty = replace(path[0], support=path[0].support[:0], blocks=path[0].blocks[:0])
+    # Every fit gets the held-out rows' own baseline, so that only the tools are compared.
+    losses = [row_losses(test, replace(fit, baseline=None)) for fit in (empty, *path)]
+    gains = [np.bincount(test.clusters, (losses[0] - own) * test.weights) for own in losses[1:]]
+    return np.column_stack(gains + gains[-1:] * (len(lambdas) - len(path)))
 
 
 def require_outcomes(problem: object, function: str) -> None:

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from sac_analysis.diagnostics import trust
 from sac_analysis.diagnostics.flags import Flags, flag_tools
+from sac_analysis.diagnostics.log_conditions import LogConditions, log_conditions
+from sac_analysis.diagnostics.second_opinion import TuningFree, second_opinion
+from sac_analysis.diagnostics.suspects import (
+    Robustness,
+    Suspects,
+    find_suspects,
+    robustness,
+    without_suspects,
+)
 from sac_analysis.features.outcome import OutcomeDesign, Prices, outcome_design
+from sac_analysis.features.usage import Usage
+from sac_analysis.report.sections.conditions import keep_section, outcome_section
+from sac_analysis.report.sections.suspects import suspects_section
 from sac_analysis.results import Step
 from sac_analysis.selection.noise import Noise, choice_noise
 from sac_analysis.selection.outcome import OutcomeModel, fit_outcome
-from sac_analysis.study.core import Core
+from sac_analysis.study.core import Core, Sections
 
 
 class ConditionSteps(Core):
@@ -17,8 +30,19 @@ class ConditionSteps(Core):
         return Prices(s.success_value, s.call_price, s.second_price)
 
     @property
+    def suspects(self) -> Step[Suspects]:
+        return self.step(find_suspects, self.usage, self.settings.seed)
+
+    @property
+    def trusted_usage(self) -> Step[Usage]:
+        """The episodes whose outcomes are used: all, or with ``robust`` all but the suspects."""
+        if not self.settings.robust:
+            return self.usage
+        return self.usage.then(without_suspects, self.suspects)
+
+    @property
     def outcome_design(self) -> Step[OutcomeDesign]:
-        return self.usage.then(outcome_design, self.prices, self.settings.seed)
+        return self.trusted_usage.then(outcome_design, self.prices, self.settings.seed)
 
     @property
     def outcome(self) -> Step[OutcomeModel]:
@@ -33,4 +57,48 @@ class ConditionSteps(Core):
     @property
     def flags(self) -> Step[Flags]:
         """Tools that go with a worse outcome, or often return errors."""
-        return self.step(flag_tools, self.usage, self.usage, self.settings.seed)
+        return self.step(flag_tools, self.usage, self.trusted_usage, self.settings.seed)
+
+    @property
+    def tuning_free(self) -> Step[TuningFree]:
+        """The outcome model's selection at a λ that needs no noise level."""
+        return self.step(second_opinion, self.outcome_design, self.outcome, self.settings.seed)
+
+    @property
+    def robust(self) -> Step[Robustness]:
+        """The suspect episodes, and what changes without them."""
+        return self.step(robustness, self.usage, self.suspects, self.settings.seed)
+
+    @property
+    def choice_conditions(self) -> Step[trust.Checked]:
+        inputs = (self.design, self.sweep, self.keep, self.choice_noise)
+        return self.step(trust.check_keep, *inputs, self.settings.seed)
+
+    @property
+    def outcome_conditions(self) -> Step[trust.Checked]:
+        return self.step(trust.check_outcome, self.outcome_design, self.outcome, self.settings.seed)
+
+    @property
+    def _along_choice(self) -> Step[list[trust.Point]]:
+        return self.step(trust.along_choice_path, self.design, self.sweep, self.settings.seed)
+
+    @property
+    def _along_outcome(self) -> Step[list[trust.Point]]:
+        inputs = (self.outcome_design, self.outcome, self.outcome_conditions)
+        return self.step(trust.along_outcome_path, *inputs)
+
+    @property
+    def conditions(self) -> Step[LogConditions]:
+        """Curvature, incoherence and beta-min for both models, with their supporting checks."""
+        models = (self.choice_conditions, self.outcome_conditions)
+        paths = (self._along_choice.optional, self._along_outcome.optional)
+        return self.step(log_conditions, self.usage, *models, *paths, save=False, tolerant=True)
+
+    def conditions_sections(self) -> Sections:
+        keep = (self.choice_conditions, self._along_choice)
+        outcome = (self.outcome_conditions, self._along_outcome, self.tuning_free)
+        return {
+            "Conditions: the keep set": self.usage.then(keep_section, *keep),
+            "Conditions: tools and outcomes": self.outcome_design.then(outcome_section, *outcome),
+            "Suspect episodes": self.robust.then(suspects_section, self.settings.robust),
+        }

@@ -1,0 +1,12 @@
+import streamlit as st
+
+from sac_dashboard import state, widgets
+
+widgets.heading("Can I trust the selected set?")
+if widgets.answers(state.current_study().conditions_sections()):
+    state.setting(
+        st.toggle,
+        "robust",
+        "Set suspect episodes aside",
+        help="The flags and the outcome model then leave them out. The keep set is not affected.",
+    )

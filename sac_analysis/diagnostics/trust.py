@@ -1,0 +1,184 @@
+"""The conditions on a log: for the keep set, and for the tools tied to outcomes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sac_analysis import progress
+from sac_analysis.arrays import Bools, Ints
+from sac_analysis.diagnostics.beta_min import choice_beta_min
+from sac_analysis.diagnostics.conditions import (
+    Conditions,
+    MainConditions,
+    completed,
+    diagnose,
+    main_conditions,
+)
+from sac_analysis.diagnostics.curvature import Curvature, curvature
+from sac_analysis.diagnostics.geometry import Geometry, geometry, padded, redundant
+from sac_analysis.diagnostics.incoherence import Incoherence, incoherence
+from sac_analysis.diagnostics.sample_size import features, sample_size
+from sac_analysis.diagnostics.witness import RESAMPLES, witness
+from sac_analysis.features.choice import ChoiceDesign
+from sac_analysis.features.outcome import OutcomeDesign
+from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem
+from sac_analysis.selection.keep import KeepSet
+from sac_analysis.selection.noise import Noise
+from sac_analysis.selection.outcome import OutcomeModel, fitted_problem
+from sac_analysis.selection.sweep import Sweep
+from sac_analysis.solver.fit import Fit
+
+MOST_EPISODES = 20_000  # past this, the keep set is checked on a random sample of whole tasks
+MOST_TOOLS = 300  # and only its first entrants are checked
+MOST_HESSIAN_WORK = 3e9  # rows × (k q)², for the choice model's own Hessian
+MOST_OUTCOME_NUMBERS = 120  # k q, along the outcome path; further on it selects noise
+POINTS = 8  # along the path
+
+
+@dataclass(frozen=True, eq=False)
+class Checked(Conditions):
+    """One model's conditions at its chosen λ."""
+
+    lam: float
+    selected: int  # tools
+    checked: int  # of those
+    tasks: int  # that the checks read
+    sampled: bool
+    own_hessian: tuple[Curvature, Incoherence] | None = (
+        None  # the choice model's, where it is small
+    )
+
+
+@dataclass(frozen=True)
+class Point:
+    """The main conditions at one λ of a path."""
+
+    lam: float
+    selected: int
+    statuses: tuple[str, str, str]
+    kept: float  # the share of curvature
+    incoherence: float
+    weak: int  # tools
+
+
+def check_keep(
+    design: ChoiceDesign, sweep: Sweep, keep: KeepSet, noise: Noise, seed: int
+) -> Checked:
+    """Curvature and incoherence read the usage design, as the choice Hessian says little."""
+    progress.advance("Checking the keep set")
+    log = _KeepChecks(design, seed)
+    fit, entrants = sweep.ranking.path[keep.index], keep.tools[: keep.size]
+    own = _own_hessian(log.problem, fit)
+    mu = own[0].high if own else np.nan
+    shape, main = log.check(fit, entrants, mu)
+    resampled = witness(log.problem, fit, seed, 0 if log.sampled else RESAMPLES // 2)
+    size = sample_size(log.problem, fit, mu, noise)
+    size = replace(size, rows_ratio=size.rows_ratio * log.steps / log.problem.n_rows)
+    found = completed(main, shape, resampled, size, noise, features(log.problem), seed)
+    selected = int(np.sum(~design.usage.builtin[entrants]))
+    return Checked(
+        **vars(found),
+        lam=fit.lam,
+        selected=selected,
+        checked=min(selected, MOST_TOOLS),
+        tasks=shape.n_tasks,
+        sampled=log.sampled,
+        own_hessian=own,
+    )
+
+
+def check_outcome(design: OutcomeDesign, model: OutcomeModel, seed: int) -> Checked:
+    progress.advance("Checking the outcome model")
+    found, k = diagnose(fitted_problem(design, model), model.fit, seed), len(model.fit.support)
+    tasks, lam = design.usage.n_tasks, model.theoretical_lam
+    return Checked(
+        **vars(found), lam=lam, selected=k, checked=k, tasks=tasks, sampled=design.sampled
+    )
+
+
+def along_choice_path(design: ChoiceDesign, sweep: Sweep, seed: int) -> list[Point]:
+    log, ranking = _KeepChecks(design, seed), sweep.ranking
+    points = []
+    for index in _spread_out(ranking.entered):
+        progress.advance("Checking along the path", len(points), POINTS)
+        fit, entrants = ranking.path[index], ranking.order[: ranking.entered[index]]
+        points.append(point_of(fit.lam, len(entrants), log.check(fit, entrants, np.nan)[1]))
+    return points
+
+
+def along_outcome_path(design: OutcomeDesign, model: OutcomeModel, checked: Checked) -> list[Point]:
+    problem, sizes = fitted_problem(design, model), [len(fit.support) for fit in model.path]
+    points = []
+    for index in _spread_out(np.array(sizes), MOST_OUTCOME_NUMBERS // problem.width):
+        progress.advance("Checking along the path", len(points), POINTS)
+        fit = model.path[index]
+        main = main_conditions(geometry(problem, fit), checked.noise)
+        points.append(point_of(fit.lam, sizes[index], main))
+    return points
+
+
+def _spread_out(sizes: Ints, most: int = MOST_TOOLS) -> list[int]:
+    """Places on a path whose supports grow by about the same factor from one to the next."""
+    usable = np.flatnonzero((sizes > 0) & (sizes <= most))
+    if not len(usable):
+        return []
+    wanted = np.geomspace(sizes[usable].min(), sizes[usable].max(), POINTS)
+    return np.unique(usable[np.abs(sizes[usable] - wanted[:, None]).argmin(axis=1)]).tolist()
+
+
+def point_of(lam: float, selected: int, main: MainConditions) -> Point:
+    weak = len(main.beta_min.tools)
+    return Point(lam, selected, main.statuses, main.curvature.kept, main.incoherence.high, weak)
+
+
+def _own_hessian(problem: ChoiceProblem, fit: Fit) -> tuple[Curvature, Incoherence] | None:
+    if not 0 < problem.n_rows * fit.blocks.size**2 <= MOST_HESSIAN_WORK:
+        return None
+    shape = geometry(problem, fit)
+    return curvature(shape), incoherence(shape)
+
+
+class _KeepChecks:
+    """The choice problem and the usage design of the same episodes."""
+
+    def __init__(self, design: ChoiceDesign, seed: int) -> None:
+        usage, episodes = design.usage, _sample(design, seed)
+        self.sampled = bool((episodes != design.fitted).any())
+        self.steps = float(design.steps.count[design.rows()].sum())
+        self.problem = design.problem(episodes, train=design.fitted)
+        constant = np.ones((int(episodes.sum()), 1))
+        self._usage = OutcomeProblem(
+            context=constant,
+            used=usage.used[episodes],
+            reward=constant[:, 0],
+            weights=usage.weights(episodes)[episodes],
+            tasks=usage.task[episodes],
+        )
+        self._builtin = np.flatnonzero(usage.builtin)
+
+    def check(self, fit: Fit, entrants: Ints, mu: float) -> tuple[Geometry, MainConditions]:
+        """For incoherence, tools that always come together count as one."""
+        own = entrants[~np.isin(entrants, self._builtin)]
+        tools, kept = np.sort(own[:MOST_TOOLS]), np.union1d(own, self._builtin)
+        shape = self._shape(tools, kept)
+        curved = curvature(shape)
+        if shape.singular:
+            shape = self._shape(np.delete(tools, redundant(shape.null)), kept)
+        beta_min = choice_beta_min(self.problem, padded(fit, tools), tools, mu)
+        return shape, MainConditions(curved, incoherence(shape), beta_min)
+
+    def _shape(self, tools: Ints, kept: Ints) -> Geometry:
+        """Kept tools that are not checked are hidden, so as not to count as left out."""
+        visible = np.ones(self._usage.n_tools)
+        visible[np.setdiff1d(kept, tools)] = 0
+        usage = replace(self._usage, used=self._usage.used.multiply(visible).tocsr())
+        return geometry(usage, Fit(1.0, tools, np.ones((len(tools), 1)), len(visible)))
+
+
+def _sample(design: ChoiceDesign, seed: int) -> Bools:
+    usage = design.usage
+    tasks = np.random.default_rng(seed).permutation(usage.tasks_in(design.fitted))
+    most = max(len(tasks) * MOST_EPISODES // int(design.fitted.sum()), 100)
+    return design.fitted & usage.episodes_of(tasks[:most])
