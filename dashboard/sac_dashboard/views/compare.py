@@ -1,0 +1,92 @@
+"""Did my change help?"""
+
+from datetime import timedelta
+
+import streamlit as st
+
+from sac_analysis.decide.compare import Comparison, Held, compare
+from sac_analysis.decide.sides import TIME, Side, likely_sides, splitting_labels
+from sac_analysis.logs.store import datasets
+from sac_analysis.report.sections.compare import compare_section
+from sac_analysis.results import Step
+from sac_analysis.study import Study
+from sac_dashboard import bar, jobs, state, widgets
+
+Sides = Step[tuple[Side, Side]]
+WIDTH = 220
+
+
+def two_values(study: Study, label: str, values: list[str]) -> Sides | None:
+    likely = study.data.then(likely_sides, label)()
+    a, b = (
+        st.selectbox(
+            title, values, values.index(value), lambda text: text or "(none)", width=WIDTH,
+            key=f"{title} {label} {study.log.fingerprint}",
+        )
+        for title, value in zip(("Before (A)", "After (B)"), likely, strict=True)
+    )  # fmt: skip
+    return study.sides(label, a, b) if a != b else None
+
+
+def two_periods(study: Study) -> Sides:
+    times = study.log.episodes["time"].dropna()
+    first, last = times.iloc[0].floor("min"), times.iloc[-1].ceil("min")
+    middle = times.iloc[len(times) // 2].floor("D" if last - first > timedelta(7) else "min")
+    likely = max(middle, first + timedelta(minutes=1)).tz_localize(None).to_pydatetime()
+    start = st.datetime_input("B starts at (UTC)", likely, width=WIDTH, key=study.log.fingerprint)
+    moment = start.isoformat(timespec="minutes").removesuffix("T00:00")
+    return study.sides(TIME, f"..{moment}", f"{moment}..")
+
+
+def two_datasets(study: Study, others: list[str]) -> Sides:
+    name = st.selectbox("After (B)", others, format_func=lambda n: n or bar.EXAMPLE, width=WIDTH)
+    return study.sides_with(state.study_of(name).where(state.filters()))
+
+
+def choose_sides(study: Study) -> Sides | None:
+    labels = study.data.then(splitting_labels)()
+    others = [saved.name for saved in datasets() if saved.name != state.dataset()]
+    ways = {("label", label): label for label in labels}
+    if study.log.episodes["time"].notna().any() and TIME not in study.log.labels:
+        ways["periods", ""] = "Two periods"
+    if others:
+        ways["datasets", ""] = "Another dataset"
+    if not ways:
+        return None
+    # Another dataset may be of another agent, so it is never compared unasked.
+    first = None if next(iter(ways))[0] == "datasets" else 0
+    way = st.selectbox("Compare by", list(ways), first, ways.__getitem__, width=WIDTH)
+    if way is None:
+        return None
+    if way[0] == "label":
+        return two_values(study, way[1], labels[way[1]])
+    return two_periods(study) if way[0] == "periods" else two_datasets(study, others)
+
+
+def choose_held(comparison: Comparison, key: str) -> Held:
+    """By default, labels in which the sides differ are held to the values that both have."""
+    unfair = {m.label: m.shared for m in comparison.unfair}
+    choices: dict[str, Held] = {"Nothing": {}}
+    if unfair:
+        choices = {f"{', '.join(unfair)}: those on both sides": dict.fromkeys(unfair), **choices}
+    for label, values in ({k: list(v) for k, v in comparison.groups.items()} | unfair).items():
+        choices |= {f"{label}: {value or '(none)'}": {label: value} for value in values}
+    if len(choices) == 1:
+        return {}
+    return choices[st.selectbox("Hold fixed", list(choices), width=280, key=f"hold {key}")]
+
+
+widgets.heading("Did my change help?")
+controls = st.container(horizontal=True)
+with controls:
+    sides = choose_sides(state.current_study())
+if sides is None:
+    st.info(
+        "A comparison needs two different sides: two values of a label such as `variant`, two "
+        "periods of a log with a `timestamp`, or a second dataset from the Data page. It then "
+        "shows whether the outcome changed by more than noise, and which tools moved."
+    )
+elif overall := jobs.result(sides.then(compare, {}), "Comparing"):
+    with controls:
+        held = choose_held(overall, sides.key)
+    widgets.answer(sides.then(compare, held).then(compare_section), "Comparison")
