@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from sac_analysis.arrays import Bools, Ints
 from sac_analysis.logs.contents import Contents, offer_matrix
 from sac_analysis.logs.log import Log
-from sac_analysis.logs.names import among, match, name_table, positions, text, tool_ids
+from sac_analysis.logs.names import among, match, name_table, positions, text
 from sac_analysis.words import count, listing
 
 _COLUMNS = ["id", "name", "server", "logged_name", "description", "definition", "tokens"]
@@ -63,6 +63,8 @@ def _catalog(contents: Contents) -> pd.DataFrame:
     catalog = contents.catalog
     unscanned = np.arange(len(catalog)) >= contents.episodes["scanned"].min()
     catalog = catalog.assign(known=True, unscanned=unscanned)
+    if catalog["given"].nunique() < 2:
+        return catalog
     given = catalog[catalog["given"]].reset_index(drop=True)
     logged = catalog[~catalog["given"]]
     return catalog.drop(logged.index[match(logged, given) >= 0]).reset_index(drop=True)
@@ -70,15 +72,14 @@ def _catalog(contents: Contents) -> pd.DataFrame:
 
 def _as_logged(catalog: pd.DataFrame, names: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     """Catalog rows take what only their calls tell: the server, the spelling, being built in."""
-    for column in ("server", "logged_name"):
-        said = names[column].set_axis(rows)
-        said = said[said != ""]
-        said = said[~said.index.duplicated()]
-        catalog[column] = catalog[column].mask(catalog[column] == "", said).fillna("")
+    lacks = (catalog[["server", "logged_name"]] == "").to_numpy()[rows]
+    says = (names[["server", "logged_name"]] != "").to_numpy()
+    served, spelt = (lacks & says).T
+    for columns, told in ((["id", "server", "name"], served), (["logged_name"], spelt)):
+        if told.any():
+            targets, first = np.unique(rows[told], return_index=True)
+            catalog.loc[targets, columns] = names[columns][told].iloc[first].set_axis(targets)
     catalog.loc[rows[names["builtin"].to_numpy()], "builtin"] = True
-    # A call to "a/b" of no server is tool "b" of server "a", and the other way round.
-    spelt_whole = among(catalog["id"], names["id"])
-    catalog["id"] = catalog["id"].where(spelt_whole, tool_ids(catalog["server"], catalog["name"]))
     return catalog
 
 
@@ -97,6 +98,8 @@ def _standing(contents: Contents) -> tuple[Bools, Bools]:
 
 
 def _mentioned(tools: pd.DataFrame, mentioned: frozenset[str]) -> Bools:
+    if not mentioned:
+        return np.zeros(len(tools), dtype=bool)
     said = pd.concat([text(mentioned), name_table(mentioned)["id"]])
     return among(tools["id"], said) | among(tools["name"], said)
 

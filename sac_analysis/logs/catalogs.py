@@ -1,24 +1,26 @@
 """Lists of the tools on offer, in the shapes that clients and servers write them."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import islice
 from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
 
+from sac_analysis.definitions import SCHEMA_KEYS, Entry, inner
 from sac_analysis.errors import SacError
 from sac_analysis.logs import columns, limits, names, sources
 from sac_analysis.logs.cells import Table
-from sac_analysis.logs.records import Findings, SourceFile
+from sac_analysis.logs.records import SourceFile
 from sac_analysis.words import code, count, listing
 
-Entry = dict[str, Any]
-
-_SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters", "parametersJsonSchema")
 _WRAPPERS = ("result", "toolConfig", "servers", "mcpServers", "catalog")
 _LISTS = ("tools", "functions", "functionDeclarations", "function_declarations")
+_CONTAINERS = frozenset((*_LISTS, *_WRAPPERS))
 _BYTES_PER_TOKEN = 4
 _SHAPES = "an MCP tools/list result, an OpenAI or Anthropic tools array, or a CSV of names"
 
@@ -32,6 +34,8 @@ def from_entries(name: str, entries: Iterable[Any], notes: list[str]) -> pd.Data
         if not tool and not _hosted(entry):
             raise SacError(f"{code(name)}: tool {number:,} has no name. Add one, or delete it.")
     catalog = _table(found, given=True)
+    if catalog["id"].is_unique:
+        return catalog
     repeats = catalog.drop_duplicates(["id", "definition"])["id"]
     if len(repeats := repeats[repeats.duplicated()].unique()):
         notes.append(
@@ -41,15 +45,13 @@ def from_entries(name: str, entries: Iterable[Any], notes: list[str]) -> pd.Data
     return catalog.drop_duplicates("id", ignore_index=True)
 
 
-def from_findings(findings: Findings) -> pd.DataFrame:
-    """A catalog from a log's own definitions."""
+def from_definitions(definitions: Mapping[str, Entry]) -> pd.DataFrame:
+    """A catalog from a log's own definitions, by name as logged."""
     found = []
-    for name, entry in findings.definitions.items():
+    for name, entry in definitions.items():
         server = _server(entry, "")
         found.append((entry, server, name.removeprefix(f"{server}/") if server else name))
-    catalog = _table(found, given=False)
-    catalog["builtin"] |= np.array([n in findings.builtins for n in findings.definitions], bool)
-    return catalog.drop_duplicates("id", ignore_index=True)
+    return _table(found, given=False).drop_duplicates("id", ignore_index=True)
 
 
 def from_table(table: Table, chosen: Mapping[str, str], notes: list[str]) -> pd.DataFrame:
@@ -69,7 +71,9 @@ def from_table(table: Table, chosen: Mapping[str, str], notes: list[str]) -> pd.
 
 def is_json(file: SourceFile) -> bool:
     start = sources.head(file).decode(sources.encoding(file), errors="replace")
-    return start.lstrip().startswith(("{", "["))
+    # Under a .json name, a comment or a fence before the brace is broken JSON rather than a table.
+    is_meant = file.name.lower().endswith(".json") and "{" in start
+    return is_meant or bool(re.match(r'\s*(\{|\[\s*([\[{"\]]|$))', start))
 
 
 def load_json(file: SourceFile) -> list[Any]:
@@ -96,9 +100,12 @@ def load_json(file: SourceFile) -> list[Any]:
 
 def looks_like_catalog(documents: Sequence[Any]) -> bool:
     """Stricter than `from_entries`, for a file that nobody has called a catalog."""
-    found = [entry for entry, _, _ in _tools_in(documents, "")]
+    found = [inner(entry) for entry, _, _ in islice(_tools_in(documents, ""), 100)]
     listed = any(isinstance(d, dict) and isinstance(d.get("tools"), list) for d in documents)
-    return bool(found) and (listed or any(_inner(e).keys() & set(_SCHEMA_KEYS) for e in found))
+    return any(
+        entry.keys() & SCHEMA_KEYS or (listed and entry.keys() <= {"name", "description", "server"})
+        for entry in found
+    )
 
 
 def not_a_catalog(name: str) -> SacError:
@@ -113,7 +120,7 @@ def joined(catalogs: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
     Any definition beats none, the user's beats a logged one, and then the later wins.
     """
-    rows = pd.concat([empty(), *catalogs], ignore_index=True)
+    rows = pd.concat(catalogs or [empty()], ignore_index=True)
     if rows["id"].is_unique:
         return rows
     first = names.positions(rows["id"], rows["id"])
@@ -122,6 +129,7 @@ def joined(catalogs: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return best.assign(given=names.among(best["id"], rows["id"][rows["given"]]))
 
 
+@cache
 def empty() -> pd.DataFrame:
     return _table([], given=False)
 
@@ -142,16 +150,16 @@ def _tools_in(
 
 
 def _tools_in_object(node: Entry, server: str, depth: int) -> Iterator[tuple[Entry, str, str]]:
-    inner = _inner(node)
-    if lists := [node[key] for key in _LISTS if isinstance(node.get(key), list)]:
+    body = inner(node)
+    if isinstance(body.get("name"), str) and node.keys().isdisjoint(_CONTAINERS):
+        yield node, _server(node, server), body["name"].strip()
+    elif lists := [node[key] for key in _LISTS if isinstance(node.get(key), list)]:
         # Only an element of a list is a server or a namespace; a whole file's name is a title.
         named = node["name"] if depth > 1 and isinstance(node.get("name"), str) else server
         yield from _tools_in(lists, _server(node, named), depth)
     elif wrapped := [node[key] for key in _WRAPPERS if isinstance(node.get(key), dict | list)]:
         yield from _tools_in(wrapped, server, depth)
-    elif isinstance(inner.get("name"), str):
-        yield node, _server(node, server), inner["name"].strip()
-    elif _hosted(node) or inner.keys() & {*_SCHEMA_KEYS, "description"}:
+    elif _hosted(node) or body.keys() & {*SCHEMA_KEYS, "description"}:
         yield node, server, ""
     else:  # {server: [tools]} or {server: {"tools": [...]}}
         for key, value in node.items():
@@ -160,23 +168,17 @@ def _tools_in_object(node: Entry, server: str, depth: int) -> Iterator[tuple[Ent
                 yield from _tools_in([value], str(key), depth)
 
 
-def _inner(entry: Entry) -> Entry:
-    for key in ("function", "custom", "toolSpec"):
-        if isinstance(entry.get(key), dict):
-            return entry[key]
-    return entry
-
-
 def _hosted(entry: Entry) -> bool:
     """A provider's own tool, such as ``{"type": "web_search"}``."""
     kind = entry.get("type")
-    defined = _inner(entry) is not entry or entry.keys() & set(_SCHEMA_KEYS)
-    return isinstance(kind, str) and kind not in ("", "function", "custom", "tool") and not defined
+    if not isinstance(kind, str) or kind in ("", "function", "custom", "tool"):
+        return False
+    return inner(entry) is entry and entry.keys().isdisjoint({*SCHEMA_KEYS, "description"})
 
 
 def _server(entry: Entry, otherwise: str) -> str:
-    named = (entry.get(key) for key in ("server", "server_name", "serverName"))
-    return next((name.strip() for name in named if isinstance(name, str) and name), otherwise)
+    name = entry.get("server") or entry.get("server_name") or entry.get("serverName")
+    return name.strip() if isinstance(name, str) else otherwise
 
 
 def _row_entry(row: Mapping[str, str]) -> Entry:
@@ -213,8 +215,8 @@ def _table(found: Sequence[tuple[Entry, str, str]], given: bool) -> pd.DataFrame
 
 def _shown(entry: Entry) -> Entry:
     """The part of a definition that a model reads."""
-    inner = _inner(entry)
-    return {key: inner[key] for key in ("name", "description", *_SCHEMA_KEYS) if key in inner}
+    body = inner(entry)
+    return {key: body[key] for key in ("name", "description", *SCHEMA_KEYS) if key in body}
 
 
 def _json(entry: Entry) -> bytes:
@@ -225,7 +227,7 @@ def _json(entry: Entry) -> bytes:
     except RecursionError as error:
         raise _too_deep("The catalog") from error
     if len(encoded) > 2 * limits.NESTING and _deeper(entry, encoded):
-        raise _too_deep(str(_inner(entry).get("name")))
+        raise _too_deep(str(inner(entry).get("name")))
     return encoded
 
 

@@ -84,12 +84,16 @@ class Table:
         dropped = _rows_of(cells.values(), lambda _: "")
         if len(cells) > 1:  # Files that were joined end to end.
             dropped = np.union1d(dropped, _rows_of(cells.values(), lambda column: column.header))
-        if not len(dropped):
-            return cells
-        rows = np.delete(rows, dropped)
+        drop_rows(cells, dropped)
+        return cells
+
+
+def drop_rows(cells: dict[int, Cells], dropped: Ints) -> None:
+    """In place, so that a large table is never held twice."""
+    if len(dropped):
+        rows = np.delete(next(iter(cells.values())).rows, dropped)
         for column, old in cells.items():
             cells[column] = _without(old, dropped, rows)
-        return cells
 
 
 def flags(mask: pa.Array) -> Bools:
@@ -105,7 +109,7 @@ def _joined(chunks: Sequence[pa.DictionaryArray]) -> tuple[Ints, pa.Array]:
     start = 0
     for chunk in chunks:
         codes.append(chunk.indices.to_numpy() + np.int32(start))
-        values.append(pc.utf8_trim(chunk.dictionary, " \t\r\n\xa0\ufeff").cast(pa.large_string()))
+        values.append(pc.utf8_trim(chunk.dictionary, " \t\r\n\0\xa0\ufeff").cast(pa.large_string()))
         start += len(chunk.dictionary)
     return np.concatenate(codes), pa.concat_arrays(values)
 

@@ -43,9 +43,14 @@ def open_delimited(file: SourceFile, hints: Collection[str]) -> Table | None:
     encoding = sources.encoding(file)
     with io.TextIOWrapper(file.open(), encoding, errors="replace", newline="") as stream:
         preview = stream.read(_PREVIEW_CHARACTERS)
-    if not preview.strip() or "\0" in preview[:256]:
+    if not preview.strip():
         return None
     body = max((_layout(file, encoding, preview, mark, hints) for mark in _SEPARATORS), key=_merit)
+    if "\0" in body.above:
+        return None
+    if len(body.above) == _PREVIEW_CHARACTERS:
+        what = f"no header within its first {_PREVIEW_CHARACTERS:,} characters"
+        raise limits.exceeded(code(file.name), what, "Is it a table?")
     return Table(file.name, body.headers, body.header_row + 1, body.load)
 
 
@@ -57,10 +62,11 @@ class _Body:
     headers: list[str]
     n_known: int
     header_row: int  # from 1
-    start: int  # bytes of UTF-8 text above the body
+    above: str  # the text above the body
 
     def load(self, wanted: Sequence[int], notes: list[str]) -> Chunks:
-        if self.start and self.encoding.startswith("utf-8"):
+        # Text that did not decode has no known length in bytes.
+        if self.encoding.startswith("utf-8") and "\ufffd" not in self.above:
             with suppress(_Untidy, pa.ArrowInvalid):
                 return self._load_tidy(wanted)
         name, width = self.file.name, len(self.headers)
@@ -73,7 +79,7 @@ class _Body:
         parsed: list[pa.Table] = []
         running: deque[Future[pa.Table]] = deque()
         with self.file.open() as stream, ThreadPoolExecutor(_WORKERS) as pool:
-            done = len(stream.read(self.start + 3 * self.encoding.endswith("sig")))
+            done = len(stream.read(len(self.above.encode(self.encoding))))
             for block in _whole_rows(stream, self.separator):
                 running.append(pool.submit(self._parse, block, wanted))
                 if len(running) > _WORKERS:
@@ -102,11 +108,12 @@ class _Body:
     def _rows(self) -> Generator[list[str], None, None]:
         number = 0
         with io.TextIOWrapper(self.file.open(), self.encoding, "surrogateescape", "") as stream:
-            reader = _reader(self._lines(stream), self.separator, strict=True)
+            line = ""
+            lines = (line := text for text in self._lines(stream))
             try:
-                for row in reader:
+                for row in _reader(lines, self.separator, strict=True):
                     number += 1
-                    yield row
+                    yield row if line.endswith(("\n", "\r")) else grids.Unfinished(row)
             except csv.Error as error:
                 raise SacError(
                     f"{code(self.file.name)}, row {number + 1:,}: a double quote opens a cell and "
@@ -143,10 +150,7 @@ def _layout(
         ends.append(text.tell())
     index, n_known = grids.find_header(rows, hints)
     headers = [cell.strip() for cell in rows[index]]
-    above = preview[: ends[index]]
-    # Text that did not decode has no known length, so its header is left to the careful reader.
-    start = 0 if "\ufffd" in above else len(above.encode())
-    return _Body(file, encoding, separator, headers, n_known, index + 1, start)
+    return _Body(file, encoding, separator, headers, n_known, index + 1, preview[: ends[index]])
 
 
 def _merit(body: _Body) -> tuple[int, int]:

@@ -13,6 +13,10 @@ PREVIEW_ROWS = 100
 _BATCH_CELLS = 500_000
 
 
+class Unfinished(list[str]):
+    """A file's last row, when no line break follows it."""
+
+
 def find_header(rows: Sequence[Sequence[str]], hints: Collection[str]) -> tuple[int, int]:
     """The header's index, below any title, and how many of its names we know."""
     names = {*KNOWN, *map(plain, hints)}
@@ -54,6 +58,9 @@ def squared(
             row = blank
         elif remark:
             raise _ragged(name, *remark, width)
+        elif len(row) < width and isinstance(row, Unfinished) and (writes_empty_ends or not short):
+            notes.append(f"{code(name)}: skipped row {number:,}, the last, which is cut off.")
+            row = blank
         elif len(row) < width:  # Some writers leave out the empty cells that end a row.
             short, n_short = short or (number, len(row)), n_short + 1
             row = row + blank[len(row) :]
@@ -63,11 +70,7 @@ def squared(
             writes_empty_ends = True
         yield row
     if short and writes_empty_ends:
-        if n_short > 1 or short[0] != number:
-            raise _ragged(name, *short, width)
-        raise SacError(
-            f"{code(name)}, row {number:,}: the last row is cut off. Delete it, or export again."
-        )
+        raise _ragged(name, *short, width)
     if short:
         notes.append(
             f"{code(name)}: {count(n_short, 'row')} ended early, first row {short[0]:,}. "

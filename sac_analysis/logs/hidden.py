@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs.cells import Cells
+from sac_analysis.logs.formats.loose import word
 from sac_analysis.logs.formats.mentions import Mentions
+from sac_analysis.logs.names import text
 from sac_analysis.words import code, count
 
 _BATCH = 10_000
@@ -44,7 +45,7 @@ def dispatched(
         if not len(rows):
             continue
         texts = zip(*(cells.texts(rows).tolist() for cells in arguments), strict=True)
-        real = pd.Series([_argument(row, argument) for row in texts], dtype="str")
+        real = text(max(word(cell, argument) for cell in row) for row in texts)
         if not (found := (real != "").to_numpy()).any():
             raise SacError(
                 f"{tool.place(rows[0])}: no call of {code(dispatcher)} has an argument "
@@ -58,17 +59,6 @@ def dispatched(
             f"{code(argument)} names."
         )
     return tool, server
-
-
-def _argument(texts: Sequence[str], name: str) -> str:
-    for text in texts:
-        try:
-            value = msgspec.json.decode(text, type=dict).get(name)
-        except (ValueError, RecursionError):
-            continue
-        if isinstance(value, str):
-            return value.strip()
-    return ""
 
 
 def _overwritten(cells: Cells, rows: np.ndarray, texts: list[str]) -> Cells:

@@ -25,6 +25,8 @@ Item = str | os.PathLike[str] | SourceFile | pd.DataFrame
 Source = Item | Sequence[Item]
 CatalogSource = Source | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
+_ROLES = {"catalog": "a catalog", "offered": "the tools on offer", "outcomes": "outcomes"}
+_TABLE_NAME = re.compile(r"\.([ct]sv|tab|xlsx|parquet|jsonl?)\b", re.IGNORECASE)
 _FILE_NAME = re.compile(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet|gz|zip)$", re.IGNORECASE)
 
 
@@ -44,6 +46,11 @@ class Inputs:
         tables = open_tables(file, list(self.options.mapping.values()))
         self.headers += [header for table in tables for header in table.headers]
         return tables
+
+    def taken_as(self, name: str, role: str) -> None:
+        """Say what a file among the sources was used for, unless its name says so already."""
+        if role not in PurePath(name).name.casefold():
+            self.notes.append(f"Read {code(PurePath(name).name)} as {_ROLES[role]}.")
 
     def table_of(self, frame: pd.DataFrame) -> Table:
         table = frame_table(frame)
@@ -119,11 +126,14 @@ def _sort_file(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]:
         inputs.native.setdefault(kind, []).append(file)
         return []
     if not catalogs.is_json(file):
-        if tables := inputs.tables_in(file):
+        if tables := _tables_if_any(inputs, file, named):
             return tables
     elif catalogs.looks_like_catalog(documents := _documents(file, named)):
         inputs.catalogs.append(catalogs.from_entries(file.name, documents, inputs.notes))
+        inputs.taken_as(file.name, "catalog")
         return []
+    elif (table := _records(inputs, file, documents)) and _role(table, inputs.options):
+        return [table]
     if named:
         raise SacError(
             f"{code(file.name)} is empty, or in no format that SAC reads. Give a table with "
@@ -131,6 +141,15 @@ def _sort_file(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]:
         )
     inputs.skipped.append(file.name)
     return []
+
+
+def _tables_if_any(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]:
+    try:
+        return inputs.tables_in(file)
+    except SacError:
+        if named or _TABLE_NAME.search(file.name):
+            raise
+        return []
 
 
 def _documents(file: SourceFile, named: bool) -> list[Any]:
@@ -143,22 +162,32 @@ def _documents(file: SourceFile, named: bool) -> list[Any]:
 
 
 def _sort_tables(inputs: Inputs, tables: Sequence[tuple[Table, bool]]) -> None:
-    roles = [_role(table, inputs.options) or ("traces" if named else "") for table, named in tables]
+    roles = [_role_among_sources(table, named, inputs.options) for table, named in tables]
     if not inputs.native and "traces" not in roles and tables:
         # Some table must be the traces; reading it will ask which columns to use.
         likely = [i for i, role in enumerate(roles) if role == "offered"]
         likely += [i for i, role in enumerate(roles) if not role and len(tables[i][0].headers) > 1]
-        likely = [i for i in likely if roles[i] or _FILE_NAME.search(tables[i][0].name)]
+        likely = [i for i in likely if roles[i] or _TABLE_NAME.search(tables[i][0].name)]
         likely += [i for i, role in enumerate(roles) if role == "outcomes"]
         for index in likely[:1]:
             roles[index] = "traces"
     for (table, _), role in zip(tables, roles, strict=True):
+        if role in _ROLES:
+            inputs.taken_as(table.name, role)
         if role == "catalog":
             inputs.catalogs.append(catalogs.from_table(table, inputs.options.columns, inputs.notes))
         elif role:
             getattr(inputs, role).append(table)
         else:
             inputs.skipped.append(table.name)
+
+
+def _role_among_sources(table: Table, named: bool, options: Options) -> str:
+    role = _role(table, options)
+    if named:
+        return role or "traces"
+    # A read-me or a tool's saved output can hold something like a list of names.
+    return role if role == "traces" or _TABLE_NAME.search(table.name) else ""
 
 
 def _role(table: Table, options: Options) -> str:
@@ -220,16 +249,19 @@ def _tables(inputs: Inputs, given: Sequence[Any]) -> Iterator[Table]:
             continue
         for file, _ in sources.files_in(_checked(item)):
             if catalogs.is_json(file):
-                yield _json_table(inputs, file)
-            elif tables := inputs.tables_in(file):
-                yield max(tables, key=lambda table: len(columns.candidates(table.headers, {})))
+                tables = list(filter(None, [_records(inputs, file, catalogs.load_json(file))]))
             else:
+                tables = inputs.tables_in(file)
+            if not tables:
                 raise SacError(f"{code(file.name)} is empty or is not a table. Save it as CSV.")
+            yield max(tables, key=lambda table: len(columns.candidates(table.headers, {})))
 
 
-def _json_table(inputs: Inputs, file: SourceFile) -> Table:
-    """Records, in a list or one to a line."""
-    rows = [row for document in catalogs.load_json(file) for row in items(document)]
+def _records(inputs: Inputs, file: SourceFile, documents: Sequence[Any]) -> Table | None:
+    """JSON objects as rows, from a list or one to a line."""
+    rows = [row for document in documents for row in items(document)]
     if not rows or not all(isinstance(row, dict) for row in rows):
-        raise SacError(f"{code(file.name)} is not a list of records. Save it as CSV.")
+        return None
+    if len(set().union(*rows)) * len(rows) > 20 * sum(map(len, rows)):  # Keys that are data.
+        return None
     return replace(inputs.table_of(pd.DataFrame(rows, dtype=object)), name=file.name)

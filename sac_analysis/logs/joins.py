@@ -18,6 +18,7 @@ from sac_analysis.logs.options import Options
 from sac_analysis.logs.traces import name_codes
 from sac_analysis.words import code, count, listing
 
+_REMARKS = ("note", "remark", "comment", "description")
 _OFFERED_NAMES = {
     name: columns.OTHER_NAMES[name] for name in ("episode_id", "task_id", "server")
 } | {"tool": columns.CATALOG_NAMES["tool"]}
@@ -32,7 +33,7 @@ def with_offered(contents: Contents, table: Table, options: Options) -> Contents
     roles = columns.settle(table.name, table.headers, options.columns, ["tool"], _OFFERED_NAMES)
     keys = _keys(contents, table, roles)
     tool, server = roles["tool"], roles.get("server")
-    cells = table.read([*roles.values(), *keys])
+    cells = _with_rows(table, [*roles.values(), *keys])
     rule, offer = _match([(cells[i], known) for i, known in keys.items()], cells[tool], contents)
     if not (matched := offer >= 0).any():
         raise _no_match(table, [(cells[i], known) for i, known in keys.items()])
@@ -41,6 +42,10 @@ def with_offered(contents: Contents, table: Table, options: Options) -> Contents
     offers = offer_matrix(rule[rows], name, (int(rule.max()) + 1, len(names)))
     offer = np.where(matched, offer + contents.offers.shape[0], contents.episodes["offer"])
     notes = list(table.notes)
+    if len(idle := np.flatnonzero(~np.isin(rule, offer))):
+        notes.append(
+            f"{cells[tool].place(idle[0])} matches no episode; nor do {len(idle) - 1:,} others."
+        )
     if n_unsaid := np.count_nonzero(offer < 0):
         notes.append(f"{code(table.name)} does not cover {count(n_unsaid, 'episode')}.")
     return replace(
@@ -82,8 +87,15 @@ def _outcome_columns(table: Table, options: Options) -> tuple[Cells, Cells]:
         key = columns.settle(table.name, table.headers, chosen, ["episode_id"], _OUTCOME_NAMES)
         chosen["reward"] = table.headers[1 - key["episode_id"]]
     roles = columns.settle(table.name, table.headers, chosen, _OUTCOME_NAMES, _OUTCOME_NAMES)
-    cells = table.read(roles.values())
+    cells = _with_rows(table, list(roles.values()))
     return cells[roles["episode_id"]], cells[roles["reward"]]
+
+
+def _with_rows(table: Table, wanted: Sequence[int]) -> dict[int, Cells]:
+    cells = table.read(wanted)
+    if not len(cells[wanted[0]].codes):
+        raise SacError(f"{code(table.name)} has a header but no rows. Fill it in, or leave it out.")
+    return cells
 
 
 def _keys(contents: Contents, table: Table, roles: Mapping[str, int]) -> dict[int, pd.Series]:
@@ -96,7 +108,7 @@ def _keys(contents: Contents, table: Table, roles: Mapping[str, int]) -> dict[in
             keys[position] = contents.episodes["id"]
         elif position == roles.get("task_id"):
             keys[position] = contents.episodes["task_id"]
-        elif position not in roles.values() and columns.is_named(header):
+        elif position not in roles.values() and _could_be_key(header):
             known = listing(["episode_id", "task_id", *contents.labels.columns], 12)
             raise SacError(
                 f"{code(table.name)} is read as a table of offered tools, but the traces have no "
@@ -106,12 +118,16 @@ def _keys(contents: Contents, table: Table, roles: Mapping[str, int]) -> dict[in
     return keys
 
 
+def _could_be_key(header: str) -> bool:
+    return columns.is_named(header) and columns.plain(header).removesuffix("s") not in _REMARKS
+
+
 def _match(
     keys: Sequence[tuple[Cells, pd.Series]], tool: Cells, contents: Contents
 ) -> tuple[Ints, Ints]:
     """A number for each row's combination of keys, and each episode's number or -1."""
     rule = np.zeros(len(tool.codes), dtype=np.int64)
-    offer = np.full(len(contents.episodes), 0 if len(rule) else -1, dtype=np.int64)
+    offer = np.zeros(len(contents.episodes), dtype=np.int64)
     for column, known in keys:
         cells = column.distinct()
         value = positions(pd.Series(cells.values, dtype="str"), known)
@@ -122,7 +138,7 @@ def _match(
 
 def _no_match(table: Table, keys: Sequence[tuple[Cells, pd.Series]]) -> SacError:
     contrast = "".join(
-        f" Its {code(cells.header)} is like {listing(cells.texts(slice(1)).tolist()) or '-'}, "
+        f" Its {code(cells.header)} is like {code(cells.texts(slice(1))[0])}, "
         f"and theirs like {code(known.iloc[0])}."
         for cells, known in keys
     )

@@ -1,5 +1,6 @@
 """Tools' names, as logs and catalogs spell them, and which tool each one means."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,11 +12,11 @@ from sac_analysis.arrays import Bools, Ints
 from sac_analysis.logs import limits
 from sac_analysis.words import code
 
+_MCP_NAME = re.compile(r"mcp__(.+?)__(.+)", re.DOTALL)
+
 
 def text(values: Iterable[str]) -> pd.Series:
     """A text column. JSON can carry half of a surrogate pair, which UTF-8 cannot."""
-    if isinstance(values, pd.Series):
-        return values.reset_index(drop=True)
     values = list(values)
     try:
         return pd.Series(values, dtype="str")
@@ -27,29 +28,31 @@ def name_table(
     logged: Iterable[str], servers: Iterable[str] | None = None, builtin: Iterable[bool] = ()
 ) -> pd.DataFrame:
     """id, server, name, logged_name and builtin: ``mcp__shop__find`` is ``find`` of ``shop``."""
-    spelt = text(logged)
-    server = text([""] * len(spelt) if servers is None else servers)
-    for column in (spelt, server):
-        if len(long := column[column.str.len() > limits.NAME_LENGTH]):
-            what = f"over {limits.NAME_LENGTH:,} characters"
-            raise limits.exceeded(f"The name {code(long.iloc[0])}", what, "Is it really a name?")
-    name = spelt.copy()
-    parts = spelt[spelt.str.startswith("mcp__")].str.extract(r"(?s)^mcp__(.+?)__(.+)$").dropna()
-    name[parts.index] = parts[1]
-    server = server.mask(server == "", parts[0]).fillna("")
+    spelt = list(logged)
+    stated = [""] * len(spelt) if servers is None else list(servers)
+    if len(longest := max(spelt + stated, key=len, default="")) > limits.NAME_LENGTH:
+        what = f"over {limits.NAME_LENGTH:,} characters"
+        raise limits.exceeded(f"The name {code(longest)}", what, "Is it really a name?")
+    split = [_split(name, server) for name, server in zip(spelt, stated, strict=True)]
     return pd.DataFrame(
         {
-            "id": tool_ids(server, name),
-            "server": server,
-            "name": name,
-            "logged_name": spelt.where(spelt != name, ""),
-            "builtin": np.fromiter(builtin, bool) if builtin else np.zeros(len(name), dtype=bool),
-        }
+            "id": text(f"{server}/{name}" if server else name for server, name, _ in split),
+            "server": text(server for server, _, _ in split),
+            "name": text(name for _, name, _ in split),
+            "logged_name": text(spelling for _, _, spelling in split),
+            "builtin": np.fromiter(builtin, bool) if builtin else np.zeros(len(split), dtype=bool),
+        },
+        copy=False,
     )
 
 
-def tool_ids(server: pd.Series, name: pd.Series) -> pd.Series:
-    return name.where(server == "", server + "/" + name)
+def _split(logged: str, server: str) -> tuple[str, str, str]:
+    """The server, the name, and the logged spelling if that is not the name."""
+    if server and logged.startswith(prefix := f"mcp__{server}__") and logged != prefix:
+        return server, logged.removeprefix(prefix), logged
+    if parts := _MCP_NAME.fullmatch(logged):
+        return server or parts[1], parts[2], logged
+    return server, logged, ""
 
 
 def positions(keys: pd.Series, wanted: pd.Series) -> Ints:
@@ -74,6 +77,8 @@ def match(names: pd.DataFrame, catalog: pd.DataFrame) -> Ints:
     that differ never match, however alike they look.
     """
     rows = positions(catalog["id"], names["id"])
+    if (rows >= 0).all() or not len(catalog):
+        return rows
     only = catalog["name"].mask(catalog["name"].duplicated(keep=False))
     namesake = positions(only, names["name"])
     open_to_match = (rows < 0) & (namesake >= 0) & ~names["builtin"].to_numpy()

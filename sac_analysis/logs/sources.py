@@ -24,7 +24,8 @@ _DAMAGE = (
     lzma.LZMAError,
     zipfile.BadZipFile,
     NotImplementedError,
-    UnicodeDecodeError,
+    ValueError,
+    OverflowError,
 )
 _DEEPEST_PACKING = 3
 _NOT_LOGS = ("__MACOSX", "__pycache__", "node_modules")

@@ -214,8 +214,12 @@ def _latest(name: str, use: Callable[[Path], _T]) -> _T:
     raise _no_such(name)
 
 
-@lru_cache(maxsize=1024)  # A file never changes, and its name is never used again.
 def _describe(path: Path) -> Dataset:
+    return _description(path, path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=1024)  # Every page lists the datasets, and opening a file takes a while.
+def _description(path: Path, modified: int) -> Dataset:
     name, about = path.parent.name, database.read_about(path)
     if about is None:
         raise SacError(f"A newer release of SAC saved {code(name)}. Upgrade SAC to open it.")

@@ -3,7 +3,9 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import count
 from math import isfinite, nan
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +20,8 @@ from sac_analysis.logs.records import Episode, Findings, SourceFile
 from sac_analysis.logs.times import as_datetimes
 from sac_analysis.words import code, listing
 
+_BATCH = 5_000
+
 
 def read_native(
     files: Mapping[str, Sequence[SourceFile]], options: Options, catalog: pd.DataFrame
@@ -27,7 +31,7 @@ def read_native(
     terms = catalog["id"].tolist()
     for episode in read_episodes(files, findings, catalog=terms, dispatch=options.dispatch):
         packer.add(episode)
-    catalog = catalogs.joined([catalog, catalogs.from_findings(findings)])
+    catalog = catalogs.joined([catalog, catalogs.from_definitions(findings.definitions)])
     reward = packer.outcomes(options.score, findings.notes)
     return Contents(
         episodes=packer.episode_table(reward).assign(scanned=np.int32(len(catalog)), tabular=False),
@@ -46,9 +50,10 @@ def read_native(
 class _Packer:
     def __init__(self) -> None:
         self.texts: dict[str, list[str]] = {"id": [], "task_id": [], "task_text": []}
-        self.times, self.offer = array("d"), array("i")
-        self.whole, self.measured = array("i"), array("d")  # three numbers each for every call
-        self.names: dict[tuple[str, str, bool], int] = {}
+        self.times, self.offer, self.lengths = array("d"), array("i"), array("i")
+        self.calls: list[tuple[Any, ...]] = []  # those not yet packed
+        self.batches: list[np.ndarray] = []  # step, name, error, latency and cost of each call
+        self.names: dict[tuple[str, str, bool], int] = defaultdict(count().__next__)
         self.offers: dict[tuple[str, ...], int] = {}
         self.scores: dict[str, dict[int, float]] = defaultdict(dict)
         self.labels: dict[str, dict[int, str]] = defaultdict(dict)
@@ -56,14 +61,16 @@ class _Packer:
 
     def add(self, episode: Episode) -> None:
         number, names = len(self.times), self.names
-        for call in episode.calls:
-            name = names.setdefault((call.name, call.server, call.builtin), len(names))
-            self.whole.extend((number, call.step, name))
-            measures = call.error, call.latency_ms, call.cost
-            self.measured.extend([nan if value is None else value for value in measures])
+        self.calls += [
+            (c.step, names[c.name, c.server, c.builtin], c.error, c.latency_ms, c.cost)
+            for c in episode.calls
+        ]
+        self.lengths.append(len(episode.calls))
+        if len(self.calls) > _BATCH:
+            self._pack()
         for column, texts in self.texts.items():
             texts.append(getattr(episode, column))
-        times = [call.time for call in episode.calls if call.time is not None]
+        times = (call.time for call in episode.calls if call.time is not None)
         self.times.append(min(times, default=nan) if episode.time is None else episode.time)
         offered = episode.offered
         self.offer.append(
@@ -98,13 +105,13 @@ class _Packer:
         )
 
     def call_table(self) -> pd.DataFrame:
-        whole, measured = (np.asarray(a).reshape(-1, 3) for a in (self.whole, self.measured))
-        order = np.lexsort((whole[:, 1], whole[:, 0]))
-        episode, step, name = whole[order].T.copy()
-        measures = np.where(np.isfinite(measured), measured, nan)[order].T.copy()
-        return call_table(
-            episode, step_numbers(episode, np.diff(step, prepend=0) != 0), name, *measures
-        )
+        self._pack()
+        episode = np.repeat(np.arange(len(self.lengths), dtype=np.int32), np.asarray(self.lengths))
+        rows = np.concatenate(self.batches)
+        rows[np.isinf(rows)] = nan
+        step, name, *measures = rows[np.lexsort((rows[:, 0], episode))].T.copy()
+        steps = step_numbers(episode, np.diff(step, prepend=0) != 0)
+        return call_table(episode, steps, name, *measures)
 
     def name_table(self) -> pd.DataFrame:
         """The called names, and after them the offered ones."""
@@ -124,6 +131,10 @@ class _Packer:
             for name, said in zip(text(self.labels), self.labels.values(), strict=True)
         }
         return pd.DataFrame(labels, index=pd.RangeIndex(len(rows)))
+
+    def _pack(self) -> None:
+        self.batches.append(np.array(self.calls, dtype=np.float64).reshape(-1, 5))  # None is NaN
+        self.calls = []
 
     def _offered_names(self) -> list[str]:
         return sorted({name for names in self.offers for name in names})

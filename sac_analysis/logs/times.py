@@ -16,6 +16,7 @@ from sac_analysis.logs.values import matching, missing
 from sac_analysis.words import code
 
 EARLIEST, LATEST = -2.2e9, 7.2e9  # about 1900 to 2200, in seconds since 1970
+_EPOCH = np.datetime64(0, "us")
 _PARTS = r"^(?P<a>\d{1,2})(?P<mark>[/.-])(?P<b>\d{1,2})[/.-](?P<year>\d{4}|\d{2}\b),?(?P<rest>.*)$"
 _SPREADSHEET_DAYS = (32_874, 73_051)  # 1990 to 2100, counted from 1899-12-30
 
@@ -112,5 +113,7 @@ def _parsed(text: pd.Series) -> Floats:
                     guess = guess_datetime_format(text[left].iloc[0])
                     chosen = guess or "mixed" if layout == "guessed" else layout
                     times = pd.to_datetime(text[left], format=chosen, errors="coerce", utc=True)
-                    seconds[left] = (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+                    seconds[left] = (times.to_numpy("datetime64[us]") - _EPOCH) / np.timedelta64(
+                        1, "s"
+                    )
     return seconds

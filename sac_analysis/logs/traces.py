@@ -8,7 +8,7 @@ import pandas as pd
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.logs import columns, limits, values
-from sac_analysis.logs.cells import Cells, Table
+from sac_analysis.logs.cells import Cells, Table, drop_rows
 from sac_analysis.logs.contents import (
     NO_ARGUMENTS,
     Contents,
@@ -26,6 +26,7 @@ from sac_analysis.progress import advance
 from sac_analysis.words import code, listing
 
 _NUMERIC = ("reward", "step_reward", "latency_ms", "cost")
+_SUMS = r"((grand |sub)?totals?|sum|average|mean):?"
 _ERROR_TEXT = ("error", "errormessage", "exception")
 
 
@@ -60,7 +61,7 @@ def read_traces(table: Table, options: Options, catalog: pd.DataFrame) -> Conten
         labels=label_table(found.labels, groups, notes),
         numbers=_context(found.numbers, groups, numbers, notes),
         offers=offer_matrix(rows[:0], rows[:0], (0, len(names))),
-        mentioned=mentioned_in(found.private, catalog),
+        mentioned=mentioned_in(found.private, catalog).union(options.dispatch),
         formats=("table",),
         notes=(*table.notes, *notes),
     )
@@ -70,13 +71,13 @@ def name_codes(tool: Cells, server: Cells | None, rows: Ints) -> tuple[Ints, pd.
     """The distinct names on these rows, and which of them each row has."""
     tool = tool.distinct()
     if server is None:
-        return tool.codes[rows], name_table(pd.Series(tool.values, dtype="str"))
+        return tool.codes[rows], name_table(tool.values.to_pylist())
     server = server.distinct()
     width = len(server.values)
     pairs = tool.codes[rows].astype(np.int64) * width + server.codes[rows]
     codes, pairs = pd.factorize(pairs, size_hint=len(tool.values))
     tools, servers = tool.values.take(pairs // width), server.values.take(pairs % width)
-    return codes, name_table(pd.Series(tools, dtype="str"), pd.Series(servers, dtype="str"))
+    return codes, name_table(tools.to_pylist(), servers.to_pylist())
 
 
 def _read_columns(table: Table, options: Options, notes: list[str]) -> _Columns:
@@ -95,6 +96,7 @@ def _read_columns(table: Table, options: Options, notes: list[str]) -> _Columns:
         kinds = {roles.pop("arguments"): "arguments"} | kinds
     unread = [i for i, kind in kinds.items() if kind in ("results", "secrets")]
     cells = table.read([*roles.values(), *numbers.values(), *kinds.keys() - set(unread)])
+    _drop_total(cells, cells[roles["episode_id"]], cells[roles["tool"]], notes)
     private = [i for i, kind in kinds.items() if i in cells and (kind or is_payload(cells[i]))]
     if withheld := [headers[i] for i in sorted(private + unread)]:
         notes.append(
@@ -106,6 +108,15 @@ def _read_columns(table: Table, options: Options, notes: list[str]) -> _Columns:
         labels=[cells[i] for i in kinds if i in cells and i not in private],
         private=[cells[i] for i in private],
     )
+
+
+def _drop_total(cells: dict[int, Cells], ids: Cells, tool: Cells, notes: list[str]) -> None:
+    """A spreadsheet's closing sum is not an episode without calls."""
+    last = np.arange(len(ids.codes))[-3:]
+    is_sum = ids.texts(last).str.fullmatch(_SUMS, case=False) & (tool.texts(last) == "")
+    if len(sums := last[is_sum.to_numpy()]):
+        notes.append(f"{ids.place(sums[0])}: skipped the totals.")
+        drop_rows(cells, sums)
 
 
 def _other_columns(table: Table, taken: Collection[int]) -> list[int]:

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs import grids, limits, sources
@@ -26,20 +26,29 @@ def open_workbook(file: SourceFile, hints: Collection[str]) -> list[Table]:
     try:
         book = CalamineWorkbook.from_filelike(content)
         sheets = {
-            title: book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+            title: _rows(book.get_sheet_by_name(title, load_merged_cells=True))
             for title in book.sheet_names
         }
     except CalamineError as error:
         raise SacError(f"{code(file.name)} is damaged ({code(error)}). {_FIX}") from error
     tables = []
-    for title, cells in sheets.items():
+    for title, rows in sheets.items():
         name = f"{file.name} [{title}]" if len(sheets) > 1 else file.name
-        if rows := [[_text(cell) for cell in row] for row in cells]:
+        if rows:
             index, _ = grids.find_header(rows[: grids.PREVIEW_ROWS], hints)
             headers = [cell.strip() for cell in rows[index]]
             load = partial(_load, name, rows[index + 1 :], len(headers))
             tables.append(Table(name, headers, index + 2, load))
     return tables
+
+
+def _rows(sheet: CalamineSheet) -> list[list[str]]:
+    """A cell that is merged down several rows gives its value to each."""
+    rows = [[_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _load(

@@ -1,0 +1,80 @@
+"""Numbers, outcomes and dates, as people write them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from sac_analysis.errors import SacError
+from sac_analysis.logs.options import Ambiguous
+from sac_analysis.logs.read import read
+
+
+def episodes(column, cells, **options):
+    frame = pd.DataFrame({"episode_id": range(len(cells)), "tool": "x", column: cells})
+    return read(frame, **options).episodes.sort_values("id")
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["PASS", "no", "True", "failed", ""], [1, 0, 1, 0, np.nan]),
+        (["NaN", "n/a", "null", "1e-2"], [np.nan, np.nan, np.nan, 0.01]),
+        (["0,5", "1.234", "1,234", "1.234,5"], [0.5, 1234, 1.234, 1234.5]),
+        (["0.5", "1.234", "1,234", "1,234.5"], [0.5, 1.234, 1234, 1234.5]),
+        (["1,234,567", "1,234"], [1234567, 1234]),
+        (["1.234", "2"], [1.234, 2]),
+        (["75%", "$3", "−2", "(4)", "1 000"], [0.75, 3, -2, -4, 1000]),
+    ],
+)
+def test_numbers(cells, numbers):
+    np.testing.assert_array_equal(episodes("reward", cells)["reward"], numbers)
+
+
+@pytest.mark.parametrize("cell", ["inf", "-Infinity", "1e999", "1_0", "0x1F", "maybe", "1,234"])
+def test_what_is_not_surely_a_finite_number_is_refused(cell):
+    with pytest.raises(SacError, match=f"row 2: `reward` holds `{cell}`"):
+        episodes("reward", ["1", cell])
+
+
+def test_typed_nan_is_no_outcome_and_infinity_is_refused():
+    assert episodes("reward", [np.nan, 1.0])["reward"].isna().tolist() == [True, False]
+    with pytest.raises(SacError, match="finite"):
+        episodes("reward", [np.inf, 1.0])
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "2024-03-14T15:09:00Z",
+        "2024-03-14 17:09:00+02:00",
+        "2024-03-14 15:09:00,000",
+        "2024/03/14 15:09",
+        "14/03/2024 15:09",
+        "3/14/24 3:09 PM",
+        "14.03.2024, 15:09:00",
+        "Thu, 14 Mar 2024 15:09:00 GMT",
+        "March 14, 2024 3:09 pm",
+        "20240314150900",
+        "1710428940",
+        "1710428940000",
+        "1710428940000000000",
+        "45365.63125",
+    ],
+)
+def test_dates(cell):
+    times = episodes("timestamp", [cell, ""])["time"]
+    assert times.tolist() == [pd.Timestamp("2024-03-14 15:09", tz="UTC"), pd.NaT]
+
+
+@pytest.mark.parametrize("cell", ["soon", "15:09", "2024-13-01", "31/02/2024", "0001-01-01"])
+def test_what_is_not_a_date_is_refused(cell):
+    with pytest.raises(SacError, match=f"row 2: `timestamp` holds `{cell}`"):
+        episodes("timestamp", ["2024-03-14", cell])
+
+
+def test_day_or_month_first_is_asked_unless_a_date_shows_it():
+    with pytest.raises(Ambiguous, match="--dates") as asked:
+        episodes("timestamp", ["01/02/2024"])
+    assert asked.value.choices == ("day-first", "month-first")
+    assert episodes("timestamp", ["01/02/2024"], dates="month-first")["time"].iloc[0].month == 1
+    assert episodes("timestamp", ["01/02/2024", "13/02/2024"])["time"].iloc[0].month == 2
