@@ -54,9 +54,10 @@ class Cards:
             )
         else:
             advice = (
-                f"The calls of {self._names(found.tools)} can {'' if found.singular else 'largely '}"
-                "be worked out from each other, so this log cannot say which of "
-                "them matter. Treat them as a set, or add tasks that need only some of them."
+                f"The calls of {self._names(found.tools)} can "
+                f"{'' if found.singular else 'largely '}be worked out from each other, so this "
+                "log cannot say which of them matter. Treat them as a set, or add tasks that need "
+                "only some of them."
             )
         return [Text(advice)]
 
@@ -97,7 +98,8 @@ class Cards:
             return [Text(advice)]
         advice = (
             f"{name} is mostly called {_relation(worst)} {self._names(worst.like)}, so the log "
-            f"blurs it with them: it scores {score}, and should be under 1. {self._mimic_step(worst)}"
+            f"blurs it with them: it scores {score}, and should be under 1. "
+            f"{self._mimic_step(worst)}"
         )
         return [Text(advice), *self._other_mimics(found)]
 
