@@ -26,10 +26,3 @@ def wrong_kinds(beliefs: Floats, rng: np.random.Generator) -> Ints:
     """(n,) a random kind other than the likeliest."""
     n, kinds = beliefs.shape
     return (beliefs.argmax(axis=1) + rng.integers(1, max(kinds, 2), n)) % kinds
-
-
-def mistaken(beliefs: Floats, error: float, towards: Ints) -> Floats:
-    """Each belief moved by ``error`` in ℓ₁ towards certainty of a kind, or all the way there."""
-    move = np.eye(beliefs.shape[1])[towards] - beliefs
-    distance = np.maximum(abs(move).sum(axis=1, keepdims=True), 1e-300)
-    return beliefs + move * np.minimum(error / distance, 1)

@@ -35,9 +35,8 @@ class Scenario:
             f"tools must be from 2 to {MOST_TOOLS:,}": 2 <= self.tools <= MOST_TOOLS,
             "active must be from 0 to half of the tools": 0 <= 2 * self.active <= self.tools,
             "width and server_size must be at least 1": min(self.width, self.server_size) >= 1,
-            "effect must be above 0, and noise at least 0": (
-                0 < self.effect < np.inf and 0 <= self.noise < np.inf
-            ),
+            "effect must be from 1e-100 to 1e100": 1e-100 <= self.effect <= 1e100,
+            "noise must be from 0 to 1e9 times the effect": 0 <= self.noise <= 1e9 * self.effect,
             "calls must be above 0 and under the number of tools": (
                 self.calls is None or 0 < self.calls < self.tools
             ),

@@ -14,9 +14,13 @@ from sac_analysis.diagnostics.servers import (
 from sac_analysis.diagnostics.structure import Structure
 from sac_analysis.diagnostics.synergy import Synergies, find_synergies
 from sac_analysis.results import Step
+from sac_analysis.simulate.needs import scenario_like
+from sac_analysis.simulate.scenario import Scenario
+from sac_analysis.simulate.trials import Experiment
 from sac_analysis.study.conditions import ConditionSteps
 from sac_analysis.study.core import Sections
 from sac_analysis.study.evidence import EvidenceSteps
+from sac_analysis.study.lab import Lab
 
 
 class StructureSteps(EvidenceSteps, ConditionSteps):
@@ -55,3 +59,12 @@ class StructureSteps(EvidenceSteps, ConditionSteps):
             "Servers": self.step(servers_section, *servers, save=False, tolerant=True),
             "Pairs": self.step(pairs_section, *pairs, save=False, tolerant=True),
         }
+
+    @property
+    def like_my_log(self) -> Step[Scenario]:
+        """A simulated catalog with this log's tools, call frequencies and noise."""
+        return self.usage.then(scenario_like)
+
+    def lab(self, experiment: Experiment) -> Lab:
+        """The Lab, with its results kept beside this study's."""
+        return Lab(experiment, self.settings.seed, results=self._results)

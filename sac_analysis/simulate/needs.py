@@ -1,0 +1,86 @@
+"""How many episodes a catalog needs: simulated where that is quick, else calculated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from sac_analysis.errors import Lacks, SacError
+from sac_analysis.features.usage import Usage
+from sac_analysis.simulate.formula import LongLog
+from sac_analysis.simulate.recovery import STRIDE, TARGET, Curve, trace_curve
+from sac_analysis.simulate.scenario import Scenario
+from sac_analysis.simulate.trials import Experiment, trial
+
+MOST_EPISODES, MOST_CALLS, MOST_TOOLS = 20_000, 600_000, 10_000  # in one run
+USUAL_GAIN = 0.4  # of the reward's spread: 20 points of success where half the episodes succeed
+USUAL = Scenario(tools=100, active=5, width=2, effect=0.5, noise=0.3, calls=10)
+
+
+@dataclass(frozen=True, eq=False)
+class Need:
+    experiment: Experiment
+    episodes: float  # with which 9 runs in 10 find exactly the true tools
+    basis: Literal["simulated", "calculated", "at least"]
+    curve: Curve | None  # None where the logs would be too large to simulate
+    formula: LongLog | None  # None for choices, with pairs, and without noise
+
+    def summary(self) -> dict[str, Any]:
+        curve = self.curve and {
+            name: getattr(self.curve, name) for name in ("runs", "episodes", "exact", "found")
+        }
+        return {"episodes": round(self.episodes), "basis": self.basis, "curve": curve}
+
+
+def episodes_needed(experiment: Experiment, runs: int, seed: int) -> Need:
+    scenario = experiment.scenario
+    if not scenario.active:
+        raise SacError("Recovery needs at least one tool that matters.")
+    most = int(min(MOST_CALLS / max(experiment.calls, 1), MOST_EPISODES))
+    formula, guess = first_guess(experiment)
+    if guess * STRIDE > most or scenario.tools > MOST_TOOLS:
+        if formula is None:
+            raise SacError(
+                f"This takes a simulation, which is limited to {MOST_TOOLS:,} tools and "
+                f"{MOST_CALLS:,} calls a log. Choose fewer tools or calls."
+            )
+        plain = not (scenario.redundancy or scenario.belief_error)
+        return Need(experiment, guess, "calculated" if plain else "at least", None, formula)
+    curve = trace_curve(partial(trial, experiment), scenario.active, guess, most, runs, seed)
+    if (episodes := curve.episodes_for()) is None:
+        return Need(experiment, float(curve.episodes[-1]), "at least", curve, formula)
+    return Need(experiment, episodes, "simulated", curve, formula)
+
+
+def first_guess(experiment: Experiment) -> tuple[LongLog | None, float]:
+    """The formula where it applies, and the larger of its answer and 2 k log M."""
+    scenario = experiment.scenario
+    least = 2 * scenario.active * float(np.log(scenario.tools))
+    if experiment.set_size or scenario.pairs or not scenario.noise:
+        return None, least
+    formula = LongLog(scenario)
+    return formula, max(formula.episodes_to_find(TARGET ** (1 / scenario.active)), least)
+
+
+def scenario_like(usage: Usage) -> Scenario:
+    """The log's tools, call frequencies and noise. Its true effects are unknown, so usual ones."""
+    frequencies = np.bincount(usage.used.indices, minlength=usage.n_tools) / usage.n_episodes
+    varying = np.count_nonzero(frequencies * (1 - frequencies))
+    if varying < 2:
+        raise Lacks(
+            "Fewer than two of this log's tools are called in some episodes and not in others, so "
+            "there is nothing to imitate. Set the Lab's catalog by hand."
+        )
+    rewards = usage.reward[~np.isnan(usage.reward)]
+    varied = len(np.unique(rewards)) > 1
+    spread = float(rewards.std()) if varied else 0.5
+    return Scenario(
+        tools=usage.n_tools,
+        active=min(USUAL.active, varying // 2),
+        effect=float(f"{USUAL_GAIN * spread:.2g}"),
+        noise=float(f"{spread:.2g}"),
+        frequencies=tuple(frequencies.tolist()),
+    )

@@ -1,0 +1,79 @@
+"""The Lab's experiments, each computed once, on demand. They need no log."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from sac_analysis.errors import SacError
+from sac_analysis.logs.store import Imported, import_dataset
+from sac_analysis.report.blocks import Section
+from sac_analysis.results import Results, Step
+from sac_analysis.simulate.bounds import Bounds, check_bounds
+from sac_analysis.simulate.growth import Growth, grow_catalog
+from sac_analysis.simulate.needs import Need, episodes_needed
+from sac_analysis.simulate.pomdp import World
+from sac_analysis.simulate.traces import catalog, traces
+from sac_analysis.simulate.trials import Experiment
+
+RUNS = 12
+MOST_SAVED_CALLS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Lab:
+    """``experiment`` shapes `need` and `save`. The tests of the theory have fixed settings."""
+
+    experiment: Experiment
+    seed: int = 0
+    runs: int = RUNS  # behind each point of a chart
+    results: Results = field(default_factory=Results)
+
+    @property
+    def need(self) -> Step[Need]:
+        """How many episodes it takes to find exactly the tools that matter."""
+        return self._step(episodes_needed, self.experiment)
+
+    @property
+    def growth(self) -> Step[Growth]:
+        """Recovery and error as the catalog grows."""
+        return self._step(grow_catalog)
+
+    @property
+    def bounds(self) -> Step[Bounds]:
+        """Both sides of the theory's bounds, in a partly observed world."""
+        return self._step(check_bounds, World())
+
+    def need_section(self, logged: int | None = None) -> Step[Section]:
+        """``logged`` is the length of the log that the experiment imitates."""
+        from sac_analysis.report.sections.needs import need_section
+
+        return self.need.then(need_section, logged)
+
+    def theory_sections(self) -> dict[str, Step[Section]]:
+        from sac_analysis.report.sections.bounds import bounds_section
+        from sac_analysis.report.sections.growth import growth_section
+
+        return {
+            "Larger catalogs": self.growth.then(growth_section),
+            "Belief error": self.bounds.then(bounds_section),
+        }
+
+    @property
+    def most_saved(self) -> int:
+        """The most episodes that `save` takes."""
+        return max(int(MOST_SAVED_CALLS / max(self.experiment.calls, 10)), 1)
+
+    def save(self, episodes: int) -> Imported:
+        """One simulated log as a dataset. Its name says that it is generated, and from what."""
+        if episodes > self.most_saved:
+            raise SacError(f"With these settings, save at most {self.most_saved:,} episodes.")
+        drawn = self.experiment.draw(episodes, self.seed)
+        digest = hashlib.sha256(repr((self.experiment, episodes, self.seed)).encode()).hexdigest()
+        name = f"generated-{drawn.problem.n_tools}-tools-{digest[:8]}"
+        return import_dataset(traces(drawn), name, catalog=catalog(drawn.truth))
+
+    def _step(self, function: Callable[..., Any], *arguments: Any) -> Step[Any]:
+        return Step(self.results, function, (*arguments, self.runs, self.seed))
