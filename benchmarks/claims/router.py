@@ -1,0 +1,148 @@
+"""The router's claims: how few tools it shows, and that its cut-off reaches the target.
+
+python -m benchmarks.claims.router FOLDER... [--embeddings MODEL]   # real logs, five folds by task
+python -m benchmarks.claims.router                                  # generated logs, over seeds
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+
+import sac_analysis as sac
+from sac_analysis.features.usage import Usage, build_usage
+from sac_analysis.logs.log import Log
+from sac_analysis.selection.resample import folds
+from sac_analysis.terms import terms
+
+TARGET = 0.9
+Method = Callable[[Usage, list[str]], np.ndarray]  # training usage, requests -> (requests, M)
+
+
+def frequency(train: Usage, requests: list[str]) -> np.ndarray:
+    """A fixed list. Ties go to the earlier tool, here and in the other baselines."""
+    calls = train.weights(train.scored) @ train.used + np.linspace(1e-6, 0, train.n_tools)
+    return np.tile(calls / calls.sum(), (len(requests), 1))
+
+
+def bm25(train: Usage, requests: list[str]) -> np.ndarray:
+    words = CountVectorizer(analyzer=terms)
+    times = words.fit_transform(train.tools["id"] + " " + train.tools["description"]).toarray()
+    holders, length = (times > 0).sum(axis=0), times.sum(axis=1, keepdims=True)
+    rarity = np.log1p((len(times) - holders + 0.5) / (holders + 0.5))
+    weights = rarity * times * 2.2 / (times + 1.2 * (0.25 + 0.75 * length / length.mean()))
+    return words.transform(requests).sign() @ weights.T + 1e-6 * frequency(train, requests)
+
+
+def nearest_tasks(train: Usage, requests: list[str]) -> np.ndarray:
+    texts = train.log.episodes["task_text"][train.scored]
+    called = pd.DataFrame(train.used[train.scored].toarray()).groupby(texts.to_numpy()).mean()
+    words = TfidfVectorizer(analyzer=terms).fit(called.index)
+    similarity = (words.transform(requests) @ words.transform(called.index).T).toarray()
+    similarity *= similarity >= np.sort(similarity)[:, [-min(10, len(called))]]
+    votes = similarity / (similarity.sum(axis=1, keepdims=True) + 1e-9) @ called.to_numpy()
+    return votes + 1e-6 * frequency(train, requests)
+
+
+BASELINES: dict[str, Method] = {"frequency": frequency, "BM25": bm25, "nearest": nearest_tasks}
+
+
+def at_best_cutoff(scores: np.ndarray, used: np.ndarray) -> float:
+    """Mean tools shown at the highest cut-off that covers the target share of the episodes."""
+    needed = np.sort(np.where(used, scores, np.inf).min(axis=1))[::-1]
+    return float((scores >= needed[int(np.ceil(TARGET * len(needed))) - 1]).sum(axis=1).mean())
+
+
+def held_out(log: Log, seed: int = 0, **settings: Any) -> dict[str, float]:
+    """Five folds by task and the whole catalog, over good episodes with a call."""
+    usage, parts = build_usage(log), []
+    for tasks in folds(np.arange(usage.n_tasks), seed):
+        unseen = usage.episodes_of(tasks)
+        train, episodes = usage.take(~unseen), np.flatnonzero(unseen & usage.scored)
+        rows, texts = pd.factorize(log.episodes["task_text"].iloc[episodes])
+        router = sac.Study(train.log, coverage=TARGET, **settings).router()
+        found = {name: method(train, list(texts)) for name, method in BASELINES.items()}
+        found["router"] = np.array([list(router.scores(text).values()) for text in texts])
+        found["shown"] = np.array([pd.Index(usage.ids).isin(router.select(t)) for t in texts])
+        parts.append({name: table[rows] for name, table in found.items()} | {"episode": episodes})
+    pooled = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    episodes, shown = pooled.pop("episode"), pooled.pop("shown")
+    used, weights = usage.used[episodes].toarray() > 0, usage.weights(usage.scored)[episodes]
+    return {name: at_best_cutoff(scores, used) for name, scores in pooled.items()} | {
+        "own cut-off: tools": np.average(shown.sum(axis=1), weights=weights),
+        "own cut-off: coverage": np.average((shown | ~used).all(axis=1), weights=weights),
+    }
+
+
+def generated(tasks: int, rng: np.random.Generator, informative: bool = True) -> pd.DataFrame:
+    """Requests on 12 topics of uneven frequency, each with 3 tools, and one stray call in 12."""
+    rows, shares = [], 1 / np.arange(1, 13)
+    for task, topic in enumerate(rng.choice(12, tasks, p=shares / shares.sum())):
+        spoken = topic if informative and rng.random() < 0.9 else rng.integers(12)
+        words = [f"{_word(spoken)}{_word(k)}" for k in rng.choice(6, 2)]
+        words += [f"any{_word(k)}" for k in rng.choice(26, 5)]
+        tools = [3 * topic, *(3 * topic + 1 + np.flatnonzero(rng.random(2) < (0.6, 0.2)))]
+        tools += rng.choice(40, int(rng.random() < 1 / 12)).tolist()
+        rows += [(f"run-{task}", f"tool_{tool}", " ".join(words)) for tool in tools]
+    return pd.DataFrame(rows, columns=["episode_id", "tool", "task_text"])
+
+
+def _word(number: int) -> str:
+    return "bcdfghjklmnpqrstvwxzaeiouy"[number] + "ao"[number % 2] + "klmnr"[number % 5]
+
+
+def generated_log(tasks: int, seed: int, informative: bool = True) -> Log:
+    traces = generated(tasks, np.random.default_rng(seed), informative)
+    return sac.read(traces, catalog=[{"name": f"tool_{tool}"} for tool in range(40)])
+
+
+def calibration(tasks: int, seeds: int, fresh: int = 100, informative: bool = True) -> dict:
+    """Coverage of fresh tasks, and how often the reported interval is wholly above it."""
+    found = []
+    for seed in range(seeds):
+        router = sac.Study(generated_log(tasks, seed, informative), coverage=TARGET).router()
+        new = generated(fresh, np.random.default_rng([1, seed]), informative).groupby("episode_id")
+        needs = zip(new["task_text"].first(), new["tool"].agg(set), strict=True)
+        served = np.mean([tools <= set(router.select(text)) for text, tools in needs])
+        found.append((served, served < router.measured.low, served > router.measured.high))
+    served, below, above = np.transpose(found)
+    return {
+        "tasks": tasks,
+        "requests help": informative,
+        "mean coverage": served.mean(),
+        "standard error": served.std(ddof=1) / np.sqrt(seeds),
+        "below the interval": below.mean(),
+        "above it": above.mean(),
+    }
+
+
+def _print(rows: list[dict[str, Any]]) -> None:
+    print("|", " | ".join(rows[0]), "|\n" + "|---" * len(rows[0]) + "|")
+    for row in rows:
+        cells = (f"{v:.3g}" if isinstance(v, float) else str(v) for v in row.values())
+        print("|", " | ".join(cells), "|")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("logs", nargs="*", type=Path)
+    parser.add_argument("--embeddings")
+    parser.add_argument("--seeds", type=int, help="default: 3 for real logs, else 200")
+    given, rows = parser.parse_args(), []
+    for folder in given.logs:
+        log = sac.read(folder)
+        runs = [held_out(log, s, embeddings=given.embeddings) for s in range(given.seeds or 3)]
+        row = {"log": folder.name, "catalog": log.n_tools, **pd.DataFrame(runs).mean()}
+        rows.append(row | {"times fewer": min(row["frequency"], row["BM25"]) / row["router"]})
+    cases = () if given.logs else ((30, True), (100, True), (100, False))
+    _print(rows + [calibration(n, given.seeds or 200, 400, helps) for n, helps in cases])
+
+
+if __name__ == "__main__":
+    main()

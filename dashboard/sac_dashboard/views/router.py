@@ -1,0 +1,43 @@
+"""Which tools should this request see?"""
+
+import streamlit as st
+
+from sac_analysis.report.sections import router as sections
+from sac_analysis.routing.embeddings import EXAMPLE
+from sac_dashboard import jobs, state, verdict_controls, widgets
+
+widgets.heading("Which tools should this request see?")
+study = state.current_study()
+# The controls come before any work, so that a setting which fails can be taken back.
+answer, controls = st.container(), st.container()
+fold = controls.expander("Pin tools, or set a limit", key="router_limits", on_change="rerun")
+if fold.open:
+    with fold:
+        verdict_controls.pins(study)
+        state.setting(
+            st.number_input, "max_tools", "Most tools for one request",
+            min_value=1, value=None, placeholder="No limit",
+        )  # fmt: skip
+        state.setting(
+            st.text_input, "embeddings", "Also match by meaning, with this embedding model",
+            value=None, placeholder=f"A folder, or a name to download such as {EXAMPLE}",
+        )  # fmt: skip
+
+with answer:
+    if (fit := jobs.result(study.router_fit, "Fitting the router")) is None:
+        st.stop()
+    widgets.show(study.router_fit.then(sections.summary_section)(), "summary")
+    with st.container(border=True):
+        request = st.text_input("Try a request", key="request", placeholder="Type, then press Enter")
+        if request.strip():
+            widgets.show(sections.request_section(fit.router, request), "request")
+
+with st.container(border=True):
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.download_button(
+            "Download router", fit.router.to_bytes, sections.FILE_NAME,
+            on_click="ignore", type="primary",
+        )  # fmt: skip
+        st.caption("One data file. It holds hashes of your requests' words, not their text.")
+    widgets.draw([sections.snippet()], "snippet")
+widgets.draw(study.router_fit.then(sections.evidence_section)().blocks, "evidence")

@@ -1,0 +1,94 @@
+"""``sac router`` and ``sac route``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from sac_analysis.cli.options import Coverage, Details, Force, Json, Pins, any_study, uses
+from sac_analysis.words import code, one_line
+
+
+def _destination(
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Save the router here.", show_default=False)
+    ] = None,
+    force: Force = False,
+) -> tuple[Path | None, bool]:
+    """Checked before the log is read, which can take a while."""
+    from sac_analysis.files import refuse_existing
+
+    if output and not force:
+        refuse_existing(output)
+    return output, force
+
+
+def fit_router(
+    destination: tuple[Path | None, bool] = uses(_destination),
+    study: Any = uses(any_study),
+    coverage: Coverage = 0.9,
+    pins: Pins = None,
+    max_tools: Annotated[int | None, Option(help="Show a request at most this many.")] = None,
+    embeddings: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="Also match by meaning: an ONNX model's hub name or folder."),
+    ] = None,
+    details: Details = False,
+    as_json: Json = False,
+) -> None:
+    """Fit a router that shows each request only the tools that it is likely to need."""
+    from sac_analysis.cli.printing import print_json, print_section, say
+    from sac_analysis.report.sections.router import router_section, snippet
+
+    output, force = destination
+    settings = {"coverage": coverage, "max_tools": max_tools, "embeddings": embeddings}
+    fit = study.replace(pins=pins or (), **settings).router_fit()
+    if output:
+        fit.router.save(output, overwrite=force)
+    if as_json:
+        print_json(fit.summary())
+    else:
+        print_section(router_section(fit), details)
+    if not output:
+        say(f"\nTo save it, add {code('-o FILE')}.", error=True)
+        return
+    say(f"\nWrote {code(output)}. Try it with {code('sac route')}, or in Python:", error=True)
+    for line in snippet(str(output)).text.splitlines():
+        say(line, "dim", error=True)
+
+
+def route(
+    file: Annotated[Path, Argument(help="A saved router.", show_default=False)],
+    request: Annotated[str, Argument(help="What the user asked for.", show_default=False)],
+    definitions: Annotated[
+        str | None,
+        Option(
+            metavar="API",
+            help="Print a tools array: openai-chat, openai-responses, anthropic or mcp.",
+        ),
+    ] = None,
+    why: Annotated[bool, Option("--why", help="Add each tool's score and the reason.")] = False,
+    embeddings: Annotated[
+        str | None, Option(metavar="FOLDER", help="Where the router's embedding model is now.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Print the tools that a saved router shows for a request."""
+    from sac_analysis.cli.printing import print_json
+    from sac_analysis.routing.file import load_router
+
+    router = load_router(file, embeddings=embeddings)
+    found: dict[str, Any] = {"tools": router.select(request)}
+    if why:
+        found["why"] = [choice for choice in router.explain(request).choices if choice.shown]
+    if definitions is not None:
+        found["definitions"] = router.definitions(request, definitions)
+    if as_json or definitions:
+        print_json(found if as_json else found["definitions"])
+    elif why:
+        print(*(f"{c.score:.3f}  {one_line(c.id)}  ({c.why})" for c in found["why"]), sep="\n")
+    else:
+        print(*map(one_line, found["tools"]), sep="\n")
+
+
+COMMANDS = {"router": fit_router, "route": route}

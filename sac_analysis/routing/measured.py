@@ -1,0 +1,44 @@
+"""What a router did on tasks that it had not seen."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sac_analysis.words import count, number, percent
+
+Obstacle = Literal["few_tasks", "max_tools"]
+
+
+@dataclass(frozen=True)
+class Measured:
+    target: float
+    coverage: float  # share of good episodes that were shown all the tools that they called
+    low: float  # its 95% interval
+    high: float
+    tools_shown: float  # mean for a request
+    tasks: int  # behind these figures
+    obstacle: Obstacle | None  # why the target is out of reach, if it is
+
+    @property
+    def in_reach(self) -> bool:
+        return self.obstacle is None
+
+    @property
+    def sentence(self) -> str:
+        reached = (
+            f"On {count(self.tasks, 'held-out task')}, the router showed {number(self.tools_shown)}"
+            f" tools a request and served {percent(self.coverage)} of good episodes "
+            f"({percent(self.low)} to {percent(self.high)})."
+        )
+        return f"{reached} {self.caveat}".strip()
+
+    @property
+    def caveat(self) -> str:
+        out_of_reach = f"The {percent(self.target)} target is out of reach"
+        if self.obstacle == "max_tools":
+            return f"{out_of_reach} with so few tools. Raise the limit, or lower the target."
+        if self.obstacle == "few_tasks":
+            return (
+                f"{out_of_reach}: {count(self.tasks, 'task')} cannot vouch for it. Log more tasks, "
+                "or lower the target."
+            )
+        return ""
