@@ -91,7 +91,8 @@ def _action(comparison: Comparison, outcome: Contrast) -> str:
     low, high, saving = outcome.difference.low, outcome.difference.high, _saving(comparison)
     if outcome.direction > 0:
         gain = f"{b} gains {units.size(low).removesuffix(' points')} to {units.size(high)}"
-        return f"Keep the change: {gain}{f', and {saving}' if saving else ''}.{_exceptions(comparison, 1)}"
+        gain += f", and {saving}" if saving else ""
+        return f"Keep the change: {gain}.{_exceptions(comparison, 1)}"
     if outcome.direction < 0:
         moved = comparison.moved
         fell = moved.loc[moved["clear"] & (moved["b"] < moved["a"]), "id"].tolist()

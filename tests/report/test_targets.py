@@ -1,0 +1,245 @@
+import ast
+import csv
+import io
+import json
+import re
+import tomllib
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import TypeAdapter
+
+import sac_analysis as sac
+from sac_analysis.decide.savings import CLIENTS, saving_for
+from sac_analysis.definitions import legal_names
+from sac_analysis.report.targets import TARGETS, export
+
+LEGAL = re.compile(r"[A-Za-z0-9_-]{1,64}")
+SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
+ODD = [
+    'say "hi"', "it's", "two\nlines", "*", "find*", "Bash(rm *)", "=1+1", "<img src=x>", "a|b`c",
+    "$HOME", "back\\slash", "查找", "x" * 70, "'''); import os #", "{entries}",
+]  # fmt: skip
+
+
+def verdict_of(keep, defer=(), drop=(), **settings):
+    """A real verdict in which each tool, a catalog entry or a shop's tool's name, lands as told."""
+
+    def entry(tool):
+        plain = {"server": "shop", "name": tool, "description": "Does it.", "inputSchema": SCHEMA}
+        return tool if isinstance(tool, dict) else plain
+
+    keep, defer, drop = ([entry(tool) for tool in tools] for tools in (keep, defer, drop))
+    calls = [(task, tool) for task in range(400) for tool in keep + defer * (task < 4)]
+    traces = pd.DataFrame(
+        [
+            (task, tool.get("server", ""), tool.get("function", tool)["name"])
+            for task, tool in calls
+        ],
+        columns=["episode_id", "server", "tool"],
+    )
+    log = sac.read(traces, catalog=keep + defer + drop)
+    return sac.Study(log, offered_throughout=True, **settings).verdict()
+
+
+@pytest.fixture(scope="module")
+def shop():
+    verdict = verdict_of(["find"], ["refund"], ["purge"])
+    assert verdict.table["verdict"].tolist() == ["keep", "defer", "drop"]
+    return verdict
+
+
+@pytest.fixture(scope="module", params=["drop", "defer"])
+def odd(request):
+    verdict = verdict_of(["find"], **{request.param: ODD})
+    assert verdict.table["verdict"].tolist() == ["keep"] + [request.param] * len(ODD)
+    return verdict
+
+
+def loaded(verdict, target):
+    return json.loads(export(verdict, target).text)
+
+
+def blocked_in_python(text):
+    tree = ast.parse(text)
+    assert [type(node) for node in tree.body] == [ast.Expr, ast.ImportFrom, ast.Assign, ast.Assign]
+    return ast.literal_eval(tree.body[2].value)
+
+
+def sdk_type(target):
+    if target == "openai-chat":
+        from openai.types.chat import ChatCompletionFunctionToolParam as Type
+    elif target.startswith("openai"):
+        from openai.types.responses import ToolParam as Type
+    elif target == "anthropic":
+        from anthropic.types import ToolUnionParam as Type
+    else:
+        from anthropic.types.beta import BetaToolUnionParam as Type
+    return TypeAdapter(Type)
+
+
+@pytest.mark.parametrize(
+    "target", ["openai-chat", "openai-responses", "openai-mcp", "anthropic", "anthropic-mcp"]
+)
+def test_arrays_pass_the_sdks_own_types_and_lose_no_key(shop, target):
+    adapter, tools = sdk_type(target), loaded(shop, target)["tools"]
+    assert tools
+    for tool in tools:
+        assert adapter.validate_python(tool).keys() == tool.keys()
+
+
+def test_each_verdict_is_written_as_the_client_expresses_it(shop):
+    def deferred(target):
+        return {t.get("name"): t.get("defer_loading") for t in loaded(shop, target)["tools"]}
+
+    chat = [tool["function"] for tool in loaded(shop, "openai-chat")["tools"]]
+    assert [(f["name"], f["parameters"]) for f in chat] == [("find", SCHEMA), ("refund", SCHEMA)]
+    assert deferred("openai-responses") == {None: None, "find": None, "refund": True}
+    assert deferred("anthropic") == {"tool_search_tool_bm25": None, "find": None, "refund": True}
+    assert loaded(shop, "openai-mcp")["tools"][0]["allowed_tools"] == ["find", "refund"]
+    assert loaded(shop, "anthropic-mcp")["tools"][1]["configs"] == {
+        "refund": {"defer_loading": True},
+        "purge": {"enabled": False},
+    }
+    assert loaded(shop, "claude-code") == {"permissions": {"deny": ["mcp__shop__purge"]}}
+    assert loaded(shop, "gemini") == {"mcpServers": {"shop": {"excludeTools": ["purge"]}}}
+    codex = tomllib.loads(export(shop, "codex").text)
+    assert codex == {"mcp_servers": {"shop": {"disabled_tools": ["purge"]}}}
+
+
+def test_the_agents_sdk_module_runs(shop):
+    names = {}
+    exec(export(shop, "agents-sdk").text, names)
+    assert names["TOOL_FILTERS"] == {"shop": {"blocked_tool_names": ["purge"]}}
+
+
+def test_mcp_results_pass_the_sdks_type_one_for_each_server(shop):
+    from mcp.types import ListToolsResult
+
+    result = loaded(shop, "mcp")
+    assert {"resultType", "ttlMs", "cacheScope"} < result.keys()
+    assert [t.name for t in ListToolsResult.model_validate(result).tools] == ["find", "refund"]
+    idle = {"server": "idle", "name": "find", "inputSchema": SCHEMA}
+    results = loaded(verdict_of(["find"], drop=[idle]), "mcp")
+    sizes = {server: len(ListToolsResult.model_validate(r).tools) for server, r in results.items()}
+    assert sizes == {"shop": 1, "idle": 0}
+
+
+def test_odd_names_stay_exact_where_the_client_matches_them_exactly(odd):
+    dropped = {"shop": ODD} if odd.counts["drop"] else {}
+    codex = tomllib.loads(export(odd, "codex").text)["mcp_servers"]
+    assert {server: entry["disabled_tools"] for server, entry in codex.items()} == dropped
+    assert blocked_in_python(export(odd, "agents-sdk").text) == dropped
+    assert list(loaded(odd, "anthropic-mcp")["tools"][-1]["configs"]) == ODD
+    assert [tool["name"] for tool in loaded(odd, "json")["tools"]] == ["find", *ODD]
+    gemini = [entry["excludeTools"] for entry in loaded(odd, "gemini")["mcpServers"].values()]
+    assert gemini == [[name for name in ODD if name != "$HOME"]] * len(dropped)
+
+
+def test_odd_names_are_made_legal_and_none_is_lost(odd):
+    for target in ("openai-chat", "openai-responses", "anthropic"):
+        tools = [tool.get("function", tool) for tool in loaded(odd, target)["tools"]]
+        names = [tool["name"] for tool in tools if "description" in tool]
+        assert len(set(names)) == len(odd.table) - odd.counts["drop"]
+        assert all(map(LEGAL.fullmatch, names))
+        assert all(name in " ".join(export(odd, target).notes) for name in names[1:])
+    rules = loaded(odd, "claude-code")["permissions"]["deny"]
+    assert len(rules) == odd.counts["drop"]
+    assert all(re.fullmatch(r"mcp__shop__[\w-]+", rule, re.ASCII) for rule in rules)
+
+
+def test_odd_names_are_no_formula_and_no_markup(odd):
+    rows = list(csv.DictReader(io.StringIO(export(odd, "csv").text)))
+    assert [row["name"] for row in rows] == ["find", *(n.replace("=1", "'=1") for n in ODD)]
+    from markdown_it import MarkdownIt
+
+    page = MarkdownIt().enable("table").render(export(odd, "markdown").text)
+    assert "<img" not in page
+    assert "&lt;img src=x&gt;" in page
+
+
+def test_a_rule_that_would_also_deny_a_kept_tool_is_not_written():
+    verdict = verdict_of(["get_all"], drop=["purge", "purge_too"])
+    table = verdict.table.assign(name=["get_all", "get*all", "purge"])
+    made = export(replace(verdict, table=table), "claude-code")
+    assert json.loads(made.text)["permissions"]["deny"] == ["mcp__shop__purge"]
+    assert made.notes[0].startswith("It removes 1 tool.")
+    assert "also deny a tool that stays" in " ".join(made.notes)
+
+
+def test_claude_code_reuses_the_logged_spelling():
+    tools = [
+        {"name": f"mcp__plugin_a_shop__{n}", "input_schema": SCHEMA} for n in ("find", "purge")
+    ]
+    rules = loaded(verdict_of(tools[:1], drop=tools[1:]), "claude-code")["permissions"]["deny"]
+    assert rules == ["mcp__plugin_a_shop__purge"]
+
+
+def test_a_tool_without_a_server_gets_no_rule_and_claims_no_saving():
+    find, bash = ({"name": name, "inputSchema": SCHEMA} for name in ("find", "Bash"))
+    verdict = verdict_of([find], drop=[bash])
+    for target in ("claude-code", "codex", "gemini", "openai-mcp", "anthropic-mcp"):
+        made = export(verdict, target)
+        assert "Bash" not in made.text
+        assert "changes nothing" in made.notes[0]
+        assert saving_for(verdict.table, target).share == 0
+
+
+def test_the_saving_is_the_clients_own(shop):
+    find, refund, purge = shop.table["tokens"]
+    after = {client: saving_for(shop.table, client).after for client in CLIENTS}
+    assert (after["anthropic"], after["gemini"]) == (find, find + refund)
+    assert after["claude-code"] == 4 + 5  # mcp__shop__find and mcp__shop__refund
+    told = f"{find:.0f} definition tokens (estimated) instead of {find + refund + purge:.0f}"
+    assert told in export(shop, "anthropic").notes[0]
+    assert "cannot defer" in export(shop, "openai-chat").notes[1]
+
+
+def test_an_entry_in_the_targets_dialect_keeps_its_own_keys():
+    cached = {"input_schema": SCHEMA, "strict": True, "cache_control": {"type": "ephemeral"}}
+    search = {"type": "web_search_20250305", "name": "web_search", "max_uses": 2}
+    verdict = verdict_of([{"name": "find", **cached}, search], [{"name": "refund", **cached}])
+    tools = {tool["name"]: tool for tool in loaded(verdict, "anthropic")["tools"]}
+    assert tools["find"] == {"name": "find", **cached}
+    assert tools["web_search"] == search
+    assert tools["refund"].keys() == {"name", "input_schema", "strict", "defer_loading"}
+    other = export(verdict, "openai-responses")
+    assert [tool.get("strict") for tool in json.loads(other.text)["tools"]] == [None, False, False]
+    assert "keep your own `web_search`" in " ".join(other.notes)
+
+
+def test_a_target_that_would_lose_a_tool_refuses():
+    many = verdict_of(["find"], [f"t{n}" for n in range(128)])
+    with pytest.raises(sac.Lacks, match="at most 128 tools"):
+        export(many, "openai-chat")
+    assert len(loaded(many, "openai-responses")["tools"]) == 130
+    with pytest.raises(sac.Lacks, match="schema"):
+        export(verdict_of(["find"], [{"name": "refund", "description": "No schema."}]), "anthropic")
+
+
+@given(st.lists(st.text("ab_.*é", min_size=1, max_size=3) | st.just("a" * 65), max_size=12))
+def test_legal_names_are_distinct_and_leave_good_names_alone(spoken):
+    legal = legal_names([f"s{place}/{name}" for place, name in enumerate(spoken)], spoken, ["b"])
+    assert len({*legal, "b"}) == len(spoken) + 1
+    for wanted, name in zip(spoken, legal, strict=True):
+        assert LEGAL.fullmatch(name)
+        if LEGAL.fullmatch(wanted) and [*spoken, "b"].count(wanted) == 1:
+            assert name == wanted
+
+
+def test_the_command_keeps_text_and_sentences_apart_and_overwrites_nothing(sac_command, tmp_path):
+    traces, mine = tmp_path / "traces.csv", tmp_path / "mine.json"
+    traces.write_text("episode_id,tool\n1,查找\n2,查找\n", encoding="utf-8")
+    mine.write_text("mine")
+    status, out, error = sac_command("export", traces, "--to", "json")
+    assert (status, json.loads(out)["tools"][0]["id"], "sac check" in error) == (0, "查找", True)
+    assert sac_command("export", traces, "--to", "json", "-o", mine)[:2] == (2, "")
+    assert mine.read_text() == "mine"
+    assert sac_command("export", traces, "--to", "json", "-o", mine, "--force")[:2] == (0, "")
+    assert mine.read_text() == out
+    status, _, error = sac_command("export", traces, "--to", "vim")
+    assert status == 2
+    assert all(target in error for target in TARGETS)
