@@ -25,7 +25,7 @@ MOST_TASKS = 5_000  # behind the policy gradient
 @dataclass(frozen=True, eq=False)
 class ValueBound:
     """``path`` has a row for each λ: lam, entrants, loss_gap (held-out, over the best λ) with
-    loss_low and loss_high, and bound (NaN without outcomes or without curvature).
+    loss_gap_low and loss_gap_high, and bound (NaN without outcomes or without curvature).
     """
 
     path: pd.DataFrame
@@ -102,6 +102,14 @@ def policy_gradients(design: ChoiceDesign, sweep: Sweep, seed: int) -> Floats | 
     return np.array([np.linalg.norm(total, axis=1).max() for total in totals])
 
 
+def loss_gaps(loss: HeldOutLoss) -> pd.DataFrame:
+    """At each λ, held-out loss over that of the best λ, paired by task."""
+    gaps = [mean_interval(gap) for gap in (loss.by_task - loss.by_task[:, [loss.best]]).T]
+    return pd.DataFrame(map(vars, gaps)).set_axis(
+        ["loss_gap", "loss_gap_low", "loss_gap_high"], axis=1
+    )
+
+
 def value_bound(
     design: ChoiceDesign,
     sweep: Sweep,
@@ -113,9 +121,7 @@ def value_bound(
     """Theorem 3's 16 L_V λ k / μ, beside the gap in held-out loss."""
     searched = checked.own_hessian[0].high if checked.own_hessian else np.nan
     curvature = float(searched) if np.isfinite(searched) else None
-    gaps = [mean_interval(gap) for gap in (loss.by_task - loss.by_task[:, [loss.best]]).T]
-    path = pd.DataFrame(map(vars, gaps)).set_axis(["loss_gap", "loss_low", "loss_high"], axis=1)
-    path = path.assign(lam=sweep.lambdas, entrants=sweep.ranking.entered, bound=np.nan)
+    path = loss_gaps(loss).assign(lam=sweep.lambdas, entrants=sweep.ranking.entered, bound=np.nan)
     if lipschitz is not None and curvature:
         path["bound"] = 16 * lipschitz * path["lam"] * path["entrants"] / curvature
     reward = design.usage.reward[~np.isnan(design.usage.reward)]
@@ -124,7 +130,7 @@ def value_bound(
         index=keep.index,
         lipschitz=None if lipschitz is None else float(lipschitz[keep.index]),
         curvature=curvature,
-        theoretical_lam=checked.found.noise.lam,
+        theoretical_lam=checked.noise.lam,
         outcome_range=float(np.ptp(reward)) if len(reward) else 0.0,
         sampled=design.usage.n_tasks > MOST_TASKS,
     )

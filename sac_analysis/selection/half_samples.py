@@ -57,7 +57,7 @@ class HalfSamples:
 
 
 def half_samples(design: ChoiceDesign, sweep: Sweep, seed: int, pairs: int = PAIRS) -> HalfSamples:
-    sampler = _Sampler(design, sweep)
+    sampler = Sampler(design, sweep)
     n_tasks = len(sampler.tasks)
     if n_tasks < FEWEST_TASKS:
         raise Lacks(
@@ -76,7 +76,7 @@ def smaller_samples(
     design: ChoiceDesign, sweep: Sweep, halved: HalfSamples, seed: int
 ) -> list[Samples]:
     """Samples of a quarter and of a half of the half-samples' size, then those themselves."""
-    sampler, largest = _Sampler(design, sweep), halved.samples
+    sampler, largest = Sampler(design, sweep), halved.samples
     sizes = [size for size in (largest.tasks // 4, largest.tasks // 2) if size >= FEWEST_TASKS]
     label = "Refitting on fewer tasks"
     return [*(sampler.draw(size, SMALLER_PAIRS, seed + size, label)[1] for size in sizes), largest]
@@ -91,7 +91,9 @@ def quick_order(problem: ChoiceProblem, lambdas: Floats) -> Ints:
     return rank(problem, path).order
 
 
-class _Sampler:
+class Sampler:
+    """Draws pairs of disjoint samples of tasks, and ranks the tools on each."""
+
     def __init__(self, design: ChoiceDesign, sweep: Sweep) -> None:
         self.design, self.lambdas = design, sweep.lambdas
         self.tasks = design.usage.tasks_in(design.fitted)

@@ -26,7 +26,6 @@ from sac_analysis.diagnostics.replay import Replay, replay_cuts
 from sac_analysis.diagnostics.stability import Stability, selection_stability
 from sac_analysis.diagnostics.states import States
 from sac_analysis.diagnostics.substitutes import Substitutes, find_substitutes
-from sac_analysis.diagnostics.trust import check_keep
 from sac_analysis.diagnostics.utility import Utility, net_utility
 from sac_analysis.diagnostics.value import Value, ValueBound, policy_gradients, value_bound
 from sac_analysis.report.sections.belief import flips_section, routing_section, theory_section
@@ -109,12 +108,10 @@ class EvidenceSteps(ConditionSteps):
 
     @property
     def _value_bound(self) -> Step[ValueBound]:
-        design, sweep, seed = self.design, self.sweep, self.settings.seed
-        gradients = self.step(policy_gradients, design, sweep, seed)
-        checked = self.step(check_keep, design, sweep, self.keep, self.choice_noise, seed)
-        return self.step(
-            value_bound, design, sweep, self.keep, self.held_out_loss, gradients, checked
-        )
+        fitted = (self.design, self.sweep)
+        gradients = self.step(policy_gradients, *fitted, self.settings.seed)
+        inputs = (self.keep, self.held_out_loss, gradients, self.choice_conditions)
+        return self.step(value_bound, *fitted, *inputs)
 
     @property
     def belief(self) -> Step[Belief]:

@@ -233,8 +233,8 @@ def bound_section(replay: Replay, theory: ValueBound) -> Section:
         "Held-out loss, over that of the best λ",
         partial(_draw_loss, theory),
         f"How much worse the pruned model predicts new tasks' calls: {number(row['loss_gap'])} "
-        f"in log-loss a step at the keep list (95% interval {number(row['loss_low'])} to "
-        f"{number(row['loss_high'])}).",
+        f"in log-loss a step at the keep list (95% interval {number(row['loss_gap_low'])} to "
+        f"{number(row['loss_gap_high'])}).",
     )
     return Section(
         answer,
@@ -286,7 +286,7 @@ def _draw_bound(replay: Replay, theory: ValueBound) -> go.Figure:
 def _draw_loss(theory: ValueBound) -> go.Figure:
     chart, path = _lambda_chart(theory, "Extra loss a step"), theory.path
     chart.add_trace(
-        charts.band(*(path[name].to_numpy() for name in ("lam", "loss_low", "loss_high")))
+        charts.band(*(path[name].to_numpy() for name in ("lam", "loss_gap_low", "loss_gap_high")))
     )
     chart.add_scatter(
         x=path["lam"], y=path["loss_gap"], name="Gap in loss", mode="lines", line_color=charts.BLUE
