@@ -14,6 +14,10 @@ from typing import Any
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
+TITLES = (
+    "Verdict", "Data", "Router", "Compare", "Path", "Stability", "Conditions", "Value", "Belief",
+    "Structure", "Drift", "Lab",
+)  # fmt: skip
 _FLAGS = ["--disable-background-networking", "--disable-component-update"]
 _SETTLED = """() => {
     const app = document.querySelector('[data-testid=stApp]');

@@ -17,6 +17,8 @@ def home() -> Path:
 
 def refuse_existing(path: Path) -> None:
     """Raise unless ``path`` is free. Commands call this before long work as well."""
+    if not path.parent.is_dir():
+        raise SacError(f"Could not write {code(path)}: its folder does not exist.")
     if path.exists():
         raise SacError(f"{code(path)} exists. Choose another name, or pass --force to replace it.")
 

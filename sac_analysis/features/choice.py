@@ -92,7 +92,7 @@ def choice_design(
     budget: int | None = None,
 ) -> ChoiceDesign:
     """``rows`` is "good" episodes, "all" of them, or all weighted by exp("advantage" / beta)."""
-    _require_evidence(usage)
+    require_evidence(usage)
     fitted = usage.scored if rows == "good" else usage.counted
     offers, offer = _widened_offers(usage)
     small = _is_small(usage, offers, offer, history)
@@ -104,7 +104,7 @@ def choice_design(
     return ChoiceDesign(usage, steps, fitted, emphasis, offers, offer, source, budget)
 
 
-def _require_evidence(usage: Usage) -> None:
+def require_evidence(usage: Usage) -> None:
     if not len(usage.log.calls):
         raise Lacks("No episode called a tool, so the log cannot say which tools matter.")
     if not usage.counted.any():

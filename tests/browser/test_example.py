@@ -3,9 +3,9 @@ import re
 
 import pandas as pd
 
-from benchmarks.browser import download, settle, tab, upload, visit
+from benchmarks.browser import TITLES, download, settle, tab, upload, visit
 
-PAGES = ["Data", "Verdict", "Router", "Compare", "Path", "Stability", "Conditions", "Value", "Belief", "Structure", "Drift"]
+PAGES = [title for title in TITLES if title != "Lab"]
 
 
 def test_the_first_screen_is_a_verdict_and_ends_in_a_config(page, address):

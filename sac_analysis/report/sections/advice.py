@@ -59,8 +59,8 @@ def trust(verdict: Verdict) -> str:
     rough = coverage.high - coverage.low > WIDE or not verdict.reachable
     clauses = [
         f"{'treat the kept list as a first guess. ' if rough else ''}"
-        f"{'From' if rough else 'from'} {count(verdict.keep.tasks, 'task')}, the kept tools serve "
-        f"at least {percent(coverage.low)} of good episodes like these"
+        f"{'From' if rough else 'from'} {count(verdict.keep.tasks, 'task')} with a good run, the "
+        f"kept tools serve at least {percent(coverage.low)} of such runs"
     ]
     if verdict.counts["drop"]:
         clauses.append(f"at most {percent(verdict.drop_risk)} of tasks want a dropped one")

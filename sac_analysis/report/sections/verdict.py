@@ -61,7 +61,7 @@ def _figures(verdict: Verdict) -> Metrics:
             f"{number(saving.before)} → {number(saving.after)}",
             (f"With {verdict.client}, which" if verdict.client else "If your client")
             + f" {saving.kind}"
-            + (" (estimated)" if saving.unit == "tokens" else ""),
+            + (". An estimate" if saving.unit == "tokens" else ""),
         )
         for saving in verdict.savings
     ]
