@@ -13,7 +13,7 @@ from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import OutcomeProblem
 
 LEAST_IN_CELL = 5  # rows; a pair with an emptier cell is not tested
-MOST_VISITS = 200_000_000  # numbers added up in one search
+MOST_VISITS = 100_000_000  # numbers added up in one search
 
 
 class PairSearch:

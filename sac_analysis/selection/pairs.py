@@ -77,7 +77,7 @@ class Latent:
         self.groups = np.append(own, len(own) + np.repeat(np.arange(len(pairs)), 3))
 
     def fit(self, lam: float) -> Fit:
-        return fit_grouped(self.problem, self.groups, lam, 0.0)
+        return replace(fit_grouped(self.problem, self.groups, lam, 0.0), lam=lam)
 
     def entered(self, fit: Fit) -> list[Pair]:
         groups: Ints = np.unique(self.groups[fit.support]) - self._n_tools
@@ -104,7 +104,8 @@ def _grow(problem: OutcomeProblem, search: PairSearch, seed: int) -> tuple[Laten
     """Alternate the noise level, the fit, and a search for pairs that would still enter."""
     latent = Latent(problem, search, [])
     empty = Fit(1.0, np.empty(0, np.int64), np.empty((0, problem.width)), problem.n_tools)
-    lam = _noise_level(latent, empty, seed) or 1.0
+    rounding = 1e-9 * float(np.ptp(problem.reward))
+    lam = max(_noise_level(latent, empty, seed), rounding) or 1.0
     least = 0.01 * lam  # for rewards without any noise
     for _ in range(MOST_ROUNDS):
         progress.advance("Searching for pairs")

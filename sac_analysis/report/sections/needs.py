@@ -106,8 +106,8 @@ def _details(need: Need) -> list[Block]:
         Text(_METHOD),
         Text(
             f"With k = {scenario.active:,} true tools among M = {scenario.tools:,}, the theory's "
-            f"unit k log M is {number(unit)} episodes; the answer is {number(need.episodes / unit)} "
-            "times that."
+            f"unit k log M is {number(unit)} episodes; the answer is "
+            f"{number(need.episodes / unit)} times that."
         ),
     ]
     return blocks + ([_table(need.curve)] if need.curve else [])
