@@ -91,6 +91,7 @@ def codex_lines(session: Session) -> Iterator[dict[str, Any]]:
     yield line("session_meta", id=session.id, cwd="/home/me/project", instructions=CODE[:12_000])
     yield line("event_msg", type="user_message", message=session.code(200))
     for name, arguments, result in session.calls():
+        name = name if name in TOOLS else "apply_patch" if name == "Edit" else "exec_command"
         call, given = session.token("call_"), json.dumps(arguments)
         thought = session.random.randbytes(600).hex()
         yield line("response_item", type="reasoning", summary=[], encrypted_content=thought)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+from msgspec import Struct
+
 
 @dataclass(frozen=True)
 class SourceFile:
@@ -16,8 +18,7 @@ class SourceFile:
     open: Callable[[], IO[bytes]]  # each call starts at the first byte
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct, gc=False):  # There may be millions, which the collector need not visit.
     name: str  # as logged; the importer splits ``mcp__shop__find``
     step: int  # calls of one model turn share it; it rises within an episode
     server: str = ""
@@ -49,6 +50,5 @@ class Findings:
     """
 
     definitions: dict[str, dict[str, Any]] = field(default_factory=dict)  # {} for a bare name
-    builtins: set[str] = field(default_factory=set)  # defined tools that the provider owns
     mentioned: set[str] = field(default_factory=set)  # tools named in calls' arguments
     notes: list[str] = field(default_factory=list)  # what was skipped or assumed

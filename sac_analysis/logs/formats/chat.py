@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sac_analysis.logs.formats.conversations import Conversations, Exchange
-from sac_analysis.logs.formats.documents import records
+from sac_analysis.logs.formats.documents import Row, records
 from sac_analysis.logs.formats.loose import (
     Json,
     at,
@@ -37,6 +37,8 @@ _ITEMS = ("function_call", "function_call_output", "reasoning")
 
 
 def identify(record: Json) -> str | None:
+    if isinstance(record, Row) and "role" in record:
+        return None
     request, response = _halves({"messages": [record]} if _is_message(record) else record)
     if not request and not response:
         return None
@@ -146,7 +148,7 @@ def _exchange(record: Json, file: str, place: int, reading: Reading) -> Exchange
     name = next(filter(None, (word(place, *_NAMES) for place in (*places, response))), "")
     tools = at(request, "tools", "functions") or at(response, "tools") or at(record, "tools")
     about = Episode(
-        name or word(record, "custom_id", "id") or f"{file}:{place}",
+        name or word(record, "custom_id", "id") or f"{file}:{place:06}",
         _dialect(request, response),
         task_id=next(filter(None, (word(place, "task_id") for place in places)), ""),
         time=seconds(

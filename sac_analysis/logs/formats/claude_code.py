@@ -6,11 +6,12 @@ decoded; the parser passes over the rest.
 
 import re
 from collections.abc import Iterator, Sequence
+from sys import intern
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from sac_analysis.logs.formats.documents import typed
+from sac_analysis.logs.formats.documents import Row, typed
 from sac_analysis.logs.formats.loose import Json, milliseconds, parse, seconds, text, word
 from sac_analysis.logs.formats.reading import Reading, is_unique
 from sac_analysis.logs.formats.sessions import Session, Sessions
@@ -68,7 +69,7 @@ class _Line(Struct, gc=False):
 
 
 def identify(record: Json) -> str | None:
-    kind = word(record, "type")
+    kind = "" if isinstance(record, Row) else word(record, "type")
     in_session = ("sessionId" in record and kind) or (
         "session_id" in record and ("parent_tool_use_id" in record or "mcp_servers" in record)
     )
@@ -90,7 +91,6 @@ class _Transcripts:
     def __init__(self, reading: Reading) -> None:
         self.sessions, self._reading = Sessions(), reading
         self._by_first_line: dict[str, Session] = {}
-        self._names: dict[str, str] = {}
 
     def begin(self, file_name: str) -> None:
         self._session = self.sessions[file_name]
@@ -110,32 +110,29 @@ class _Transcripts:
             if type(message.content) is list:
                 for block in message.content:
                     if block.type in _CALLS:
-                        waiting[block.id] = self._call(block, message, line, session)
+                        self._add_call(block, line, message.id or line.uuid, session)
                     elif block.tool_use_id and (call := waiting.pop(block.tool_use_id, None)):
                         call.error = bool(block.is_error)
                         call.latency_ms = milliseconds(call.time, seconds(line.timestamp))
         if lines:
             session.end = seconds(lines[-1].timestamp) or session.end
 
-    def _call(self, block: _Block, message: _Message, line: _Line, session: Session) -> Call:
-        turn = message.id or line.uuid
+    def _add_call(self, block: _Block, line: _Line, turn: str | None, session: Session) -> None:
         if is_unique(block.id):
             key = hash((turn, block.id))
         else:
             key = hash((turn, block.id, block.name, _own(line.uuid, session), line.timestamp))
-        if seen := self.sessions.seen.get(key):
-            session.join(seen[0])
-            return seen[1]
-        name = self._names.setdefault(block.name, block.name)
-        call = Call(name, hash(turn or key), "", None, seconds(line.timestamp))
-        call.builtin = not name.startswith("mcp__")
-        self._reading.scan(block.input)
-        if self._reading.dispatch:
-            self._reading.redirect(call, block.input)
-        if name:
+        seen, reading = self.sessions.seen, self._reading
+        if key in seen:
+            session.join(seen[key])
+        elif name := block.name:
+            time, builtin = seconds(line.timestamp), name[:5] != "mcp__"
+            call = Call(intern(name), hash(turn or key), time=time, builtin=builtin)
+            reading.scan(block.input)
+            if reading.dispatch:
+                reading.redirect(call, block.input)
             session.calls.append(call)
-            self.sessions.seen[key] = session, call
-        return call
+            seen[key], self._waiting[block.id] = session, call
 
     def _add_opening(self, line: _Line, message: _Message, session: Session) -> None:
         """A line of the main thread, up to the model's first answer."""

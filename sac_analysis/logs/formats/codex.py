@@ -4,8 +4,10 @@ A call is a response item, an end event, or both under one id. A tool that ran i
 only the event. Only the fields declared here are decoded.
 """
 
+import json
 import re
 from collections.abc import Iterator, Sequence
+from sys import intern
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -22,7 +24,6 @@ from sac_analysis.logs.formats.loose import (
     text,
     word,
 )
-from sac_analysis.logs.formats.messages import Request
 from sac_analysis.logs.formats.reading import Reading, is_unique
 from sac_analysis.logs.formats.sessions import Sessions
 from sac_analysis.logs.records import Call, Episode, SourceFile
@@ -31,7 +32,8 @@ FORMATS = ("codex",)
 
 _LINES = ("session_meta", "response_item", "event_msg", "turn_context")
 _CONTEXT = ("<", "# AGENTS.md")  # what Codex itself sends in the user's name
-_EXIT = re.compile(rb'(?:exited with code|Exit code:|exit_code\\":) ?(-?\d+)')
+_EXIT = re.compile(rb'code(?:(?<=exited with code)|(?<=Exit code):|(?<=exit_code)\\":) ?(-?\d+)')
+_SHELLS = {"exec_command", "write_stdin", "shell", "shell_command", "local_shell", "apply_patch"}
 _HEADER = 160  # bytes at either end of an output, in which Codex gives the exit code
 
 
@@ -81,8 +83,7 @@ def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
         with reading.opened(file):
             rollout = _Rollout(file.name, sessions, reading)
             for lines in typed(file, _Line, reading):
-                for line in lines:
-                    rollout.add(line)
+                rollout.add(lines)
     yield from sessions.episodes(FORMATS[0], reading)
 
 
@@ -98,23 +99,16 @@ class _Rollout:
         self._last = 0  # the key of the last call
         self._own_tools: tuple[str, ...] = ()
 
-    def add(self, line: _Line) -> None:
-        item = line.payload or line
-        kind = item.type
-        if kind.endswith("_call") and line.type != "event_msg":
-            self._add_request(item, seconds(line.timestamp))
-        elif kind.endswith("_output"):
-            self._add_output(item, line.timestamp)
-        elif kind.endswith("_end"):
-            self._add_end(item, line.timestamp)
-        elif kind == "item_completed":
-            self._add_completed(_value(item.item), line.timestamp)
-        elif kind == "user_message" or item.role == "user":
-            self._add_user(item)
-        elif item.role == "assistant":
-            self._session.answered = True
-        elif not kind and item.id:
-            self._begin(item, item.id, seconds(line.timestamp))
+    def add(self, lines: list[_Line]) -> None:
+        for line in lines:
+            item = line.payload or line
+            if adder := _ADDERS.get(item.type):
+                adder(self, item, line.timestamp)
+
+    def _add_context(self, item: _Item, timestamp: str | None) -> None:
+        """A session's and a turn's settings are the items that have no type."""
+        if item.id:
+            self._begin(item, item.id, seconds(timestamp))
         elif item.model:
             self._session.labels.setdefault("model", item.model)
 
@@ -129,48 +123,47 @@ class _Rollout:
         self._own_tools = self._reading.define(_value(meta.dynamic_tools)) or ()
         self._last = hash(meta.forked_from_id or name)
 
-    def _add_user(self, item: _Item) -> None:
-        self._turn = None
-        if not self._session.request:
-            texts = (word(part, "text") for part in objects(_value(item.content)))
-            said = "\n".join(said for said in texts if not said.startswith(_CONTEXT))
-            self._session.request = text(_value(item.message)) or said
+    def _add_message(self, item: _Item, _: str | None) -> None:
+        if item.role == "assistant":
+            self._session.answered = True
+        elif item.role in ("user", None):
+            self._turn = None
+            if not self._session.request:
+                texts = (word(part, "text") for part in objects(_value(item.content)))
+                said = "\n".join(said for said in texts if not said.startswith(_CONTEXT))
+                self._session.request = text(_value(item.message)) or said
 
-    def _add_request(self, item: _Item, time: float | None) -> None:
-        name, namespace = item.name or item.type.removesuffix("_call"), item.namespace or ""
-        if namespace.startswith("mcp__"):
-            name = f"{namespace.rstrip('_')}__{name.lstrip('_')}"
-        builtin = "__" not in name and name not in self._own_tools
-        arguments = item.arguments or item.input or item.action
-        self._call(Request(item.call_id or "", name, arguments, builtin=builtin), time)
+    def _add_request(self, item: _Item, timestamp: str | None) -> None:
+        name = item.name or item.type.removesuffix("_call")
+        if item.namespace and item.namespace.startswith("mcp__"):
+            name = f"{item.namespace.rstrip('_')}__{name.lstrip('_')}"
+        call = Call(intern(name), 0, builtin="__" not in name and name not in self._own_tools)
+        arguments = bytes(item.arguments or item.input or item.action)
+        self._add_call(call, item.call_id or "", arguments, timestamp)
 
-    def _call(self, request: Request, time: float | None) -> Call:
+    def _add_call(self, call: Call, call_id: str, arguments: bytes, timestamp: str | None) -> None:
         """A call with no id, or a short one that may be reused, is known by those before it."""
-        place = 0 if is_unique(request.id) else self._last
-        given = request.arguments
-        content = bytes(given) if isinstance(given, Raw) else str(given)
-        key = self._last = hash((place, request.id, request.name, content))
-        self._turn = self._turn or key
-        if seen := self._sessions.seen.get(key):
-            session, call = seen
-            self._session.join(session)
-            call.time = min(filter(None, (call.time, time)), default=None)  # A copy is restamped.
-        else:
-            call = self._reading.call(request, self._turn)
-            call.time = time
-            self._session.calls.append(call)
-            self._sessions.seen[key] = self._session, call
-        self._waiting[request.id] = call
-        return call
+        place = 0 if is_unique(call_id) else self._last
+        key = self._last = hash((place, call_id, call.name, arguments))
+        call.step = self._turn = self._turn or key
+        call.time, self._waiting[call_id] = seconds(timestamp), call
+        if (seen := self._sessions.seen.get(key)) is not None:
+            self._session.join(seen)
+            return
+        self._reading.scan(arguments)
+        if self._reading.dispatch:
+            self._reading.redirect(call, arguments)
+        self._session.calls.append(call)
+        self._sessions.seen[key] = self._session
 
     def _add_output(self, item: _Item, timestamp: str | None) -> None:
         self._turn = None
         if call := self._waiting.get(item.call_id or ""):
             if call.latency_ms is None:
                 call.latency_ms = milliseconds(call.time, seconds(timestamp))
-            if call.error is None and call.builtin:
-                output = memoryview(item.output)
-                status = _EXIT.search(output[:_HEADER]) or _EXIT.search(output[-_HEADER:])
+            if call.error is None and call.name in _SHELLS:
+                status = _EXIT.search(item.output, 0, _HEADER)
+                status = status or _EXIT.search(item.output, len(item.output) - _HEADER)
                 call.error = status[1] != b"0" if status else None
 
     def _add_end(self, event: _Item, timestamp: str | None) -> None:
@@ -182,7 +175,8 @@ class _Rollout:
         elif call := self._waiting.get(event.call_id or ""):
             call.error = bool(event.exit_code) or event.success is False
 
-    def _add_completed(self, item: Any, timestamp: str | None) -> None:
+    def _add_completed(self, event: _Item, timestamp: str | None) -> None:
+        item = _value(event.item)
         error = word(item, "status") in ("failed", "declined") or bool(at(item, "result.isError"))
         if word(item, "type") == "McpToolCall":
             self._add_mcp_end(word(item, "id"), item, at(item, "duration"), error, timestamp)
@@ -195,15 +189,40 @@ class _Rollout:
         """The event has the server's and the tool's own names, where the item has cleaned ones."""
         if not (tool := word(invocation, "tool")):
             return
-        request = Request(call_id, tool, at(invocation, "arguments"), word(invocation, "server"))
+        server, arguments = word(invocation, "server"), invocation.get("arguments")
         call = self._waiting.get(call_id)
         if call is None or (call.builtin and call.name != tool):
-            call = self._call(request, seconds(timestamp))
-        elif not call.builtin:
-            named = self._reading.call(request)
-            call.name, call.server = named.name, named.server
+            call = Call(tool, 0, server)
+            self._add_call(call, call_id, json.dumps(arguments).encode(), timestamp)
+        elif "__" in call.name:  # Not one that a dispatcher's argument has named.
+            call.name, call.server = tool, server
         del self._waiting[call_id]
         call.error = error
         if (whole := number(at(duration, "secs"))) is not None:
             call.latency_ms = whole * 1e3 + (number(at(duration, "nanos")) or 0) / 1e6
         self._turn = None
+
+
+_REQUESTS = (
+    "function",
+    "custom_tool",
+    "local_shell",
+    "web_search",
+    "tool_search",
+    "image_generation",
+)
+_ADDERS = {
+    "": _Rollout._add_context,
+    "message": _Rollout._add_message,
+    "user_message": _Rollout._add_message,
+    "item_completed": _Rollout._add_completed,
+    **{f"{kind}_call": _Rollout._add_request for kind in _REQUESTS},
+    **{
+        f"{kind}_output": _Rollout._add_output
+        for kind in ("function_call", "custom_tool_call", "tool_search")
+    },
+    **{
+        f"{kind}_end": _Rollout._add_end
+        for kind in ("mcp_tool_call", "exec_command", "patch_apply")
+    },
+}

@@ -81,16 +81,13 @@ class Conversations:
     def _continued(
         self, exchange: Exchange, unique: list[int], prefixes: list[int]
     ) -> _Conversation | None:
-        if exchange.name:
-            named = self._by_key.get(exchange.name)
-            if named and named.episode.scores and exchange.about.scores:
-                grown = named.end in prefixes or any(key in named.calls for key in unique)
-                return named if grown else None
-            return named
         resent = exchange.response if is_unique(exchange.response) else None
-        for key in (exchange.follows, resent, *unique):
-            if key in self._by_key:
-                return self._by_key[key]
+        for key in [exchange.name] if exchange.name else [exchange.follows, resent, *unique]:
+            if earlier := self._by_key.get(key):
+                is_rerun = not exchange.follows and _is_rerun(earlier, exchange, prefixes)
+                return None if is_rerun else earlier
+        if exchange.name:
+            return None
         for prefix in reversed(prefixes[:-1]):
             if open_ended := self._by_end.get(prefix):
                 return next(reversed(open_ended))
@@ -126,6 +123,13 @@ class Conversations:
             if answered := conversation.waiting.get(result.id):
                 call = answered.pop(0)
                 call.error = call.error or result.error
+
+
+def _is_rerun(earlier: _Conversation, exchange: Exchange, prefixes: list[int]) -> bool:
+    """Two scored records are two runs, unless the later repeats or extends the earlier."""
+    before, now = earlier.episode.scores, exchange.about.scores
+    is_copy = before == now and prefixes[-1:] == [earlier.end]
+    return bool(before and now) and not is_copy and earlier.end not in prefixes[:-1]
 
 
 def _asks(exchange: Exchange) -> bool:

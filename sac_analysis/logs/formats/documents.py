@@ -15,7 +15,7 @@ import pyarrow.parquet
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits, sources
-from sac_analysis.logs.formats.loose import Json, parse
+from sac_analysis.logs.formats.loose import Json, parse, valid
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.words import code
 
@@ -29,6 +29,10 @@ _GAP = re.compile(r"[\s,\ufeff]*")
 _STANDARD = json.JSONDecoder()
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
+
+
+class Row(dict[str, Any]):
+    """A record that came from a table."""
 
 
 class Watcher:
@@ -46,12 +50,16 @@ class Watcher:
 def records(file: SourceFile, watcher: Watcher) -> Generator[Json, None, None]:
     """The file's objects or rows. An array is its items, unless it is one conversation."""
     with closing(_values(file, watcher)) as values:
-        for value in values:
-            if isinstance(value, dict):
-                yield value
-            elif isinstance(value, list):
-                found = [item for item in value if isinstance(item, dict)]
-                yield from [{"messages": found}] if found and "role" in found[0] else found
+        yield from _flattened(values)
+
+
+def _flattened(values: Iterable[Any]) -> Iterator[Json]:
+    for value in values:
+        if isinstance(value, dict):
+            yield value
+        elif isinstance(value, list):
+            found = [item for item in value if isinstance(item, dict)]
+            yield from [{"messages": found}] if found and "role" in found[0] else found
 
 
 def typed(file: SourceFile, shape: type[T], watcher: Watcher) -> Iterator[list[T]]:
@@ -59,20 +67,20 @@ def typed(file: SourceFile, shape: type[T], watcher: Watcher) -> Iterator[list[T
     decoder = msgspec.json.Decoder(shape)
     if not _is_lines(file):
         for record in records(file, watcher):
-            yield list(_mended([json.dumps(record).encode()], decoder, watcher))
+            yield list(_mended([record], decoder, watcher))
         return
     for block in _blocks(file, watcher):
         try:
             yield decoder.decode_lines(block)
         except ValueError:
-            yield list(_mended(block.split(b"\n"), decoder, watcher))
+            yield list(_mended(_parsed(block.split(b"\n"), watcher), decoder, watcher))
 
 
 def _mended(
-    lines: Iterable[bytes], decoder: msgspec.json.Decoder[T], watcher: Watcher
+    values: Iterable[Any], decoder: msgspec.json.Decoder[T], watcher: Watcher
 ) -> Iterator[T]:
-    for value in _parsed(lines, watcher):
-        line = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+    for value in _flattened(values):
+        line = msgspec.json.encode(valid(value))
         try:
             yield decoder.decode(line)
         except ValueError:
@@ -139,10 +147,11 @@ def _check_line(file: SourceFile, line: str | bytes) -> None:
 
 def _parsed(lines: Iterable[bytes], watcher: Watcher) -> Iterator[Any]:
     for line in filter(bytes.strip, lines):
+        is_whole = line.endswith((b"}", b"}\r"))  # A cut may fall inside a character.
+        document = line.decode("utf-8-sig", watcher.undecodable if is_whole else "replace")
         try:
-            yield parse(line)
+            yield parse(document)
         except ValueError:
-            line.decode(errors=watcher.undecodable if line.rstrip().endswith(b"}") else "replace")
             watcher.skipped(line)
 
 
@@ -232,7 +241,7 @@ def _rows(file: SourceFile, lines: Iterable[str], start: str) -> Iterator[Json]:
             elif any(row[len(header) :]):
                 raise csv.Error("more cells than the header has")
             elif any(row):
-                yield dict(zip(header, row + [""] * (len(header) - len(row)), strict=False))
+                yield Row(zip(header, row + [""] * (len(header) - len(row)), strict=False))
     except csv.Error as error:
         raise SacError(
             f"{code(file.name)}, line {reader.line_num:,}: not valid CSV ({error}). "
@@ -245,6 +254,6 @@ def _parquet_rows(file: SourceFile) -> Iterator[Json]:
         with file.open() as stream:
             table = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=_BLOCK)
             for batch in table.iter_batches(256, use_threads=False):
-                yield from batch.to_pylist(maps_as_pydicts="lossy")
+                yield from map(Row, batch.to_pylist(maps_as_pydicts="lossy"))
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise SacError(f"{code(file.name)} is not whole Parquet. Export it again.") from error

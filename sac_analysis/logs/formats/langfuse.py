@@ -1,6 +1,7 @@
 """Langfuse: traces, observations and scores, from the API, the SDK, the UI or blob storage."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from sac_analysis.logs.formats import otel
 from sac_analysis.logs.formats.documents import records
@@ -82,7 +83,7 @@ def _add_trace(row: Json, traces: Traces) -> None:
 
 def _describe(trace_id: str, row: Json, traces: Traces) -> None:
     trace, metadata = traces[trace_id], mapping(row.get("metadata"))
-    trace.session = trace.session or word(row, *_SESSION)
+    trace.join(word(row, *_SESSION), seconds(at(row, *_START)))
     trace.task_id = trace.task_id or word(metadata, "task_id", "dataset_item_id")
     trace.labels = labels_in(row, metadata) | trace.labels
 
@@ -109,9 +110,9 @@ def _add_observation(row: Json, traces: Traces) -> None:
         result.get("type") == "tool" and failed(result)
     )
     if kind == "GENERATION":
-        tools = at(row, "input.tools", "metadata.tools", "modelParameters.tools")
-        tools = tools or otel.tools_in(attributes) or _pydantic_tools(attributes)
-        traces.model(span, row["input"], row["output"], tools)
+        calls = objects(at(row, "toolCalls", "tool_calls"))  # all there is, if exported without io
+        answer = row["output"] or ({"role": "assistant", "tool_calls": calls} if calls else None)
+        traces.model(span, row["input"], answer, _tools(row, attributes))
     elif kind == "TOOL" or (kind == "SPAN" and _is_call(result, attributes)):
         if name := word(attributes, *otel.TOOL_NAME) or word(row, "name") or word(result, "name"):
             call_id = word(attributes, *otel.CALL_ID) or word(result, "tool_call_id")
@@ -123,17 +124,17 @@ def _add_observation(row: Json, traces: Traces) -> None:
 
 def _is_call(result: Json, attributes: Json) -> bool:
     """Before Langfuse had a type for tools, they were plain spans."""
-    return result.get("type") == "tool" or bool(
-        at(attributes, "gen_ai.tool.name", "ai.toolCall.name")
-    )
+    return result.get("type") == "tool" or otel.kind_of(attributes) == Kind.TOOL
 
 
-def _pydantic_tools(attributes: Json) -> list[Json]:
-    return [
-        {
-            "name": tool.get("name"),
-            "description": tool.get("description"),
-            "parameters": tool.get("parameters_json_schema"),
-        }
+def _tools(row: Json, attributes: Json) -> Any:
+    """Each framework leaves them in a place of its own."""
+    listed = at(row, "input.tools", "metadata.tools", "modelParameters.tools", "output.tools")
+    by_name = mapping(at(row, "toolDefinitions", "tool_definitions"))
+    pydantic = [
+        {"name": tool.get("name"), "description": tool.get("description")}
+        | {"parameters": tool.get("parameters_json_schema")}
         for tool in objects(at(attributes, "model_request_parameters.function_tools"))
     ]
+    extracted = [{"name": name} | mapping(definition) for name, definition in by_name.items()]
+    return listed or otel.tools_in(attributes) or pydantic or extracted

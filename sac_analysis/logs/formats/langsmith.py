@@ -68,11 +68,11 @@ def _trace(run: Json) -> str:
 def _add(run: Json, traces: Traces) -> None:
     trace, metadata = traces[_trace(run)], mapping(at(run, "extra.metadata", "metadata"))
     # A run's own session_id is its project. Threads are named in the metadata.
-    trace.session = trace.session or word(metadata, "session_id", "thread_id", "conversation_id")
+    start, end = seconds(run.get("start_time")), seconds(run.get("end_time"))
+    trace.join(word(metadata, "session_id", "thread_id", "conversation_id"), start)
     trace.task_id = trace.task_id or word(run, "reference_example_id") or word(metadata, "task_id")
     trace.labels = labels_in({"model": metadata.get("ls_model_name")}, metadata) | trace.labels
-    span = Span(word(run, "id", "run_id"), word(run, "parent_run_id"), Kind.AGENT)
-    span.start, span.end = seconds(run.get("start_time")), seconds(run.get("end_time"))
+    span = Span(word(run, "id", "run_id"), word(run, "parent_run_id"), Kind.AGENT, start, end)
     trace.spans[span.id] = span
     given, answer = decoded(run.get("inputs")), decoded(run.get("outputs"))
     result = mapping(at(answer, "output"))

@@ -13,6 +13,7 @@ import msgspec
 
 Json = dict[str, Any]
 
+_EPOCH, _from_iso = datetime(1970, 1, 1, tzinfo=UTC), datetime.fromisoformat
 _OPENINGS = ("{", "[", '"')
 _PYTHON = re.compile(r"\[*\{'")
 _TRUTHS = {"true": 1.0, "false": 0.0, "pass": 1.0, "fail": 0.0}
@@ -96,11 +97,12 @@ def number(value: Any) -> float | None:
 
 def seconds(value: Any) -> float | None:
     """Seconds since 1970, from ISO 8601 (UTC unless it says) or a count of s, ms, µs or ns."""
-    if isinstance(value, str) and value[4:5] == "-":
-        try:
-            value = datetime.fromisoformat(value)
-        except ValueError:
-            return None
+    try:
+        if value[4] == "-":  # Nearly every time is like this, with a zone.
+            value = _from_iso(value)
+            return (value - _EPOCH).total_seconds()
+    except (ValueError, TypeError, LookupError):
+        pass
     if isinstance(value, datetime):
         return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
     if isinstance(value, list) and len(value) == 2:  # JavaScript's [seconds, nanoseconds]
@@ -112,7 +114,11 @@ def seconds(value: Any) -> float | None:
 
 
 def milliseconds(start: float | None, end: float | None) -> float | None:
-    return None if start is None or end is None or end < start else round((end - start) * 1e3, 3)
+    return (
+        None
+        if start is None or end is None or end < start
+        else ((end - start) * 1e6 + 0.5) // 1 / 1e3
+    )
 
 
 def nested(flat: Mapping[Any, Any]) -> Json:
@@ -133,3 +139,14 @@ def nested(flat: Mapping[Any, Any]) -> Json:
         else:
             branch[last] = value
     return tree
+
+
+def valid(value: Any) -> Any:
+    """A copy that any JSON writer accepts."""
+    if isinstance(value, dict):
+        return {text(key): valid(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [valid(item) for item in value]
+    if isinstance(value, float):
+        return value if abs(value) < float("inf") else None
+    return value if value is None or isinstance(value, int) else text(value)

@@ -46,7 +46,7 @@ def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
                     key = server, word(wrapper, "session_id", "sessionId")
                     restarts = message.get("method") == "initialize" and key in current
                     if key not in current or (restarts and current[key].in_use):
-                        name = f"{file.name}:{len(started) + 1}"
+                        name = f"{file.name}:{len(started) + 1:06}"
                         current[key] = _Connection(name, server, reading)
                         started.append(current[key])
                     current[key].add(message, wrapper)

@@ -8,16 +8,24 @@ spells ``get-weather`` as ``get_weather`` or ``getWeather``.
 
 import re
 import string
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
 
-import msgspec
 import numpy as np
+from msgspec import Raw
+from numpy.typing import NDArray
 
-_BATCH = 1 << 20
+from sac_analysis.arrays import Bools, Ints
+
+Hashes = NDArray[np.uint64]
+
+_BATCH = 1 << 18  # bytes, which then stay in the processor's cache
+_LONGEST = 128  # bytes of a word that tell it from others
 _LETTERS = (string.ascii_letters + string.digits).encode()
 _FOLD = bytes(byte if byte in _LETTERS or byte > 127 else 32 for byte in range(256)).lower()
-_ESCAPED = re.compile(rb"\\u([0-9a-fA-F]{4})")
+_CODE_POINT = re.compile(rb"u([0-9a-fA-F]{4})")
+_AFTER_BACKSLASH = np.frombuffer(bytes.maketrans(b"nrt", b"   "), np.uint8)
+_FIRST_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Mentions:
@@ -26,13 +34,15 @@ class Mentions:
     def __init__(self, catalog: Iterable[str]) -> None:
         self._catalog = list(catalog)
         self._waiting = bytearray()
-        self._hashes = [np.empty(0, dtype=np.int64)]
-        # A name of several words counts only where they stand side by side.
-        self._unseen_pairs = {pair for name in self._catalog for pair in pairwise(_bare(name))}
+        self._words = [np.empty(0, np.uint64)]
+        self._n_unmerged = 0
+        # A catalog's name of several words counts only where they stand side by side.
+        words, owner = _words_of(list(map(_bare, self._catalog)))
+        self._unseen_pairs = np.unique(_pairs(words)[owner[1:] == owner[:-1]])
 
     def scan(self, arguments: object) -> None:
         """Take JSON text, code, or a decoded value."""
-        if isinstance(arguments, bytes | msgspec.Raw):
+        if isinstance(arguments, (Raw, bytes)):
             self._waiting += arguments
         else:
             self._waiting += str(arguments).encode(errors="replace")
@@ -44,42 +54,94 @@ class Mentions:
         """Those of the catalog's names and of ``later`` that were named, spelt as given."""
         self._digest()
         names = [*self._catalog, *later]
-        wanted = [hash(word) for name in names for word in (*_bare(name), *_joined(name))]
-        seen = set(np.intersect1d(np.array(wanted, np.int64), np.hstack(self._hashes)).tolist())
+        seen = _distinct(np.hstack(self._words))
+        # Gateways write shop/find as shop_find or as mcp_shop_find.
+        joined = [re.sub(r"[\W_]", "", name.removeprefix("mcp__")) for name in names]
+        spellings = (list(map(_bare, names)), joined, [f"mcp{name}" for name in joined])
+        named = np.any([self._all_seen(spelt, seen) for spelt in spellings], axis=0)
+        return {names[index] for index in np.flatnonzero(named)}
 
-        def named(name: str) -> bool:
-            words = _bare(name)
-            return not seen.isdisjoint(map(hash, _joined(name))) or (
-                bool(words)
-                and seen.issuperset(map(hash, words))
-                and self._unseen_pairs.isdisjoint(pairwise(words))
-            )
-
-        return set(filter(named, names)) if seen else set()
+    def _all_seen(self, names: Sequence[str], seen: Hashes) -> Bools:
+        words, owner = _words_of(names)
+        missing = ~_among(words, seen)
+        missing[1:] |= _among(_pairs(words), self._unseen_pairs) & (owner[1:] == owner[:-1])
+        named = np.zeros(len(names), dtype=bool)
+        named[owner] = True
+        named[owner[missing]] = False
+        return named
 
     def _digest(self) -> None:
-        words = _words(bytes(self._waiting))
-        self._waiting.clear()
-        if self._unseen_pairs:
-            self._unseen_pairs.difference_update(pairwise(words))
-        self._hashes.append(np.fromiter(map(hash, set(words)), np.int64))
-        if sum(map(len, self._hashes)) > 2 * len(self._hashes[0]) + _BATCH:
-            self._hashes = [np.unique(np.hstack(self._hashes))]
+        words, _ = _hashed(_folded(self._waiting, _FOLD))
+        self._waiting = bytearray()
+        if len(self._unseen_pairs):
+            pairs = np.sort(_pairs(words))
+            self._unseen_pairs = self._unseen_pairs[~_among(self._unseen_pairs, pairs)]
+        self._words.append(_distinct(words))
+        self._n_unmerged += len(self._words[-1])
+        if self._n_unmerged > len(self._words[0]) + _BATCH:
+            self._words, self._n_unmerged = [_distinct(np.hstack(self._words))], 0
 
 
-def _words(text: bytes) -> list[bytes]:
-    text = _ESCAPED.sub(lambda match: chr(int(match[1], 16)).encode(errors="replace"), text)
-    for gap in (b"\\n", b"\\t", b"\\r", b"__"):
-        text = text.replace(gap, b"  ")
-    return text.translate(_FOLD, b"_-").split()
+def _bare(name: str) -> str:
+    return re.split("/|__", name.rstrip("/_"))[-1]
 
 
-def _bare(name: str) -> list[bytes]:
-    """The words of a tool's name without its server."""
-    return _words(re.split("/|__", name.rstrip("/_"))[-1].encode(errors="replace"))
+def _words_of(names: Sequence[str]) -> tuple[Hashes, Ints]:
+    """The words of all the names, and the name that each belongs to."""
+    text = " \0".join(name.replace("\0", " ") for name in names).encode(errors="replace")
+    folded = _folded(bytearray(text), b"\0" + _FOLD[1:])
+    words, starts = _hashed(folded)
+    return words, np.flatnonzero(np.frombuffer(folded, np.uint8) == 0).searchsorted(starts)
 
 
-def _joined(name: str) -> tuple[bytes, bytes]:
-    """The one-word spellings of gateways: ``shop_find`` and ``mcp_shop_find``."""
-    whole = b"".join(_words(name.removeprefix("mcp__").encode(errors="replace")))
-    return whole, b"mcp" + whole
+def _folded(text: bytearray, table: bytes) -> bytearray:
+    """Lower-case words between spaces. JSON's escapes and a double ``_`` part words too."""
+    text += b" "
+    codes = np.frombuffer(text, np.uint8)
+    escaped = np.flatnonzero(codes == ord("\\")) + 1
+    codes[escaped] = _AFTER_BACKSLASH[codes[escaped]]
+    for start in escaped[codes[escaped] == ord("u")].tolist():
+        if match := _CODE_POINT.match(text, start):  # Padded with what is deleted below.
+            letter = chr(int(match[1], 16)).encode(errors="replace")
+            text[start - 1 : start + 5] = letter.ljust(6, b"-")
+    low = codes == ord("_")
+    codes[np.flatnonzero(low[1:] & low[:-1])] = ord(" ")
+    return text.translate(table, b"_-")
+
+
+def _hashed(folded: bytearray) -> tuple[Hashes, Ints]:
+    """A hash of each word, taken eight bytes at a time, and where the word starts."""
+    padded = b" " + folded + b" " * 8
+    in_word = np.frombuffer(padded, np.uint8) > ord(" ")
+    edges = np.flatnonzero(in_word[1:] != in_word[:-1])
+    starts, lengths = edges[::2], edges[1::2] - edges[::2]
+    eights = np.ndarray(len(folded), "<u8", padded, offset=1, strides=(1,))
+    hashes = eights[starts] & _FIRST_BYTES[np.minimum(lengths, 8)]
+    longer = np.flatnonzero(lengths > 8)
+    for offset in range(8, _LONGEST, 8):
+        if not len(longer):
+            break
+        left = lengths[longer] - offset
+        more = eights[starts[longer] + offset] & _FIRST_BYTES[np.minimum(left, 8)]
+        hashes[longer] = _mixed(hashes[longer]) + more
+        longer = longer[left > 8]
+    return hashes, starts
+
+
+def _mixed(hashes: Hashes) -> Hashes:
+    spread = hashes * _MIXER
+    return (spread ^ (spread >> np.uint64(32))) * _MIXER
+
+
+def _pairs(words: Hashes) -> Hashes:
+    return _mixed(words[:-1]) - words[1:]
+
+
+def _distinct(hashes: Hashes) -> Hashes:
+    """Sorted. Several times quicker than ``np.unique``, which hashes them again."""
+    hashes = np.sort(hashes)
+    return np.append(hashes[:1], hashes[1:][hashes[1:] != hashes[:-1]])
+
+
+def _among(wanted: Hashes, ordered: Hashes) -> Bools:
+    return ordered.searchsorted(wanted, "right") > ordered.searchsorted(wanted)

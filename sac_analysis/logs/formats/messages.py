@@ -97,10 +97,9 @@ def _collect_object(value: Json, role: str, found: list[Message]) -> None:
     named = _role(value)
     if "lc" in value or (named and "data" in value):  # LangChain's two ways to save a message
         value = mapping(at(value, "kwargs", "data"))
-    if not named and (inner := at(value, *_WRAPPERS)) is not None and "type" not in value:
+    is_item = word(value, "type").endswith(("_call", "tool_search_output", *_RESULTS))
+    if not named and not is_item and (inner := at(value, *_WRAPPERS)) is not None:
         _collect(decoded(inner), role, found)
-    elif not named and "message" in value:
-        _collect(decoded(value["message"]), role, found)
     elif named or ("type" not in value and at(value, "content", "tool_calls", "parts", "text")):
         _append(_message(value, named or role), found)
     else:  # An item of the Responses API, or a content block on its own.
@@ -137,21 +136,22 @@ def _append(message: Message, found: list[Message], is_item: bool = False) -> No
 
 
 def _message(value: Json, role: str) -> Message:
-    message = Message(role)
-    content = at(value, "content", "parts", "contents", "text")
-    if role == "tool" and at(content, "function.name"):  # how Langfuse logs LangChain's tools
-        return Message("system", tools=[mapping(content)])
-    if isinstance(content, str) and not content.startswith('[{"'):
-        message.text = text(content)
-    else:
-        parts = objects(at(content, "parts") or content) or [mapping(content)]
-        for part in parts:
-            _add_part(mapping(at(nested(part), "message_content")) or part, message)
+    message, content = Message(role), at(value, "content", "parts", "contents", "text")
+    call_id = word(value, "tool_call_id", "toolCallId", "id")
+    if role == "tool" and not call_id and at(content, "function.name"):
+        return Message("system", tools=[mapping(content)])  # how Langfuse logs LangChain's tools
+    if not isinstance(content, str) or (role != "tool" and content.startswith('[{"')):
+        for part in objects(at(content, "parts") or content) or [mapping(content)]:
+            if "message_content" in part or "message_content.type" in part:
+                part = mapping(nested(part).get("message_content"))
+            _add_part(part, message)
     if role == "tool" and not message.results:
-        call_id = word(value, "tool_call_id", "toolCallId", "id")
         return Message(role, results=[Result(call_id, failed(value), content)])
-    if role != "user":
-        _add_listed_calls(value, message)
+    if isinstance(content, str) and not (message.text or message.requests or message.results):
+        message.text = text(content)
+    _add_listed_calls(value, message)
+    if role in ("user", "tool", "system"):  # Only the model calls tools.
+        message.requests = []
     return message
 
 
@@ -168,11 +168,10 @@ def _add_listed_calls(value: Json, message: Message) -> None:
 
 def _add_part(part: Json, message: Message) -> None:
     kind = word(part, "type")
-    if kind in _CALLS:
+    if kind in _CALLS or (not kind and "toolName" in part):
         message.requests += _requests(part)
-    elif kind.endswith("_call"):  # web_search_call and the provider's other tools
-        call_id, name = word(part, "call_id", "id"), kind.removesuffix("_call")
-        error = part.get("status") == "failed"
+    elif kind.endswith("_call") and (call_id := word(part, "call_id", "id")):  # a hosted tool
+        name, error = kind.removesuffix("_call"), part.get("status") == "failed"
         message.requests.append(Request(call_id, name, at(part, *_ARGUMENTS), "", True, error))
     elif kind.endswith(_RESULTS):
         call_id = word(part, "tool_use_id", "call_id", "toolCallId", "id")

@@ -92,10 +92,10 @@ def _add(raw: RawSpan, traces: Traces) -> None:
     span = Span(raw.id or str(len(trace.spans)), raw.parent, start=raw.start, end=raw.end)
     span.error = raw.error
     trace.spans[span.id] = span
-    trace.session = trace.session or word(attributes, *_SESSION)
+    trace.join(word(attributes, *_SESSION), raw.start)
     trace.task_id = trace.task_id or word(attributes, "task_id", "task.id", "metadata.task_id")
     _add_events(raw, traces)
-    kind = _kind(raw)
+    kind = kind_of(attributes)
     if kind == Kind.TOOL:
         name = word(attributes, *TOOL_NAME) or raw.name.removeprefix("execute_tool ")
         if name and name != _NOT_A_TOOL:
@@ -113,8 +113,7 @@ def _add(raw: RawSpan, traces: Traces) -> None:
         trace.labels = labels_in(known, mapping(attributes.get("metadata"))) | trace.labels
 
 
-def _kind(raw: RawSpan) -> Kind:
-    attributes = raw.attributes
+def kind_of(attributes: Json) -> Kind:
     kind = word(attributes, *_KIND).lower()
     if kind in ("tool", "execute_tool"):
         return Kind.TOOL

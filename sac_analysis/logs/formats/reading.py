@@ -10,7 +10,7 @@ import msgspec
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits, sources
 from sac_analysis.logs.formats.documents import Watcher
-from sac_analysis.logs.formats.loose import Json, at, decoded, objects, parse, text, word
+from sac_analysis.logs.formats.loose import Json, at, decoded, objects, text, valid, word
 from sac_analysis.logs.formats.mentions import Mentions
 from sac_analysis.logs.formats.messages import Request
 from sac_analysis.logs.records import Call, Findings, SourceFile
@@ -23,7 +23,7 @@ _LABELS = (
     "service", "split", "suite", "category",
 )  # fmt: skip
 _LONGEST_LABEL = 200
-_OWN_TOOLS = ("", "function", "custom")
+_NOT_NAMES = ("function", "custom", "mcp", "mcp_toolset")
 
 
 def labels_in(*places: Json) -> dict[str, str]:
@@ -104,7 +104,8 @@ class Reading(Watcher):
         spellings = (whole, whole.removeprefix("mcp__").replace("__", "/", 1), call.name)
         for spelling in (*spellings, call.name.rpartition("__")[2]):
             if argument := self.dispatch.get(spelling):
-                given = decoded(parse(bytes(arguments)) if _is_raw(arguments) else arguments)
+                is_json = isinstance(arguments, msgspec.Raw | bytes)
+                given = decoded(bytes(arguments).decode(errors="replace") if is_json else arguments)
                 name = word(given, argument).strip()
                 self._redirected[spelling] += bool(name)
                 if name:
@@ -129,16 +130,11 @@ class Reading(Watcher):
                 yield from self._define(inner, word(tool, "name"))
             return
         kind, server = word(tool, "type"), server or word(tool, "server")
-        builtin = kind not in _OWN_TOOLS and not at(tool, "parameters", "input_schema")
         name = word(tool, "function.name", "custom.name", "toolSpec.name", "name")
-        if name := name or (kind if builtin and not kind.startswith("mcp") else ""):
-            key = tool_id(name, server)
-            if not self.findings.definitions.get(key):
-                self.findings.definitions[key] = _valid(tool) | (
-                    {"server": server} if server else {}
-                )
-            if builtin:
-                self.findings.builtins.add(key)
+        if name := name or ("" if kind in _NOT_NAMES else kind):  # web_search goes by its type.
+            key, definitions = tool_id(name, server), self.findings.definitions
+            if key not in definitions:
+                definitions[key] = valid(tool) | ({"server": server} if server else {})
             yield key
 
     def offer(self, *lists: Collection[str] | None) -> tuple[str, ...] | None:
@@ -183,18 +179,3 @@ class Reading(Watcher):
 def too_deep(file: SourceFile) -> SacError:
     what = f"JSON nested deeper than {limits.NESTING} levels"
     return limits.exceeded(code(file.name), what, "Remove that record.")
-
-
-def _is_raw(arguments: Any) -> bool:
-    return isinstance(arguments, msgspec.Raw) and len(arguments) > 0
-
-
-def _valid(value: Any) -> Any:
-    """A copy that any JSON writer accepts."""
-    if isinstance(value, dict):
-        return {text(key): _valid(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_valid(item) for item in value]
-    if isinstance(value, float):
-        return value if abs(value) < float("inf") else None
-    return value if value is None or isinstance(value, int) else text(value)

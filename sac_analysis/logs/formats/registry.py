@@ -6,7 +6,7 @@ A reader is a module with the three names of `Reader`, listed in `READERS`.
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Protocol
 
 from sac_analysis.errors import SacError
@@ -21,7 +21,7 @@ from sac_analysis.logs.formats import (
     otel,
     tau_bench,
 )
-from sac_analysis.logs.formats.documents import Watcher, records
+from sac_analysis.logs.formats.documents import Row, Watcher, records
 from sac_analysis.logs.formats.loose import Json
 from sac_analysis.logs.formats.reading import Reading, too_deep
 from sac_analysis.logs.records import Episode, Findings, SourceFile
@@ -51,6 +51,7 @@ READERS: tuple[Reader, ...] = (
 )
 
 _SAMPLE = 200  # records; a log may open with notifications or bookkeeping
+_TOOL_COLUMN = re.compile(r"(tool|function)[ _-]?(name|id)?", re.IGNORECASE)
 _SIGNS = re.compile(
     rb'"(resource_?[sS]pans|trace_?(Id|ID)|span_id|run_type|observations|traj|role)"\s*:'
 )
@@ -60,7 +61,8 @@ def recognise(file: SourceFile) -> str | None:
     """The file's format, by content; None for a plain table, a catalog or anything else."""
     try:
         with sources.reading(file.name), closing(records(file, Watcher())) as found:
-            claims = (r.identify(record) for record in islice(found, _SAMPLE) for r in READERS)
+            sample = takewhile(_may_be_native, islice(found, _SAMPLE))
+            claims = (reader.identify(record) for record in sample for reader in READERS)
             return next(filter(None, claims), None)
     except RecursionError as error:
         raise too_deep(file) from error
@@ -69,6 +71,11 @@ def recognise(file: SourceFile) -> str | None:
         if start.lstrip().startswith((b"{", b"[")) and _SIGNS.search(start):
             raise  # It was meant for one of these readers, so it must not pass as clutter.
         return None
+
+
+def _may_be_native(record: Json) -> bool:
+    """A table with a column of tools is the user's own, whatever else it has."""
+    return not isinstance(record, Row) or not any(map(_TOOL_COLUMN.fullmatch, record))
 
 
 def read_episodes(

@@ -6,7 +6,7 @@ own. Files come in any order, so sessions are linked as they are read and joined
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -47,7 +47,7 @@ class Session:
 
 class Sessions(dict[str, Session]):
     def __init__(self) -> None:
-        self.seen: dict[Hashable, tuple[Session, Call]] = {}
+        self.seen: dict[int, Session] = {}  # where each call, by its key, was first met
 
     def __missing__(self, name: str) -> Session:
         self[name] = Session(name)

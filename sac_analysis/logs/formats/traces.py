@@ -4,6 +4,7 @@ Spans come in any order and across files, so each is cut down to a `Span` as it 
 episodes are put together at the end.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
@@ -22,7 +23,16 @@ _QUESTIONS = ("input", "question", "query", "prompt", "task", "message", "text")
 class Trace:
     """Its spans, and what the log says of it as a whole."""
 
-    __slots__ = ("expected", "labels", "request", "session", "spans", "task_id", "time")
+    __slots__ = (
+        "_named_at",
+        "expected",
+        "labels",
+        "request",
+        "session",
+        "spans",
+        "task_id",
+        "time",
+    )
 
     def __init__(self) -> None:
         self.spans: dict[str, Span] = {}
@@ -30,6 +40,12 @@ class Trace:
         self.session = self.task_id = self.request = ""
         self.time: float | None = None
         self.labels: dict[str, str] = {}
+        self._named_at = math.inf
+
+    def join(self, session: str, time: float | None) -> None:
+        """The span that starts first names the session, since a sub-agent may name its own."""
+        if session and (time or 0) < self._named_at:
+            self.session, self._named_at = session, time or 0
 
 
 class Traces(defaultdict[str, Trace]):
