@@ -47,9 +47,8 @@ class _Rows:
             return np.arange(self.n_rows)
         return np.unique(self.tasks, return_inverse=True)[1]
 
-    def _check(self) -> None:
-        self.context = np.ascontiguousarray(self.context, dtype=np.float64)
-        self.used = _tidy(self.used)
+    def _check(self, signed: bool = False) -> None:
+        self.context, self.used = _plain(self.context), _tidy("used", self.used)
         if self.context.ndim != 2 or len(self.context) != self.n_rows:
             raise SacError(
                 f"context must be a (T, q) array with T = {self.n_rows}, the rows of used; "
@@ -59,23 +58,42 @@ class _Rows:
             raise SacError("A problem needs at least one row, one tool and one context column.")
         if not np.isfinite(self.context.sum()):
             raise SacError("context holds NaN or infinite values. Remove or fill those rows.")
-        if self.used.nnz and not 0 < self.used.data.min() <= self.used.data.max() <= 1 + 1e-9:
+        values = self.used.data
+        if signed and not np.isfinite(values.sum()):
+            raise SacError("used holds NaN or infinite values. Remove or fill those rows.")
+        if not signed and len(values) and not 0 < values.min() <= values.max() <= 1 + 1e-9:
             raise SacError("used must hold 1 where a row called a tool and 0 elsewhere.")
+        if self.tasks is not None:
+            self.tasks = self._codes("tasks", self.tasks)
         if self.weights is not None:
             self.weights = self._per_row("weights", self.weights)
             if self.weights.min() < 0 or not self.weights.any():
                 raise SacError("weights must be at least 0, and not all 0.")
 
     def _per_row(self, name: str, values: Floats) -> Floats:
-        values = np.ascontiguousarray(values, dtype=np.float64)
+        values = _plain(values)
         if values.shape != (self.n_rows,) or not np.isfinite(values.sum()):
             raise SacError(f"{name} must hold one finite number for each of {self.n_rows} rows.")
         return values
 
+    def _codes(self, name: str, codes: Ints) -> Ints:
+        if np.shape(codes) != (self.n_rows,):
+            raise SacError(f"{name} must hold one code for each of {self.n_rows} rows.")
+        return np.asarray(codes)
 
-def _tidy(table: csr_array) -> csr_array:
+
+def _plain(values: np.ndarray, kind: type = np.float64) -> np.ndarray:
+    """One layout for the kernels, which would compile anew for each, read-only ones included."""
+    return np.require(values, kind, ["C", "W", "E"])
+
+
+def _tidy(name: str, table: csr_array) -> csr_array:
     """Sorted rows without repeats or stored zeros. The caller's table is left as it was."""
     table = csr_array(table, dtype=np.float64)
+    if table.ndim != 2:
+        raise SacError(
+            f"{name} must be a table with a row for each set and a column for each tool."
+        )
     if not (table.has_canonical_format and table.data.all()):
         table = table.copy()
         table.sum_duplicates()
@@ -101,9 +119,7 @@ class ChoiceProblem(_Rows):
     weights: Floats | None = None  # (T,)
     offers: csr_array | None = None  # (n_offers, M) 0/1; None when all tools are always on offer
     offer: Ints | None = None  # (T,) each row's row of ``offers``
-    references: int | Ints = (
-        0  # further tools whose score is fixed at 0; one count, or one an offer
-    )
+    references: int | Ints = 0  # further tools with a score fixed at 0; one count, or one an offer
     budget: int | None = None  # sum over all sets of up to this size, in place of size b alone
     tasks: Ints | None = None  # (T,) for resampling; the loss ignores it
 
@@ -116,7 +132,7 @@ class ChoiceProblem(_Rows):
             self._check_offers()
         references = np.asarray(self.references)
         n_offers = 1 if self.offers is None else self.offers.shape[0]
-        if references.shape not in ((), (n_offers,)) or (references < 0).any():
+        if references.shape not in ((), (n_offers,)) or (references != abs(references) // 1).any():
             raise SacError("references must be a count of at least 0, or one count for each offer.")
 
     @property
@@ -143,8 +159,8 @@ class ChoiceProblem(_Rows):
             )
 
     def _check_offers(self) -> None:
-        self.offers = offers = _tidy(self.offers)
-        self.offer = offer = np.ascontiguousarray(self.offer, dtype=np.int64)
+        self.offers = offers = _tidy("offers", self.offers)
+        self.offer = offer = _plain(self.offer, np.int64)
         if offers.shape[1] != self.n_tools or (offers.data != 1).any():
             raise SacError(f"offers must hold 0 or 1 for each of {self.n_tools} tools.")
         if offer.shape != (self.n_rows,) or not 0 <= offer.min() <= offer.max() < offers.shape[0]:
@@ -184,10 +200,12 @@ class OutcomeProblem(_Rows):
     weights: Floats | None = None  # (T,)
     effects: tuple[Ints, ...] = ()  # (T,) codes each, such as task and model
     tasks: Ints | None = None  # (T,) for resampling; the loss ignores it
+    signed: bool = False  # whether ``used`` may hold any real numbers, such as contrasts
 
     def __post_init__(self) -> None:
-        self._check()
+        self._check(self.signed)
         self.reward = self._per_row("reward", self.reward)
+        self.effects = tuple(self._codes("effects", codes) for codes in self.effects)
 
     def take(self, rows: Ints) -> Self:
         """The same problem on some of its rows."""

@@ -3,92 +3,81 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import ChoiceProblem
-from sac_analysis.solver import choice_kernels as kernels
+from sac_analysis.solver.blocks import norms, symmetric
+from sac_analysis.solver.rows import Rows
+from sac_analysis.solver.tiles import OwnOffers, SharedOffer, Sums, tile
+
+_NEAR = 0.5  # A zero tool whose gradient is this share of λ is likely to enter soon.
 
 
 class ChoiceLoss:
-    """A pass costs O(rows × tools that are offered and not zero × q): zero tools count as one."""
+    """A pass costs O(rows × tools that are on offer and not zero × q): zero tools count as one."""
+
+    reach, scale = 2.0, 1.0
 
     def __init__(self, problem: ChoiceProblem) -> None:
         self.n_tools, self.width = problem.n_tools, problem.width
-        self._budget = problem.budget is not None
-        self._offers = None if problem.offers is None else problem.offers.tocsc()
-        self._offered = problem.n_offered.astype(np.float64)
-        self._merge(problem)
-        shares = problem.shares
-        used = problem.used.copy()
-        used.data *= np.repeat(shares, np.diff(used.indptr))
-        self._observed = used.T @ problem.context
-        self.focus(np.empty(0, np.int64))
+        self._rows, self._offered = Rows(problem), problem.n_offered
+        self._offers = None if problem.offers is None else problem.offers.T.tocsr()
+        shares, used = problem.shares, problem.used
+        weighted = used.data * np.repeat(shares, np.diff(used.indptr))
+        across = csc_array((weighted, used.indices, used.indptr), shape=used.shape[::-1])
+        self._observed = across @ problem.context
+        self._outside = norms(self._observed)  # −∞ once admitted
+        self.moments, self.tools = self._rows.moments(), np.empty(0, np.int64)
+        self.admit(self.tools)
 
-    def _merge(self, problem: ChoiceProblem) -> None:
-        n = problem.n_rows
-        offer = np.zeros(n, np.int64) if problem.offer is None else problem.offer
-        sizes = problem.sizes if problem.budget is None else np.full(n, problem.budget)
-        sizes = np.minimum(sizes, problem.n_offered[offer])
-        first = np.empty(n, np.int64)
-        table = np.full(2 << n.bit_length(), -1)
-        kernels.first_alike(problem.context.view(np.int64), offer, table, first)
-        top = int(sizes.max())
-        largest = np.zeros(n, np.int64)
-        np.maximum.at(largest, first, sizes)
-        rows = np.flatnonzero(first == np.arange(n))
-        rows = rows[np.argsort(offer[rows] * (top + 1) - largest[rows], kind="stable")]
-        place = np.empty(n, np.int64)
-        place[rows] = np.arange(len(rows))
-        keys, self._entry = np.unique(place[first] * (top + 1) + top - sizes, return_inverse=True)
-        self._rows = (
-            np.searchsorted(offer[rows], np.arange(len(self._offered) + 1)),
-            problem.context[rows],
-            np.searchsorted(keys // (top + 1), np.arange(len(rows) + 1)),
-            top - keys % (top + 1),
-            np.bincount(self._entry, problem.shares),
-        )
+    def admit(self, tools: Ints) -> None:
+        self.tools = np.concatenate([self.tools, tools])
+        self._target, self._outside[tools] = self._observed[self.tools], -np.inf
+        self._tiles: list[SharedOffer | OwnOffers] = []
 
-    def focus(self, tools: Ints) -> None:
-        self._tools, self._target = tools, self._observed[tools]
-        if self._offers is None:
-            self._menus = np.array([0, len(tools)]), np.arange(len(tools))
-        else:
-            menus = self._offers[:, tools].tocsr()
-            self._menus = menus.indptr.astype(np.int64), menus.indices.astype(np.int64)
-
-    def _sweep(self, blocks: Floats, moments: int, log_sums: Floats) -> Floats:
-        expected = np.zeros((moments, *blocks.shape))
-        self._rest = np.zeros((len(self._offered), self.width))
-        kernels.sweep(
-            blocks,
-            *self._menus,
-            self._offered,
-            *self._rows,
-            self._budget,
-            expected,
-            self._rest,
-            log_sums,
-        )
-        return expected
-
-    def gradient(self, blocks: Floats) -> Floats:
-        return self._sweep(blocks, 1, np.empty(0))[0] - self._target
+    def gradient(self, blocks: Floats) -> tuple[Floats, Floats]:
+        k, sums = len(blocks), self._pass(blocks, self.width)
+        self._inside, self._rest = sums.main[:k] - self._target, sums.main[k:]
+        return self._inside, abs(sums.trace[:k])
 
     def curvature(self, blocks: Floats) -> Floats:
-        return self._sweep(blocks, 2, np.empty(0))[1]
+        q = self.width
+        return symmetric(self._pass(blocks, q * (q + 1) // 2).main[: len(blocks)], q)
 
-    def full_gradient(self, blocks: Floats) -> Floats:
-        inside = self.gradient(blocks)
-        rest = self._rest if self._offers is None else self._offers.T @ self._rest
-        gradient = rest - self._observed
-        gradient[self._tools] = inside
+    def full_gradient(self) -> Floats:
+        gradient = self._expected_of_zero_tools() - self._observed
+        gradient[self.tools] = self._inside
         return gradient
+
+    def candidates(self, level: float) -> tuple[Ints, Floats]:
+        expected = self._expected_of_zero_tools()
+        bounds = self._outside + norms(expected)
+        tools = np.flatnonzero(bounds > _NEAR * level) if bounds.max() > level else self.tools[:0]
+        gradient = (expected if self._offers is None else expected[tools]) - self._observed[tools]
+        pulls = norms(gradient)
+        near = np.flatnonzero(pulls > _NEAR * level) if (pulls > level).any() else tools[:0]
+        near = near[np.argsort(-pulls[near], kind="stable")]
+        return tools[near], gradient[near]
+
+    def baseline(self) -> None:
+        return None
 
     def log_sums(self, blocks: Floats) -> Floats:
         """(T,) log e_b(exp z_t) for each row of the problem."""
-        log_sums = np.empty(len(self._rows[-1]))
-        self._sweep(blocks, 0, log_sums)
-        return log_sums[self._entry]
+        logs = np.empty(len(self._rows.weights))
+        self._pass(blocks, self.width, logs)
+        return logs[self._rows.cells]
 
-    def baseline(self, blocks: Floats) -> None:
-        return None
+    def _expected_of_zero_tools(self) -> Floats:
+        return self._rest if self._offers is None else self._offers @ self._rest
+
+    def _pass(self, blocks: Floats, width: int, logs: Floats | None = None) -> Sums:
+        if not self._tiles:
+            menus = len(blocks) if self._offers is None else self._offers[self.tools].tocsc()
+            self._tiles = list(tile(self._rows, self._offered, menus))
+        lines = len(blocks) + len(self._offered)
+        sums = Sums(np.zeros((lines, width)), np.zeros(lines), logs)
+        for part in self._tiles:
+            part.add(blocks, sums)
+        return sums

@@ -1,4 +1,9 @@
-"""Compiled loops of the choice loss. They share a file because numba's cache is kept by file."""
+"""Compiled loops of the choice loss.
+
+A table z has a column for each of n rows of the problem, so that loops run along the rows. It has
+a line for each of k scored tools, −∞ where one is not on offer, and a last line that stands for
+each of a row's ``zeros`` tools that score 0.
+"""
 
 import math
 from typing import Any
@@ -8,10 +13,10 @@ from numba import njit, types
 from numba.extending import intrinsic
 
 from sac_analysis.arrays import Floats, Ints
+from sac_analysis.solver.compiled import kernel
 
-_FAST: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
-_FLOOR = -600.0  # A score this far below a row's best counts as exactly this far below.
-_CELLS = 16_384  # Numbers in one tile's tables, so that they stay in cache.
+_FLOOR = -600.0  # exp stops here, well short of underflow.
+_NEVER = -1e200  # The log of zero, but safe to subtract from itself.
 _TAYLOR = tuple(1 / math.factorial(n) for n in range(11, -1, -1))
 
 
@@ -26,7 +31,7 @@ def _power_of_two(_: Any, rounded: Any) -> Any:
     return types.float64(types.float64), build
 
 
-@njit(**_FAST)
+@njit(fastmath={"contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def _exp(x: float) -> float:
     """exp on [_FLOOR, 0] to 14 digits. Unlike a call to libm, it lets a loop vectorise."""
     x = x if x > _FLOOR else _FLOOR
@@ -38,170 +43,154 @@ def _exp(x: float) -> float:
     return total * _power_of_two(rounded)
 
 
-@njit(cache=True, **_FAST)
-def include(
-    z: Floats, zeros: Floats, mass: Floats, budget: bool, ratio: Floats, take: Floats
-) -> None:
-    """Turn scores into weighted probabilities of being in the set, in place.
+@kernel
+def forward(z: Floats, zeros: Floats, ratio: Floats, take: Floats) -> bool:
+    """Let the tools join one at a time, beginning with all the zero tools.
 
-    z is (k + 1, n), a column a row of the problem. Its last line stands for each of ``zeros`` (n,)
-    tools that score 0. mass[b] is a row's weight on sets of size b, and is used up; under a budget,
-    mass[0] is its whole weight. ratio[b] returns e_b / e_(b−1) of exp(z − ratio[0]). take is
-    (k × largest size, n) scratch.
-
-    Tools join one at a time. Going forward, take holds the chance that the newest is in a set of
-    size b among those so far; going back, the weight flows through those chances. Only ratios and
-    probabilities are formed, so no size of set overflows.
+    z becomes odds against each row's best score, ratio[0]. ratio[b] is e_b / e_(b−1) of those odds,
+    and take[j, b − 1] the chance that tool j is in a set of b tools drawn from those up to j.
+    Neither overflows, whatever the size of set. Softmax needs no take, which is then empty.
+    Returns False, with z unchanged, if the scores are too far apart for that.
     """
-    k, n, top = z.shape[0] - 1, z.shape[1], mass.shape[0] - 1
+    (k, top, n), far = take.shape, 0
     for t in range(n):
-        z[k, t] = 0.0 if zeros[t] > 0 else -np.inf
-        ratio[0, t] = z[k, t]
+        ratio[0, t] = z[k, t] = 0.0 if zeros[t] > 0 else -np.inf
     for j in range(k):
         for t in range(n):
             ratio[0, t] = z[j, t] if z[j, t] > ratio[0, t] else ratio[0, t]
+    for j in range(k + 1 if top else 0):
+        for t in range(n):
+            far += (z[j, t] - ratio[0, t] < _FLOOR) & (z[j, t] > -np.inf)
+    if far:
+        return False
     for j in range(k + 1):
         for t in range(n):
             z[j, t] = _exp(z[j, t] - ratio[0, t])
-    for b in range(1, top + 1):
+    for b in range(1, len(ratio)):
         for t in range(n):
             ratio[b, t] = z[k, t] * (zeros[t] - b + 1) / b if zeros[t] >= b else 0.0
-
-    if top == 1 and not budget:  # Softmax needs no chain.
-        for j in range(k):
-            for t in range(n):
-                ratio[1, t] += z[j, t]
-        for t in range(n):
-            mass[1, t] /= ratio[1, t]
-        for j in range(k + 1):
-            for t in range(n):
-                z[j, t] *= mass[1, t]
-        return
-
     for j in range(k):
-        for t in range(n):
-            z[k, t] = 1.0  # The chance of being left out of a set one smaller.
+        for t in range(0 if top else n):
+            ratio[1, t] += z[j, t]
         for b in range(1, top + 1):
-            at = j * top + b - 1
             for t in range(n):
                 before, total = ratio[b, t], ratio[b, t] + z[j, t]
                 share = 1.0 / total
-                take[at, t] = z[j, t] * share
-                ratio[b, t] = total * z[k, t]
-                z[k, t] = before * share
-    if budget:  # Size b has weight in proportion to e_b.
-        for t in range(n):
-            log_sum, largest, total = 0.0, 0.0, 0.0
-            for b in range(1, top + 1):
-                log_sum += np.log(ratio[b, t]) + ratio[0, t]
-                mass[b, t] = log_sum
-                largest = log_sum if log_sum > largest else largest
-            for b in range(1, top + 1):
-                mass[b, t] = _exp(mass[b, t] - largest)
-                total += mass[b, t]
-            for b in range(1, top + 1):
-                mass[b, t] *= mass[0, t] / (total + _exp(-largest))
-    for j in range(k - 1, -1, -1):
-        for t in range(n):
-            z[j, t] = 0.0
-        for b in range(1, top + 1):
-            at = j * top + b - 1
-            for t in range(n):
-                flow = mass[b, t] * take[at, t]
-                z[j, t] += flow
-                mass[b, t] -= flow
-                mass[b - 1, t] += flow
+                take[j, b - 1, t] = z[j, t] * share
+                ratio[b, t] = total * z[k, t] if b > 1 else total
+                z[k, t] = before * share  # The chance of being left out, for the next size.
+    return True
+
+
+@kernel
+def forward_in_logs(z: Floats, zeros: Floats, ratio: Floats, take: Floats) -> None:
+    """`forward` from scores, giving the ratios' logarithms: slower, but for any range of scores."""
+    k, top, n = take.shape
     for t in range(n):
-        z[k, t] = 0.0
+        for b in range(1, top + 1):
+            ratio[b, t] = np.log((zeros[t] - b + 1) / b) if zeros[t] >= b else _NEVER
+        for j in range(k):
+            score, left_out = max(z[j, t], _NEVER), 0.0
+            for b in range(1, top + 1):
+                before, total = ratio[b, t], np.logaddexp(ratio[b, t], score)
+                take[j, b - 1, t] = np.exp(score - total)
+                ratio[b, t], left_out = total + left_out, before - total
+
+
+@kernel
+def backward(
+    z: Floats,
+    zeros: Floats,
+    ratio: Floats,
+    take: Floats,
+    mass: Floats,
+    terms: Floats,
+    trace: Floats,
+) -> None:
+    """Let the weight w on each size flow back through `forward`'s chances, so that z becomes w P.
+
+    terms is each row's 1 / w and ‖ψ‖²; trace[j] gains Σ_t w P (1 − P) ‖ψ‖². ratio is used up.
+    """
+    k, top, n = take.shape
     for b in range(1, top + 1):
         for t in range(n):
-            z[k, t] += mass[b, t] * b / zeros[t] if zeros[t] > 0 else 0.0
-
-
-@njit(cache=True, **_FAST)
-def sweep(
-    theta: Floats,
-    menu_ptr: Ints,
-    menu: Ints,
-    offered: Floats,
-    row_ptr: Ints,
-    context: Floats,
-    size_ptr: Ints,
-    sizes: Ints,
-    weights: Floats,
-    budget: bool,
-    expected: Floats,
-    rest: Floats,
-    log_sums: Floats,
-) -> None:
-    """Add up Σ_t w_t P(tool in set) ψ_t, a tile of rows at a time.
-
-    Offer o has offered[o] tools, of which menu[menu_ptr[o]:menu_ptr[o + 1]] are rows of theta, and
-    the rows row_ptr[o]:row_ptr[o + 1] of context, largest sets first. Row t has weights on sizes,
-    largest first, at size_ptr[t]:size_ptr[t + 1].
-
-    expected[0] gets the sum for each row of theta, and rest[o] for one zero tool of an offer.
-    expected[1], if there is one, gets the Hessian's diagonal; log_sums, unless empty, log e_b.
-    """
-    q = theta.shape[1]
-    for o in range(len(offered)):
-        live = np.empty(menu_ptr[o + 1] - menu_ptr[o], np.int64)
-        blocks = np.empty((len(live) + 1, q))
-        k = 0
-        for at in range(menu_ptr[o], menu_ptr[o + 1]):
-            nonzero = False
-            for a in range(q):
-                blocks[k, a] = theta[menu[at], a]
-                nonzero |= blocks[k, a] != 0
-            live[at - menu_ptr[o]] = k if nonzero else -1
-            k += nonzero
-        for a in range(q):
-            blocks[k, a] = 0.0
-        low = row_ptr[o]
-        while low < row_ptr[o + 1]:
-            top = sizes[size_ptr[low]]
-            n = _CELLS // (k * top + q + 8) // 16 * 16 + 16
-            n = n if low + n < row_ptr[o + 1] else row_ptr[o + 1] - low
-            psi = context[low : low + n]
-            mass, ratio = np.empty((top + 1, n)), np.empty((top + 1, n))
-            zeros, whole = np.empty(n), np.empty(n)
-            for b in range(top + 1):
-                for t in range(n):
-                    mass[b, t] = 0.0
+            ratio[b, t] = mass[b, t]
+    for j in range(k - 1, -1, -1):
+        for b in range(1, top + 1):
             for t in range(n):
-                zeros[t], whole[t] = offered[o] - k, 1e-300
-                for at in range(size_ptr[low + t], size_ptr[low + t + 1]):
-                    mass[0 if budget else sizes[at], t] = weights[at]
-                    whole[t] += weights[at]
-            z = np.dot(blocks[: k + 1], psi.T)
-            include(z, zeros, mass, budget, ratio, np.empty((k * top, n)))
-            for t in range(n if len(log_sums) else 0):
-                for at in range(size_ptr[low + t], size_ptr[low + t + 1]):
-                    log_sum = any_size = 0.0
-                    for b in range(1, sizes[at] + 1):
-                        log_sum += np.log(ratio[b, t]) + ratio[0, t]
-                        any_size = np.logaddexp(any_size, log_sum)
-                    log_sums[at] = any_size if budget else log_sum
-            for moment in range(len(expected)):
-                if moment:
-                    squares = np.empty((n, q))
-                    for t in range(n):
-                        for a in range(q):
-                            squares[t, a] = psi[t, a] * psi[t, a]
-                    psi = squares
-                    for j in range(k + 1):
-                        for t in range(n):
-                            z[j, t] *= 1.0 - z[j, t] / whole[t]
-                sums = np.dot(z, psi)
-                for i in range(len(live)):
-                    for a in range(q):
-                        expected[moment, menu[menu_ptr[o] + i], a] += sums[live[i], a]  # −1 is last
-                for a in range(0 if moment else q):
-                    rest[o, a] += sums[k, a]
-            low += n
+                flow = ratio[b, t] * take[j, b - 1, t]
+                z[j, t] = z[j, t] + flow if b > 1 else flow
+                ratio[b, t] -= flow
+                ratio[b - 1, t] += flow
+    for b in range(1, top + 1):
+        for t in range(n):
+            flow = ratio[b, t] * b / zeros[t] if zeros[t] > 0 else 0.0
+            z[k, t] = z[k, t] + flow if b > 1 else flow
+    for t in range(n):
+        ratio[0, t] = 1.0 if top else mass[1, t] / (ratio[1, t] + 1e-300)
+    for j in range(k + 1):
+        total = 0.0
+        for t in range(n):
+            z[j, t] = chance = z[j, t] * ratio[0, t]
+            total += chance * (1 - chance * terms[0, t]) * terms[1, t]
+        trace[j] += total
 
 
-@njit(cache=True, nogil=True)
+@kernel
+def pack(theta: Floats, lines: Ints, scored: Floats, sources: Ints) -> int:
+    """Copy those of theta's ``lines`` that are not zero to scored, then a zero block; count them.
+
+    sources gets each line's row of scored. The last line is a zero tool's, and is not in theta.
+    """
+    k = 0
+    for i in range(len(lines)):
+        nonzero = False
+        for a in range(theta.shape[1]):
+            scored[k, a] = theta[lines[i], a] if i + 1 < len(lines) else 0.0
+            nonzero |= scored[k, a] != 0
+        sources[i] = k if nonzero else -1
+        k += nonzero
+    return k
+
+
+@kernel
+def unpack(
+    main: Floats, trace: Floats, lines: Ints, sources: Ints, to_main: Floats, to_trace: Floats
+) -> None:
+    """Add the sums for `pack`'s rows to each of the lines that they stand for."""
+    for i in range(len(lines)):
+        line, source = lines[i], sources[i]
+        to_trace[line] += trace[source]
+        for a in range(main.shape[1]):
+            to_main[line, a] += main[source, a]
+
+
+@kernel
+def gather(blocks: Floats, lines: Ints, context: Floats, z: Floats) -> None:
+    """z[j, t] = ⟨blocks[lines[j, t]], ψ_t⟩ above z's last line, and −∞ where lines is negative."""
+    for j in range(len(z) - 1):
+        for t in range(len(context)):
+            line, total = lines[j, t], 0.0
+            for a in range(context.shape[1] if line >= 0 else 0):
+                total += blocks[line, a] * context[t, a]
+            z[j, t] = total if line >= 0 else -np.inf
+
+
+@kernel
+def scatter(
+    z: Floats, lines: Ints, features: Floats, terms: Floats, main: Floats, trace: Floats
+) -> None:
+    """main[lines[j, t]] += z[j, t] features[t], and trace as in `backward`, but line by line."""
+    for j in range(len(z)):
+        for t in range(len(features)):
+            line, value = lines[j, t], z[j, t]
+            if line >= 0:
+                trace[line] += value * (1 - value * terms[0, t]) * terms[1, t]
+                for a in range(features.shape[1]):
+                    main[line, a] += value * features[t, a]
+
+
+@kernel
 def first_alike(bits: Ints, offer: Ints, table: Ints, first: Ints) -> None:
     """Set first[t] to the first row with t's offer and bits; table is 2ⁿ > T times −1."""
     mask = len(table) - 1

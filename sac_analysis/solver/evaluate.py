@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from sac_analysis.arrays import Floats, Ints
-from sac_analysis.errors import SacError
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem, Problem
-from sac_analysis.solver import choice_kernels
 from sac_analysis.solver.choice import ChoiceLoss
+from sac_analysis.solver.design import Design
 from sac_analysis.solver.fit import Fit
 from sac_analysis.solver.nuisance import Nuisance
 from sac_analysis.solver.path import loss_of
+from sac_analysis.solver.rows import sizes_summed
+from sac_analysis.solver.sets import Sets
 
 _CELLS = 1_000_000  # Numbers in one temporary table.
 
@@ -27,15 +30,16 @@ def row_losses(problem: Problem, fit: Fit) -> Floats:
         return residuals(problem, fit) ** 2 / 2
     called = _called_scores(problem, fit)
     choice = ChoiceLoss(problem)
-    choice.focus(fit.support)
-    return choice.log_sums(_blocks(problem, fit)) - called
+    choice.admit(fit.support)
+    return choice.log_sums(fit.blocks_for(problem)) - called
 
 
 def gradient(problem: Problem, fit: Fit) -> Floats:
     """(M, q) the loss's gradient; for outcomes, with the unpenalised terms at their best."""
-    blocks, smooth = _blocks(problem, fit), loss_of(problem)
-    smooth.focus(fit.support)
-    return smooth.full_gradient(blocks)
+    blocks, smooth = fit.blocks_for(problem), loss_of(problem)
+    smooth.admit(fit.support)
+    smooth.gradient(blocks)
+    return smooth.full_gradient()
 
 
 def residuals(problem: OutcomeProblem, fit: Fit) -> Floats:
@@ -73,27 +77,18 @@ def hessian(problem: Problem, fit: Fit, tools: Ints | None = None) -> Floats:
     that are in the same offers have the same blocks, so one of them is enough.
     """
     tools = fit.support if tools is None else np.asarray(tools, dtype=np.int64)
-    k, q = _blocks(problem, fit).shape
-    blocks = np.zeros((len(tools), q, k, q))
-    if isinstance(problem, OutcomeProblem):
-        _add_outcome_hessian(problem, fit, tools, blocks)
-    else:
-        _add_choice_hessian(problem, fit, tools, blocks)
-    return blocks.reshape(len(tools) * q, k * q)
+    k, q = fit.blocks_for(problem).shape
+    if not (k and len(tools)):
+        return np.zeros((len(tools) * q, k * q))
+    if isinstance(problem, ChoiceProblem):
+        return _choice_hessian(problem, fit, tools).reshape(len(tools) * q, k * q)
+    nuisance, design = Nuisance(problem), Design(problem.used, problem.context)
+    return nuisance.products(*(nuisance.columns(design.of(some)) for some in (tools, fit.support)))
 
 
-def _add_outcome_hessian(problem: OutcomeProblem, fit: Fit, tools: Ints, blocks: Floats) -> None:
-    nuisance, across = Nuisance(problem), problem.used[:, tools].T
-    inside, weighted = problem.used[:, fit.support].tocsc(), problem.shares[:, None]
-    for i in range(len(fit.support)):
-        columns = weighted * nuisance.remove(inside[:, [i]].toarray() * problem.context)
-        for a in range(problem.width):
-            blocks[:, a, i] = across @ (problem.context[:, [a]] * columns)
-
-
-def _add_choice_hessian(problem: ChoiceProblem, fit: Fit, tools: Ints, blocks: Floats) -> None:
+def _choice_hessian(problem: ChoiceProblem, fit: Fit, tools: Ints) -> Floats:
     k, q, shares = len(fit.support), problem.width, problem.shares
-    place = np.full(problem.n_tools, k)
+    blocks, place = np.zeros((len(tools), q, k, q)), np.full(problem.n_tools, k)
     place[fit.support] = np.arange(k)
     for tile in _tiles(problem, fit):
         psi, chances = problem.context[tile.rows], tile.chances()
@@ -104,37 +99,36 @@ def _add_choice_hessian(problem: ChoiceProblem, fit: Fit, tools: Ints, blocks: F
             # the covariances exactly.
             covariance = (tile.chances(doubled=i) - chances) * (1 + chances[i])
             blocks[:, :, i] += ((covariance[place[tools]] * offered) @ outer).reshape(-1, q, q)
+    return blocks
 
 
 class _Tile:
     """Some rows of a choice problem, with a score for each tool of the support."""
 
     def __init__(self, problem: ChoiceProblem, fit: Fit, rows: slice, sizes: Ints) -> None:
-        self.rows, self._budget = rows, problem.budget is not None
+        self.rows = rows
         self._offered = _offered(problem, rows, fit.support)
-        scores = _blocks(problem, fit) @ problem.context[rows].T
+        scores = fit.blocks_for(problem) @ problem.context[rows].T
         self._scores = np.vstack([np.where(self._offered, scores, -np.inf), np.zeros(len(sizes))])
         total = problem.n_offered[0 if problem.offer is None else problem.offer[rows]]
         self._zeros = (total - self._offered.sum(axis=0)).astype(np.float64)
-        self._mass = np.zeros((sizes.max() + 1, len(sizes)))
-        self._mass[0 if self._budget else sizes, np.arange(len(sizes))] = 1
+        mass = np.zeros((max(sizes.max(), 1) + 1, len(sizes)))
+        mass[sizes, np.arange(len(sizes))] = 1
+        self._sets = Sets(mass, None if problem.budget is None else sizes, np.zeros(len(sizes)))
 
     def chances(self, doubled: int | None = None) -> Floats:
         """(k + 1, n) for the support and then a zero tool, with one tool's odds doubled."""
-        z, mass = self._scores.copy(), self._mass.copy()
+        z = self._scores.copy()
         if doubled is not None:
             z[doubled] += np.log(2)
-        take = np.empty((len(z) * len(mass), z.shape[1]))
-        choice_kernels.include(z, self._zeros, mass, self._budget, np.empty_like(mass), take)
+        self._sets.include(z, self._zeros, np.zeros(len(z)))
         z[:-1] *= self._offered
         z[-1] *= self._zeros > 0
         return z
 
 
-def _tiles(problem: ChoiceProblem, fit: Fit):  # type: ignore[no-untyped-def]
-    sizes = problem.sizes
-    if problem.budget is not None:
-        sizes = np.full(problem.n_rows, min(problem.budget, problem.n_offered.max()))
+def _tiles(problem: ChoiceProblem, fit: Fit) -> Iterator[_Tile]:
+    sizes = sizes_summed(problem)
     step = 1 + _CELLS // ((len(fit.support) + 1) * (sizes.max() + 1) + problem.width**2)
     for low in range(0, problem.n_rows, step):
         yield _Tile(problem, fit, slice(low, low + step), sizes[low : low + step])
@@ -149,14 +143,5 @@ def _offered(problem: ChoiceProblem, rows: slice, tools: Ints) -> np.ndarray:
 
 
 def _called_scores(problem: Problem, fit: Fit) -> Floats:
-    blocks = _blocks(problem, fit)
+    blocks = fit.blocks_for(problem)
     return np.einsum("ta,ta->t", problem.used[:, fit.support] @ blocks, problem.context)
-
-
-def _blocks(problem: Problem, fit: Fit) -> Floats:
-    if (fit.n_tools, fit.blocks.shape[1]) != (problem.n_tools, problem.width):
-        raise SacError(
-            f"The fit has {fit.n_tools} tools and {fit.blocks.shape[1]} context columns, "
-            f"but the problem has {problem.n_tools} and {problem.width}."
-        )
-    return np.ascontiguousarray(fit.blocks, dtype=np.float64)

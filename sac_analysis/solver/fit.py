@@ -9,6 +9,8 @@ from typing import overload
 import numpy as np
 
 from sac_analysis.arrays import Floats, Ints
+from sac_analysis.errors import SacError
+from sac_analysis.features.problems import Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,15 @@ class Fit:
     def norms(self) -> Floats:
         """(k,) the length of each block in the support."""
         return np.linalg.norm(self.blocks, axis=1)
+
+    def blocks_for(self, problem: Problem) -> Floats:
+        """The blocks, once they are known to suit the problem."""
+        if (self.n_tools, self.blocks.shape[1]) != (problem.n_tools, problem.width):
+            raise SacError(
+                f"The fit has {self.n_tools} tools and {self.blocks.shape[1]} context columns, "
+                f"but the problem has {problem.n_tools} and {problem.width}."
+            )
+        return np.array(self.blocks, dtype=np.float64, order="C")
 
 
 @dataclass(frozen=True, eq=False)

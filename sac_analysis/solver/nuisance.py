@@ -2,79 +2,131 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array, diags_array, hstack
 from scipy.sparse.linalg import LinearOperator, cg
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import OutcomeProblem
+from sac_analysis.solver.design import Design
 
-_DENSE_LEVELS = 300  # Up to here, the smaller factors are solved for directly.
+_DENSE_LEVELS = 500  # Up to here, the smaller factors are solved for directly.
+_ILL = 1e4  # The context is orthonormalised past about this condition number.
+
+
+class Columns(NamedTuple):
+    """A design, with what `Nuisance` needs to know of it."""
+
+    design: Design
+    sums: Floats  # (p, n × q) each column's weighted products with the context
+    baselines: Floats  # (q, n × q) each column's baseline
+
+    def beside(self, other: Columns, design: Design) -> Columns:
+        """These columns and then another's, which together are ``design``."""
+        return Columns(
+            design, np.hstack([self.sums, other.sums]), np.hstack([self.baselines, other.baselines])
+        )
 
 
 class Nuisance:
     """Weighted least squares on the context and on an intercept for each level of each factor."""
 
     def __init__(self, problem: OutcomeProblem) -> None:
-        self._shares = problem.shares[:, None]
-        self._factors = _Factors(problem.effects, problem.shares)
-        self._context = self._factors.remove(problem.context)
-        scale = np.einsum("t,ta,ta->a", problem.shares, problem.context, problem.context)
-        self._inverse = _pseudo_inverse(self._context.T @ (self._shares * self._context), scale)
-
-    def baseline(self, values: Floats) -> Floats:
-        """(q, n) the context's coefficients for (T, n) values."""
-        return self._inverse @ (self._context.T @ (self._shares * values))
+        self.shares = shares = problem.shares
+        self._factors = _Factors(problem.effects, shares) if problem.effects else None
+        self._context = context = problem.context
+        self.moments = gram = (context.T * shares) @ context
+        if self._factors:
+            self._context = context = self._factors.remove(context)
+            gram = (context.T * shares) @ context
+        root = _inverse_root(gram, self.moments.diagonal())
+        self._inverse = self._to_baseline = root @ root.T
+        if self._inverse.diagonal() @ self.moments.diagonal() > _ILL:
+            # Nearly dependent columns would cost twice their digits in every product.
+            self._context = context = context @ root
+            self._inverse = np.linalg.inv((context.T * shares) @ context)
+            self._to_baseline = root @ self._inverse
 
     def remove(self, values: Floats) -> Floats:
         """What the fit leaves of (T,) or (T, n) values."""
-        columns = self._factors.remove(values.reshape(len(values), -1))
-        return (columns - self._context @ self.baseline(columns)).reshape(values.shape)
+        if self._factors:
+            values = self._factors.remove(values.reshape(len(values), -1)).reshape(values.shape)
+        return values - self._context @ (self._inverse @ self._sums(values))
+
+    def baseline(self, values: Floats) -> Floats:
+        """(q,) or (q, n) the context's coefficients in that fit."""
+        return self._to_baseline @ self._sums(values)
+
+    def columns(self, design: Design) -> Columns:
+        sums = design.with_columns(self._context, self.shares)
+        return Columns(design, sums, self._to_baseline @ sums)
+
+    def products(self, left: Columns, right: Columns) -> Floats:
+        """The weighted products of two designs' columns, as `remove` would leave them."""
+        products = left.design.products(right.design, self.shares)
+        products -= left.sums.T @ (self._inverse @ right.sums)
+        if self._factors:
+            products -= self._factors.explained(left.design.matrix(), right.design.matrix())
+        return products
+
+    def _sums(self, values: Floats) -> Floats:
+        return self._context.T @ (values.T * self.shares).T
 
 
 class _Factors:
     """The factor with most levels goes by subtracting means; the others are solved for after it."""
 
     def __init__(self, effects: tuple[Ints, ...], shares: Floats) -> None:
-        self._shares = shares[:, None]
-        self._dummies = sorted(map(_dummies, effects), key=lambda table: -table.shape[1])
-        if not effects:
-            return
-        main = self._dummies[0]
-        self._scale = 1 / np.maximum(main.T @ shares, 1e-300)[:, None]
-        if len(effects) > 1:
-            self._others = hstack(self._dummies[1:], format="csr")
-            weighted = diags_array(shares) @ self._others
-            self._own, self._cross = self._others.T @ weighted, main.T @ weighted
+        self._main, *others = sorted(map(_dummies, effects), key=lambda table: -table.shape[1])
+        weights = diags_array(shares)
+        self._sums = (weights @ self._main).T
+        self._means = diags_array(1 / np.maximum(self._sums.sum(axis=1), 1e-300)) @ self._sums
+        self._others = hstack(others, format="csr") if others else None
+        if self._others is not None:
+            self._other_sums = (weights @ self._others).T
+            self._cross = self._other_sums @ self._main
+            self._own, self._shifts = self._other_sums @ self._others, self._means @ self._others
             self._inverse = None
-            if self._others.shape[1] <= _DENSE_LEVELS:
-                gram = self._own - self._cross.T @ self._cross.multiply(self._scale)
-                self._inverse = _pseudo_inverse(gram.toarray(), self._own.diagonal())
+            if self._own.shape[0] <= _DENSE_LEVELS:
+                gram = (self._own - self._cross @ self._shifts).toarray()
+                root = _inverse_root(gram, self._own.diagonal())
+                self._inverse = root @ root.T
 
     def remove(self, columns: Floats) -> Floats:
-        if self._dummies:
-            columns = self._centre(columns)
-        if len(self._dummies) > 1:
-            levels = self._solve(self._others.T @ (self._shares * columns), columns)
-            columns = columns - self._centre(self._others @ levels)
-        return columns
+        centred = self._centre(columns)
+        if self._others is None:
+            return centred
+        levels = self._solve(self._other_sums @ centred, columns)
+        return centred - self._centre(self._others @ levels)
+
+    def explained(self, left: csr_array, right: csr_array) -> Floats:
+        """The part of leftᵀ W right that `remove` takes away."""
+        means = self._means @ right
+        explained = ((self._sums @ left).T @ means).toarray()
+        if self._others is not None:
+            sums = (self._other_sums @ left - self._cross @ (self._means @ left)).toarray()
+            explained += (
+                (self._other_sums @ right - self._cross @ means).T.dot(self._solve(sums, left)).T
+            )
+        return explained
 
     def _centre(self, columns: Floats) -> Floats:
-        main = self._dummies[0]
-        return columns - main @ (self._scale * (main.T @ (self._shares * columns)))
+        return columns - self._main @ (self._means @ columns)
 
-    def _solve(self, sums: Floats, columns: Floats) -> Floats:
+    def _solve(self, sums: Floats, columns: Floats | csr_array) -> Floats:
+        """The smaller factors' intercepts, from their sums of the centred columns."""
         if self._inverse is not None:
             return self._inverse @ sums
-        own, cross, scale = self._own, self._cross, self._scale[:, 0]
-        gram = LinearOperator(own.shape, lambda v: own @ v - cross.T @ (scale * (cross @ v)))
+        own, cross, shifts = self._own, self._cross, self._shifts
+        gram = LinearOperator(own.shape, lambda v: own @ v - cross @ (shifts @ v), dtype=float)
         jacobi = diags_array(1 / np.maximum(own.diagonal(), 1e-300))
-        floors = 1e-13 * np.linalg.norm(self._others.T @ (self._shares * abs(columns)), axis=0)
-        solved = [
-            cg(gram, column, rtol=1e-11, atol=floor, M=jacobi)[0]
-            for column, floor in zip(sums.T, floors, strict=True)
-        ]
-        return np.column_stack(solved)
+        noise = 1e-14 * (self._other_sums.sum(axis=0) @ abs(columns))
+        levels = np.empty_like(sums)
+        for i, floor in enumerate(noise):
+            levels[:, i] = cg(gram, sums[:, i], rtol=1e-11, atol=floor, M=jacobi)[0]
+        return levels
 
 
 def _dummies(codes: Ints) -> csr_array:
@@ -82,10 +134,9 @@ def _dummies(codes: Ints) -> csr_array:
     return csr_array((np.ones(len(codes)), levels, np.arange(len(codes) + 1)))
 
 
-def _pseudo_inverse(gram: Floats, scale: Floats) -> Floats:
-    """An inverse that ignores directions which vanish next to ``scale``, each column's own size."""
+def _inverse_root(gram: Floats, scale: Floats) -> Floats:
+    """R with RᵀGR = I, less the directions that vanish next to ``scale``, each column's own size."""
     unit = np.divide(1, np.sqrt(scale), out=np.zeros(len(scale)), where=scale > 0)
     values, vectors = np.linalg.eigh(gram * unit * unit[:, None])
     kept = values > 1e-12
-    vectors = vectors[:, kept] * unit[:, None]
-    return (vectors / values[kept]) @ vectors.T
+    return vectors[:, kept] * unit[:, None] / np.sqrt(values[kept])

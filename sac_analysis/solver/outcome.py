@@ -1,44 +1,142 @@
-"""The outcome loss, with its unpenalised terms profiled out."""
+"""The outcome loss, a quadratic in the blocks once its unpenalised terms are profiled out."""
 
 from __future__ import annotations
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import OutcomeProblem
-from sac_analysis.solver.nuisance import Nuisance
+from sac_analysis.solver import outcome_kernels as kernels
+from sac_analysis.solver.blocks import norms
+from sac_analysis.solver.design import Design
+from sac_analysis.solver.nuisance import Columns, Nuisance
+
+_WIDEST_GRAM = 4_000  # columns; 128 MB
+_EARLY = 32  # Tools offered to the working set before they need it, at least.
+
+
+class _Anchor(NamedTuple):
+    """A point at which every tool's gradient is known."""
+
+    blocks: Floats
+    gradient: Floats  # (M, q)
+    pulls: Floats  # (M,) its lengths
 
 
 class OutcomeLoss:
+    """Steps use the working set's Gram matrix while that is cheaper than reading the rows."""
+
+    reach = math.inf
+
     def __init__(self, problem: OutcomeProblem) -> None:
         self.n_tools, self.width = problem.n_tools, problem.width
-        self._problem, self._nuisance = problem, Nuisance(problem)
-        self._weighted = problem.context * problem.shares[:, None]
-        self._columns = problem.used.tocsc()
-        self._reward = self._nuisance.remove(problem.reward)
-        if abs(self._reward).max() <= 1e-11 * abs(problem.reward).max():
-            self._reward[:] = 0
-        self.focus(np.empty(0, np.int64))
+        self._nuisance = nuisance = Nuisance(problem)
+        self.moments, self._all = nuisance.moments, Design(problem.used, problem.context)
+        self._reward, self._base = (
+            nuisance.remove(problem.reward),
+            nuisance.baseline(problem.reward),
+        )
+        self.scale = math.sqrt(nuisance.shares @ problem.reward**2)
+        self._lengths = np.sqrt(self._all.squares(nuisance.shares))
+        self._outside = np.ones(self.n_tools, dtype=bool)
+        self.tools, self._trace = np.empty(0, np.int64), np.empty(0)
+        self._gram: Floats | None = np.empty((0, 0))
+        self._columns: Columns | None = None
+        self._blocks = self._inside = self._at_zero = np.empty((0, self.width))
+        self._origin = self._all.pulls(-nuisance.shares * self._reward)
+        self._anchors = [_Anchor(self._blocks, self._origin, norms(self._origin))]
 
-    def focus(self, tools: Ints) -> None:
-        self._used = self._columns[:, tools]
-        self._across = self._used.T
+    def admit(self, tools: Ints) -> None:
+        self.tools, self._outside[tools] = np.concatenate([self.tools, tools]), False
+        new = self._nuisance.columns(self._all.of(tools))
+        self._columns = (
+            self._columns.beside(new, self._all.of(self.tools)) if self._columns else new
+        )
+        self._design = self._columns.design
+        self._at_zero, self._trace = self._origin[self.tools], self._lengths[self.tools] ** 2
+        side, used = self._at_zero.size, self._design.used
+        rows_cost = 20 * self.width * (used.nnz + used.shape[0]) + 100_000
+        if self._gram is None or side > _WIDEST_GRAM or side**2 > rows_cost:
+            self._gram = None
+            return
+        old, gram = len(self._gram), np.empty((side, side))
+        gram[old:] = self._nuisance.products(new, self._columns)
+        gram[:old, :old], gram[:old, old:] = self._gram, gram[old:, :old].T
+        own = gram.diagonal().reshape(-1, self.width).sum(axis=1)
+        self._gram, self._trace = gram, np.maximum(own, 1e-10 * self._trace)
 
-    def _effect(self, blocks: Floats) -> Floats:
-        return np.einsum("ta,ta->t", self._used @ blocks, self._problem.context)
-
-    def _pull(self, blocks: Floats) -> Floats:
-        excess = self._nuisance.remove(self._effect(blocks)) - self._reward
-        return self._weighted * excess[:, None]
-
-    def gradient(self, blocks: Floats) -> Floats:
-        return self._across @ self._pull(blocks)
+    def gradient(self, blocks: Floats) -> tuple[Floats, Floats]:
+        self._blocks = blocks
+        if self._gram is None:
+            self._inside = self._design.pulls(self._excess())
+        else:
+            self._inside = self._at_zero.copy()
+            kernels.add_rows(self._gram, blocks.reshape(-1), self._inside.reshape(-1))
+        return self._inside, self._trace
 
     def curvature(self, blocks: Floats) -> Floats:
-        return self._across @ (self._weighted * self._problem.context)
+        k, q = blocks.shape
+        if self._gram is not None:
+            return self._gram.reshape(k, q, k, q)[range(k), :, range(k)]
+        return self._design.with_columns(self._all.context, self._nuisance.shares).T.reshape(
+            k, q, q
+        )
 
-    def full_gradient(self, blocks: Floats) -> Floats:
-        return self._columns.T @ self._pull(blocks)
+    def full_gradient(self) -> Floats:
+        if not self._blocks.any():
+            return self._origin
+        return self._all.pulls(self._excess())
 
-    def baseline(self, blocks: Floats) -> Floats:
-        return self._nuisance.baseline((self._problem.reward - self._effect(blocks))[:, None])[:, 0]
+    def candidates(self, level: float) -> tuple[Ints, Floats]:
+        nobody = self.tools[:0], self._inside[:0]
+        if (
+            len(self.tools) == self.n_tools
+            or self._bounds().max(where=self._outside, initial=0) <= level
+        ):
+            return nobody
+        gradient = self.full_gradient()
+        self._anchors = [_Anchor(self._blocks, gradient, norms(gradient)), self._anchors[0]]
+        tools = np.flatnonzero(self._outside & (self._lengths > 0))
+        # How far the residual must move before each tool could enter.
+        room = (level - self._anchors[0].pulls[tools]) / self._lengths[tools]
+        wanted = np.count_nonzero(room < 0)
+        if not wanted:
+            return nobody
+        wanted = min(max(wanted, len(self.tools), _EARLY), len(tools))
+        nearest = np.argpartition(room, wanted - 1)[:wanted]
+        tools = tools[nearest[np.argsort(room[nearest], kind="stable")]]
+        return tools, gradient[tools]
+
+    def baseline(self) -> Floats:
+        if self._columns is None:
+            return self._base
+        return self._base - self._columns.baselines @ self._blocks.reshape(-1)
+
+    def _excess(self) -> Floats:
+        """(T,) each row's share times its prediction less its reward."""
+        nuisance = self._nuisance
+        return nuisance.shares * (nuisance.remove(self._design.times(self._blocks)) - self._reward)
+
+    def _bounds(self) -> Floats:
+        """(M,) proved limits on each gradient's length, which spare most passes over the rows.
+
+        The gradient is affine, so it is known all along the line through the last two anchors.
+        Off that line, a tool's moves by at most its columns' length times the residual's move.
+        """
+        near, far = self._anchors[0], self._anchors[-1]
+        move, turn = self._from(near)
+        far_move, far_turn = self._from(far)
+        line, line_turn = far_move - move, far_turn - turn
+        length = np.vdot(line, line_turn)
+        along = np.clip(np.vdot(move, line_turn) / length, -10, 10) if length > 0 else 0.0
+        off = math.sqrt(abs(np.vdot(move - along * line, turn - along * line_turn)))
+        return abs(1 + along) * near.pulls + abs(along) * far.pulls + off * self._lengths
+
+    def _from(self, anchor: _Anchor) -> tuple[Floats, Floats]:
+        """How the working set's blocks and gradients have changed since an anchor."""
+        move = self._blocks.copy()
+        move[: len(anchor.blocks)] -= anchor.blocks
+        return move, self._inside - anchor.gradient[self.tools]

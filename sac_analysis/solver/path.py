@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,25 +14,44 @@ from sac_analysis.errors import SacError
 from sac_analysis.features.problems import ChoiceProblem, Problem
 from sac_analysis.solver.choice import ChoiceLoss
 from sac_analysis.solver.fit import Fit, Path
+from sac_analysis.solver.follow import Follower
 from sac_analysis.solver.outcome import OutcomeLoss
+from sac_analysis.solver.penalties import ServerPenalty, ToolPenalty
+from sac_analysis.solver.protocols import Loss, Penalty
 
 TOLERANCE = 1e-3
 
 
-def loss_of(problem: Problem) -> ChoiceLoss | OutcomeLoss:
-    return ChoiceLoss(problem) if isinstance(problem, ChoiceProblem) else OutcomeLoss(problem)
+def fit_path(
+    problem: Problem,
+    lambdas: ArrayLike | None = None,
+    *,
+    start: Fit | None = None,
+    until: Callable[[Fit], bool] | None = None,
+    servers: ArrayLike | None = None,
+    server_ratio: float = 1.0,
+    tolerance: float = TOLERANCE,
+) -> Path:
+    """The fit at each λ, in the order given; by default 50, from `lambda_max` to a hundredth of it.
 
-
-def lambda_max(problem: Problem) -> float:
-    """The least λ at which every block is zero; 0 where no tool explains anything."""
-    gradient = loss_of(problem).full_gradient(np.empty((0, problem.width)))
-    top = float(np.linalg.norm(gradient, axis=1).max())
-    return top if top > 1e-14 or not isinstance(problem, ChoiceProblem) else 0.0
-
-
-def lambda_grid(top: float, n: int = 50, ratio: float = 0.01) -> Floats:
-    """n values from ``top`` down to ``ratio`` times it. A top of 0, where any λ does, becomes 1."""
-    return (top or 1.0) * np.geomspace(1, ratio, n)
+    ``start`` is a nearby fit to begin from. The path ends early at the first fit for which
+    ``until`` is true. With ``servers``, a label for each tool, each server's blocks are also
+    penalised together, at ``server_ratio`` × λ. A fit has converged when no block is further than
+    ``tolerance`` × λ from optimality.
+    """
+    if not 0 < tolerance < math.inf:
+        raise SacError(f"tolerance must be a number above 0, not {tolerance}.")
+    follower = Follower(loss_of(problem), _penalty(problem, servers, server_ratio))
+    grid = lambda_grid(follower.top) if lambdas is None else _checked(lambdas)
+    if start is not None:
+        follower.start_at(start.support, start.blocks_for(problem))
+    fits: list[Fit] = []
+    for lam in grid.tolist():
+        progress.advance("Fitting", len(fits), len(grid))
+        fits.append(follower.fit(lam, tolerance))
+        if until and until(fits[-1]):
+            break
+    return Path(tuple(fits))
 
 
 def fit_at(
@@ -41,91 +61,37 @@ def fit_at(
     return fit_path(problem, [lam], start=start, tolerance=tolerance)[0]
 
 
-def fit_path(
-    problem: Problem,
-    lambdas: ArrayLike | None = None,
-    *,
-    start: Fit | None = None,
-    until: Callable[[Fit], bool] | None = None,
-    servers: Sequence | np.ndarray | None = None,
-    server_ratio: float = 1.0,
-    tolerance: float = TOLERANCE,
-) -> Path:
-    """The fit at each λ, by default 50 from `lambda_max` down to a hundredth of it."""
-    grid = lambda_grid(lambda_max(problem)) if lambdas is None else np.atleast_1d(lambdas)
-    if not (np.isfinite(grid).all() and (grid > 0).all()):
-        raise SacError("Each λ must be a finite number above 0.")
-    loss, theta = loss_of(problem), np.zeros((problem.n_tools, problem.width))
-    group = None if servers is None else np.unique(servers, return_inverse=True)[1]
-    if start is not None:
-        theta = start.theta
-    fits = []
-    for lam in grid.tolist():
-        progress.advance("Fitting", len(fits), len(grid))
-        fits.append(_solve(loss, theta, lam, group, server_ratio * lam, tolerance))
-        if until and until(fits[-1]):
-            break
-    return Path(tuple(fits))
+def lambda_max(
+    problem: Problem, *, servers: ArrayLike | None = None, server_ratio: float = 1.0
+) -> float:
+    """The least λ at which every block is zero; 0 where no tool explains anything."""
+    return Follower(loss_of(problem), _penalty(problem, servers, server_ratio)).top
 
 
-def _norms(x):  # type: ignore[no-untyped-def]
-    return np.sqrt(np.einsum("ja,ja->j", x, x))[:, None]
+def lambda_grid(top: float, n: int = 50, ratio: float = 0.01) -> Floats:
+    """n values from ``top`` down to ``ratio`` times it. A top of 0, where any λ does, becomes 1."""
+    return (top or 1.0) * np.geomspace(1, ratio, n)
 
 
-def _shrink(x, by, norms):  # type: ignore[no-untyped-def]
-    return x * np.maximum(1 - by / np.maximum(norms, 1e-300), 0)
+def loss_of(problem: Problem) -> Loss:
+    return ChoiceLoss(problem) if isinstance(problem, ChoiceProblem) else OutcomeLoss(problem)
 
 
-def _server_norms(x, group):  # type: ignore[no-untyped-def]
-    return np.sqrt(np.bincount(group, np.einsum("ja,ja->j", x, x)))[group, None]
+def _penalty(problem: Problem, servers: ArrayLike | None, ratio: float) -> Penalty:
+    if not 0 <= ratio < math.inf:
+        raise SacError(f"server_ratio must be a number of at least 0, not {ratio}.")
+    if servers is None or not ratio:
+        return ToolPenalty()
+    return ServerPenalty(servers, problem.n_tools, 1.0, ratio)
 
 
-def _violations(x, g, lam, group, mu):  # type: ignore[no-untyped-def]
-    size = _norms(x)
-    if group is not None:
-        whole = _server_norms(x, group)
-        g = g + mu * x / np.maximum(whole, 1e-300)
-    left = np.where(size > 0, g + lam * x / np.maximum(size, 1e-300), _shrink(g, lam, _norms(g)))
-    if group is not None:
-        left = np.where(whole > 0, left, _shrink(left, mu, _server_norms(left, group)))
-    return _norms(left)[:, 0] / lam
-
-
-def _solve(loss, theta, lam, group, mu, tolerance):  # type: ignore[no-untyped-def]
-    for rounds in range(60):
-        tools = np.flatnonzero(theta.any(axis=1))
-        loss.focus(tools)
-        wrong = _violations(theta, loss.full_gradient(theta[tools]), lam, group, mu)
-        if wrong.max() < 0.95 * tolerance or rounds == 59:
-            break
-        worst = np.argsort(-wrong)[: 2 * len(tools) + 100]
-        tools = np.union1d(tools, worst[wrong[worst] > 0])
-        loss.focus(tools)
-        x = y = theta[tools]
-        inner = None if group is None else group[tools]
-        metric = loss.curvature(x).max(axis=1, keepdims=True)
-        metric = np.maximum(metric, 1e-9 * metric.max() + 1e-300)
-        if group is not None:
-            metric[:] = metric.max()
-        step, momentum, g = 0.5, 1.0, loss.gradient(y)
-        for _ in range(300):
-            step *= 1.1
-            for _ in range(80):
-                new = y - step / metric * g
-                new = _shrink(new, step / metric * lam, _norms(new))
-                if group is not None:
-                    new = _shrink(new, step / metric * mu, _server_norms(new, inner))
-                move, g_new = new - y, loss.gradient(new)
-                if np.vdot(g_new - g, move) <= np.vdot(move, metric * move) / step:
-                    break
-                step /= 2
-            if np.vdot(metric * move, new - x) < 0:
-                momentum = 1.0
-            following = (1 + np.sqrt(1 + 4 * momentum**2)) / 2
-            x, y, momentum = new, new + (momentum - 1) / following * (new - x), following
-            if _violations(x, g_new, lam, inner, mu).max() < 0.9 * tolerance:
-                break
-            g = loss.gradient(y)
-        theta[tools] = x
-    worst, blocks = float(wrong.max()), theta[tools]
-    return Fit(lam, tools, blocks, len(theta), worst, worst < tolerance, loss.baseline(blocks))
+def _checked(lambdas: ArrayLike) -> Floats:
+    try:
+        grid = np.atleast_1d(np.asarray(lambdas, dtype=np.float64))
+    except (TypeError, ValueError):
+        grid = np.empty(0)
+    if grid.ndim != 1 or not len(grid) or not 0 < grid.min() <= grid.max() < math.inf:
+        raise SacError(
+            "lambdas must be one or more finite numbers above 0. Leave it out for the usual grid."
+        )
+    return grid

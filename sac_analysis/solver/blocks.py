@@ -1,0 +1,24 @@
+"""Arithmetic on (k, q) tables that hold a block for each of k tools."""
+
+import numpy as np
+
+from sac_analysis.arrays import Floats
+
+TINY = 1e-300  # Added to a divisor that may be 0 where its dividend is.
+
+
+def norms(blocks: Floats) -> Floats:
+    """(k,) the length of each block."""
+    return np.sqrt(np.einsum("ja,ja->j", blocks, blocks))
+
+
+def shrink(blocks: Floats, by: float | Floats) -> Floats:
+    """Each block shortened by an amount, to exactly zero if it is no longer: the tool penalty's prox."""
+    sizes = norms(blocks)
+    return blocks * (np.maximum(sizes - by, 0) / (sizes + TINY))[:, None]
+
+
+def symmetric(triangles: Floats, q: int) -> Floats:
+    """(..., q, q) matrices from their (..., q(q + 1)/2) lower triangles, row by row."""
+    high, low = np.maximum.outer(range(q), range(q)), np.minimum.outer(range(q), range(q))
+    return triangles.take(high * (high + 1) // 2 + low, axis=-1)

@@ -1,0 +1,97 @@
+"""A model of the loss's curvature: each tool's own Hessian block, and L-BFGS for their coupling."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from sac_analysis.arrays import Floats, Ints
+from sac_analysis.solver import newton_kernels as kernels
+
+_MEMORY = 16  # Moves remembered.
+_LEAST = 1e-14  # The smallest eigenvalue of a shape, whose trace is 1.
+_SKEW = 0.1  # Squared correlation, summed for a column, up to which a block counts as diagonal.
+_MIX = 3e-3  # The share of the pooled shape in a tool's own, which keeps it of full rank.
+
+
+class Curvature:
+    """Works on (q, k) vectors, each tool's column in the eigenbasis of its own block.
+
+    A block is its trace, which every pass gives, times a shape that is seldom measured; until then
+    the shape is that of the context's ``moments``. The remembered pairs hold the loss alone, and
+    the penalty's Hessian is added exactly at each step, so they outlive a change of λ.
+    """
+
+    def __init__(self, moments: Floats, reach: float) -> None:
+        q, scale = len(moments), float(np.trace(moments)) or 1.0
+        self._pooled, self._reach = moments / scale, reach / math.sqrt(scale)
+        values, self._pooled_basis = np.linalg.eigh(self._pooled)
+        self._pooled_shape = np.maximum(values, _LEAST)[:, None]
+        self._shape, self._basis = np.zeros((q, 0)), np.zeros((q, q, 0))
+        self._pairs = np.zeros((2, 1 + _MEMORY, q, 0))  # the point, then each move; their gradients
+        self._weights = np.zeros((2, 1 + _MEMORY))
+        self.forget()
+
+    def extend(self, blocks: Floats, gradient: Floats) -> Floats:
+        """Take in n more tools at these (n, q) values; return their (2, q, n) part of the point."""
+        n = len(blocks)
+        self._shape = np.concatenate([self._shape, self._pooled_shape.repeat(n, 1)], axis=1)
+        self._basis = np.concatenate(
+            [self._basis, self._pooled_basis[..., None].repeat(n, 2)], axis=2
+        )
+        self._pairs = np.concatenate([self._pairs, np.zeros((*self._pairs.shape[:3], n))], axis=3)
+        self.point = self._pairs[:, 0]
+        self.point[..., -n:] = (np.stack([blocks, gradient]) @ self._pooled_basis).swapaxes(1, 2)
+        bent, self._unit = np.empty(self._pairs.shape[1:]), np.empty(self._shape.shape)
+        flat = (stack.reshape(len(bent), -1) for stack in (*self._pairs, bent))
+        self._views, self._sums = (*self.point, bent[0], *flat), np.empty((4, bent.shape[2]))
+        return self.point[..., -n:]
+
+    def blocks(self, vector: Floats) -> Floats:
+        """(k, q) blocks in the context's own coordinates."""
+        kernels.rotate(self._basis, vector, True, self._unit)
+        return self._unit.T.copy()
+
+    def read(self, blocks: Floats, vector: Floats) -> None:
+        """The reverse of `blocks`."""
+        kernels.rotate(self._basis, blocks.T.copy(), False, vector)
+
+    def reshape(self, tools: Ints, own: Floats, vectors: Floats) -> None:
+        """Take some tools' shapes from their (n, q, q) blocks, turning (..., q, k) vectors to suit."""
+        own = own / (np.trace(own, axis1=1, axis2=2)[:, None, None] + 1e-300)
+        basis = np.ascontiguousarray(self._basis[:, :, tools].transpose(2, 0, 1))
+        own = basis.swapaxes(1, 2) @ (own + _MIX * self._pooled) @ basis
+        diagonal = np.maximum(own.diagonal(axis1=1, axis2=2), _LEAST)
+        self._shape[:, tools] = diagonal.T
+        skew = (own**2 / diagonal[:, None] / diagonal[:, :, None]).sum(axis=(1, 2)) / len(own.T) - 1
+        stale = skew > _SKEW  # A basis that still nearly diagonalises its block is kept.
+        tools, (values, turn) = tools[stale], np.linalg.eigh(own[stale])
+        self._shape[:, tools] = np.maximum(values.T, _LEAST)
+        self._basis[:, :, tools] = (basis[stale] @ turn).transpose(1, 2, 0)
+        for stack in (self._pairs, vectors):
+            flat = stack.reshape(-1, *self._shape.shape)
+            turned = np.ascontiguousarray(flat[:, :, tools].transpose(2, 0, 1)) @ turn
+            flat[:, :, tools] = turned.transpose(1, 2, 0)
+
+    def forget(self) -> None:
+        self._order = np.empty(0, np.int64)
+
+    def learn(self, trial: Floats) -> float:
+        """Remember the move from the point to a trial; return it times the change of gradient."""
+        known = self._order.tolist()
+        self._order = np.array([known.pop() if len(known) == _MEMORY else len(known) + 1, *known])
+        pair = np.subtract(trial, self.point, out=self._pairs[:, self._order[0]])
+        return float(np.vdot(pair[0], pair[1]))
+
+    def propose(self, trace: Floats, lam: float, trial: Floats) -> float:
+        """Step from the point to a trial vector; return the objective's change if the loss were linear.
+
+        Each block is first solved alone, which says which are zero. L-BFGS corrects the others.
+        """
+        x, g, step, moves, turns, bent = self._views
+        shape, unit, sums = self._shape, self._unit, self._sums
+        curve = shape * trace
+        kernels.solve_blocks(x, g, curve, lam, unit, sums)
+        kernels.two_loops(moves, turns, self._order, curve, lam, unit, sums, bent, self._weights)
+        return kernels.place(x, g, step, lam, unit, shape, self._reach, sums, trial)

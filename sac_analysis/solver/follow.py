@@ -1,0 +1,106 @@
+"""Following the optimum as λ changes: a working set, checked against every other tool."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from sac_analysis.arrays import Floats, Ints
+from sac_analysis.solver.blocks import norms
+from sac_analysis.solver.fit import Fit
+from sac_analysis.solver.newton import QuasiNewton
+from sac_analysis.solver.penalties import ToolPenalty
+from sac_analysis.solver.protocols import Descent, Loss, Penalty
+from sac_analysis.solver.proximal import ProximalGradient
+
+_STRIDE = 2.5  # A larger change of λ is made in several steps,
+_ROUGH = 0.05  # each solved to this tolerance.
+_MARGIN = 0.98  # Leaves room for the rounding of whoever checks the fit.
+_FIRST_BATCH = 32  # The working set then at most doubles at a time.
+_ROUNDING = 1e-12  # A gradient this small, next to the data, is no evidence.
+
+
+class Follower:
+    """Holds the optimum at one λ, and moves it to the next."""
+
+    def __init__(self, loss: Loss, penalty: Penalty) -> None:
+        self._loss, self._penalty = loss, penalty
+        self._descent: Descent = (
+            QuasiNewton(loss) if penalty == ToolPenalty() else ProximalGradient(loss, penalty)
+        )
+        self._order = np.empty(0, np.int64)
+        loss.gradient(self._descent.blocks)
+        self.top = self._lam = _top(loss, penalty)
+
+    def start_at(self, tools: Ints, blocks: Floats) -> None:
+        """Begin from these blocks, rather than from zero at the top."""
+        if len(tools):
+            self._admit(tools, blocks, np.zeros(blocks.shape))
+            self._lam = 0.0
+
+    def fit(self, lam: float, tolerance: float) -> Fit:
+        goal = min(lam, 2 * self.top)
+        if self._lam and goal:
+            strides = math.ceil(abs(math.log(goal / self._lam)) / math.log(_STRIDE))
+            for stride in range(1, strides):
+                if (
+                    self._solve(self._lam * (goal / self._lam) ** (stride / strides), _ROUGH)
+                    > _ROUGH
+                ):
+                    break
+        worst, self._lam = self._solve(lam, _MARGIN * tolerance), goal
+        blocks = self._descent.blocks
+        live = self._order[blocks.any(axis=1)[self._order]]
+        loss = self._loss
+        return Fit(
+            lam,
+            loss.tools[live],
+            blocks[live],
+            loss.n_tools,
+            worst,
+            worst < tolerance,
+            loss.baseline(),
+        )
+
+    def _solve(self, lam: float, tolerance: float) -> float:
+        """Descend and admit tools in turn, until none outside the working set should move."""
+        loss, descent = self._loss, self._descent
+        while True:
+            inside = descent.descend(lam, tolerance)
+            tools, gradient = loss.candidates(lam * self._penalty.tool_weight)
+            if not len(tools):
+                return inside
+            k = len(loss.tools)
+            excess = self._penalty.excess(
+                np.concatenate([loss.tools, tools]),
+                np.concatenate([descent.blocks, np.zeros(gradient.shape)]),
+                np.concatenate([descent.gradient, gradient]),
+                lam,
+            )
+            worst = max(inside, float(excess.max()) / lam)
+            if not worst > max(tolerance, 2 * inside):
+                return worst
+            ranked = np.argsort(-excess[k:], kind="stable")[: max(k, _FIRST_BATCH)]
+            self._admit(tools[ranked], np.zeros((len(ranked), loss.width)), gradient[ranked])
+
+    def _admit(self, tools: Ints, blocks: Floats, gradient: Floats) -> None:
+        self._loss.admit(tools)
+        self._descent.extend(blocks, gradient)
+        self._order = np.argsort(self._loss.tools)
+
+
+def _top(loss: Loss, penalty: Penalty) -> float:
+    """The least λ at which zero is the optimum, for a loss whose last point was zero."""
+    pulls = norms(loss.full_gradient())
+    if pulls.max() <= _ROUNDING * loss.scale * math.sqrt(np.trace(loss.moments)):
+        return 0.0
+    if penalty == ToolPenalty():
+        return float(pulls.max())
+    tools, zeros = np.arange(len(pulls)), np.zeros((len(pulls), 1))
+    low, high = 0.0, float(np.linalg.norm(pulls))
+    for _ in range(45):
+        middle = (low + high) / 2
+        moves = penalty.excess(tools, zeros, pulls[:, None], middle).any()
+        low, high = (middle, high) if moves else (low, middle)
+    return high
