@@ -115,7 +115,7 @@ def weak_tool_is_blamed(seed, share, score):
     simulated = _clean(seed)
     problem, true = simulated.problem, simulated.truth.support
     effects = checked(problem)[1].beta_min.effects
-    excess = effects.constant[0] - score * effects.error[0]
+    excess = effects.signed[0] - score * effects.error[0]
     reward = problem.reward - excess * problem.used[:, [true[0]]].toarray()[:, 0]
     fit, found = checked(replace(problem, reward=reward), share)
     if true[0] not in fit.support:
@@ -151,7 +151,7 @@ def coverage(seeds):
         fit, found = checked(problem)
         pulls = gradient(problem, Fit(1.0, truth.support, truth.blocks, 40))
         effects = found.beta_min.effects
-        off = abs(effects.constant - truth.theta[effects.tool, 0]) / effects.constant_error
+        off = abs(effects.signed - truth.theta[effects.tool, 0]) / effects.signed_error
         covered.append((abs(pulls).max() <= fit.lam / 2, np.mean(off <= Z)))
     return np.mean(covered, axis=0)
 

@@ -29,8 +29,8 @@ class Effects:
     tool: Ints
     size: Floats  # ‖θ_j‖ with the penalty's shrinkage undone
     error: Floats  # its standard error, over tasks
-    constant: Floats  # θ_j's first entry, which has the sign
-    constant_error: Floats
+    signed: Floats  # the mean effect where the tool is called; for choices, θ_j's first entry
+    signed_error: Floats
     p_value: Floats  # of θ_j = 0
     tasks: Ints  # that call the tool
 
@@ -49,7 +49,6 @@ class BetaMin:
 def outcome_beta_min(shape: Geometry, mu: float, noise_lam: float) -> BetaMin:
     """Fails where a tool could be zero; undecided where one only just passed the penalty."""
     by_tool = _detectable(shape, noise_lam)
-    typical = float(np.median(list(by_tool.values()))) if by_tool else np.nan
     found = BetaMin("not_applicable")
     if shape.k:
         effects = _outcome_effects(shape)
@@ -57,7 +56,7 @@ def outcome_beta_min(shape: Geometry, mu: float, noise_lam: float) -> BetaMin:
         marginal = effects.tool[shape.fit.norms < Z_ONE_SIDED * effects.error]
         if found.status == "holds" and len(marginal):
             found = replace(found, status="undecided", tools=tuple(marginal.tolist()))
-    return replace(found, detectable=typical, detectable_by_tool=by_tool)
+    return replace(found, detectable=_typical(shape.problem, by_tool), detectable_by_tool=by_tool)
 
 
 def choice_beta_min(problem: ChoiceProblem, fit: Fit, tools: Ints, mu: float) -> BetaMin:
@@ -84,6 +83,16 @@ def _detectable(shape: Geometry, noise_lam: float) -> dict[int, float]:
     return dict(zip(tools.tolist(), sizes.tolist(), strict=True))
 
 
+def _typical(problem: Problem, by_tool: dict[int, float]) -> float:
+    """For the median called tool, which need not be among those that were examined."""
+    if not by_tool:
+        return np.nan
+    share = problem.shares @ problem.used
+    spread = np.maximum(share * (1 - share), 1e-300)
+    needed = np.median(np.array(list(by_tool.values())) * spread[list(by_tool)])
+    return float(needed / np.median(spread[share > 0]))
+
+
 def _by_task(problem: Problem) -> csr_array:
     task = problem.clusters
     return indicator(task, np.arange(len(task)), (task.max() + 1, len(task)))
@@ -98,8 +107,11 @@ def _outcome_effects(shape: Geometry) -> Effects:
     left = residuals(problem, replace(fit, blocks=blocks, baseline=None))
     nuisance, inside, by_task = Nuisance(problem), problem.used[:, fit.support], _by_task(problem)
     shares, inflation = problem.shares, len(left) / max(len(left) - k * q - q, 1)
-    floor = max(shares @ left**2, 1e-24 * (shares @ problem.reward**2), 1e-200)
-    wald, error, constant_error = np.zeros((3, k))
+    floor = float(shares @ (left**2 + 1e-24 * problem.reward**2)) + 1e-200
+    wald, error, signed_error = np.zeros((3, k))
+    # Not θ_j's first entry, which is the effect on requests that may never call the tool.
+    usual = inside.T @ (shares[:, None] * problem.context)
+    usual /= np.maximum(shares @ inside, 1e-300)[:, None]
     for i, block in enumerate(blocks):
         mixed = inside @ shape.inverse[:, i * q : (i + 1) * q].reshape(k, q * q)
         columns = np.einsum("ta,tab->tb", problem.context, mixed.reshape(-1, q, q))
@@ -109,14 +121,14 @@ def _outcome_effects(shape: Geometry) -> Effects:
         walds = np.linalg.pinv(covariances, hermitian=True) @ block @ block
         wald[i] = walds.min() if parts.any() else walds[1]
         error[i] = np.sqrt((covariances @ block @ block).max() / max(block @ block, 1e-300))
-        constant_error[i] = np.sqrt(covariances[:, 0, 0].max())
+        signed_error[i] = np.sqrt((covariances @ usual[i] @ usual[i]).max())
     unseen = np.abs(shape.null) > 1e-6 * np.abs(shape.null).max(axis=0, initial=0)
     tangled = unseen.reshape(k, -1).any(axis=1)
     p_value = np.where(tangled, 1, fdtrc(q, max(shape.n_tasks - 1, 1), wald / q))
     tasks = (by_task @ inside > 0).sum(axis=0)
-    error[tangled] = constant_error[tangled] = np.inf
-    sizes = np.linalg.norm(blocks, axis=1)
-    return Effects(fit.support, sizes, error, blocks[:, 0], constant_error, p_value, tasks)
+    error[tangled] = signed_error[tangled] = np.inf
+    sizes, signed = np.linalg.norm(blocks, axis=1), np.einsum("ja,ja->j", usual, blocks)
+    return Effects(fit.support, sizes, error, signed, signed_error, p_value, tasks)
 
 
 def _choice_effects(problem: ChoiceProblem, fit: Fit, tools: Ints) -> Effects:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sac_analysis.diagnostics.beta_min import BetaMin, choice_beta_min, outcome_beta_min
 from sac_analysis.diagnostics.curvature import Curvature, curvature
-from sac_analysis.diagnostics.geometry import Geometry, geometry
+from sac_analysis.diagnostics.geometry import Geometry, Status, geometry
 from sac_analysis.diagnostics.hessian_stability import HessianStability, hessian_stability
 from sac_analysis.diagnostics.incoherence import Incoherence, incoherence
 from sac_analysis.diagnostics.sample_size import Features, SampleSize, features, sample_size
@@ -25,7 +25,7 @@ class MainConditions:
     beta_min: BetaMin
 
     @property
-    def statuses(self) -> tuple[str, str, str]:
+    def statuses(self) -> tuple[Status, Status, Status]:
         return self.curvature.status, self.incoherence.status, self.beta_min.status
 
 

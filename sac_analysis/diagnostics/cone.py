@@ -61,7 +61,7 @@ def _measure(vectors: Floats, metric: Floats | None) -> Floats:
 
 def _largest_eigenvalue(matrix: Floats) -> float:
     """By power iteration, with a margin so that it errs upwards."""
-    vector = np.random.default_rng(0).random(len(matrix))
+    vector: Floats = np.random.default_rng(0).random(len(matrix))
     for _ in range(20):
         vector = matrix @ (vector / np.linalg.norm(vector))
     return 1.2 * float(np.linalg.norm(vector))

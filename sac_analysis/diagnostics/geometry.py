@@ -19,7 +19,8 @@ from sac_analysis.solver.fit import Fit
 Status = Literal["holds", "fails", "undecided", "not_applicable"]
 
 MOST_INSIDE = 4_000  # k × q
-MOST_OUTSIDE = 400  # columns for tools outside the support
+MOST_OUTSIDE = 400  # columns for tools outside the support,
+FEWEST_OUTSIDE = 80  # and on a long log, where each costs a pass over the rows
 SINGULAR = 1e-9  # an eigenvalue of H_SS, once its diagonal is scaled to 1
 _CELLS = 8_000_000
 
@@ -76,7 +77,8 @@ def geometry(problem: Problem, fit: Fit) -> Geometry:
     calls = problem.shares @ problem.used
     others = _distinct_outside(problem, fit, calls)
     mimicry = _mimicry(problem, fit, others, inverse)
-    room = max(MOST_OUTSIDE // q, 8)
+    columns = np.clip(_CELLS // 2 // problem.n_rows, FEWEST_OUTSIDE, MOST_OUTSIDE)
+    room = max(int(columns) // q, 8)
     near = np.argsort(-mimicry, kind="stable")[: room // 2 if k else 0]
     busy = np.argsort(-calls[others], kind="stable")
     chosen = np.append(near, busy[~np.isin(busy, near)])[:room]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sac_analysis.diagnostics.geometry import Geometry, Status, block_norms
+from sac_analysis.diagnostics.geometry import Geometry, Status, block_norms, unit_blocks
 from sac_analysis.diagnostics.incoherence import Incoherence, worst_directions
 from sac_analysis.selection.resample import halves
 from sac_analysis.solver.evaluate import hessian
@@ -35,7 +35,7 @@ def hessian_stability(shape: Geometry, found: Incoherence, seed: int) -> Hessian
     # To first order, the worst row A_j u moves by (δH_jS − A_j δH_SS) H_SS⁻¹ u.
     row = shape.regression[:q]
     worst = worst_directions(row)
-    outer, inner = row @ worst / max(np.linalg.norm(row @ worst), 1e-300), shape.inverse @ worst
+    outer, inner = unit_blocks(row @ worst), shape.inverse @ worst
     distances, shifts = [], []
     for _ in range(HALVES):
         half = np.isin(task, halves(np.arange(shape.n_tasks), rng)[0])

@@ -66,10 +66,12 @@ def _mimic(shape: Geometry, place: int) -> Mimic:
     row = shape.regression[place * q : (place + 1) * q]
     weights = block_norms(row, q)[0]
     order = np.argsort(-weights, kind="stable")
-    like = shape.tools[order[weights[order] >= weights.max() / 2]]
+    against = shape.matrix[(shape.k + place) * q, q * order] < 0
+    like = shape.tools[order[(weights[order] >= weights.max() / 2) & (against == against[0])]]
     low = high if q == 1 else min(float(np.linalg.norm(row @ worst_directions(row))), high)
-    instead = bool(row[0, ::q].sum() < 0)
-    return Mimic(int(shape.tools[shape.k + place]), low, high, tuple(like.tolist()), instead)
+    return Mimic(
+        int(shape.tools[shape.k + place]), low, high, tuple(like.tolist()), bool(against[0])
+    )
 
 
 def worst_directions(row: Floats) -> Floats:

@@ -100,7 +100,7 @@ def check_outcome(design: OutcomeDesign, model: OutcomeModel, seed: int) -> Chec
 
 def along_choice_path(design: ChoiceDesign, sweep: Sweep, seed: int) -> list[Point]:
     log, ranking = _KeepChecks(design, seed), sweep.ranking
-    points = []
+    points: list[Point] = []
     for index in _spread_out(ranking.entered):
         progress.advance("Checking along the path", len(points), POINTS)
         fit, entrants = ranking.path[index], ranking.order[: ranking.entered[index]]
@@ -110,7 +110,7 @@ def along_choice_path(design: ChoiceDesign, sweep: Sweep, seed: int) -> list[Poi
 
 def along_outcome_path(design: OutcomeDesign, model: OutcomeModel, checked: Checked) -> list[Point]:
     problem, sizes = fitted_problem(design, model), [len(fit.support) for fit in model.path]
-    points = []
+    points: list[Point] = []
     for index in _spread_out(np.array(sizes), MOST_OUTCOME_NUMBERS // problem.width):
         progress.advance("Checking along the path", len(points), POINTS)
         fit = model.path[index]

@@ -44,7 +44,8 @@ def call_costs(usage: Usage, prices: Prices) -> Floats:
     calls = usage.log.calls
     seconds = np.nan_to_num(calls["latency_ms"].to_numpy(dtype=float)) / 1000
     each = np.nan_to_num(calls["cost"].to_numpy(dtype=float)) + prices.call
-    return np.bincount(calls["episode"], each + prices.second * seconds, usage.n_episodes)
+    each += prices.second * seconds
+    return np.bincount(calls["episode"], each, usage.n_episodes).astype(float)
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,7 +49,8 @@ def suspect_rows(
     problem = replace(problem, effects=(), weights=None)
     rng = np.random.default_rng(seed)
     size = int(np.clip(np.log(CLEAN_BLOCKS) / np.log1p(-tolerate), 1, problem.n_rows // 10))
-    fit, left = None, problem.reward - np.median(problem.reward)
+    fit = None
+    left: Floats = problem.reward - np.median(problem.reward)
     for _ in range(ROUNDS):
         fit = fit_at(problem.take(np.flatnonzero(_lower_half(left, size, rng))), lam, fit)
         left = residuals(problem, fit)

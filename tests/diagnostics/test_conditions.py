@@ -123,7 +123,17 @@ def test_debiased_effects_are_least_squares():
     problem, true = simulated.problem, simulated.truth.support
     design = np.column_stack([problem.used[:, true].toarray(), problem.context])
     effects = sac.diagnose(problem, fit_at(problem, 0.1)).beta_min.effects
-    assert effects.constant == pytest.approx(np.linalg.lstsq(design, problem.reward)[0][:3])
+    assert effects.signed == pytest.approx(np.linalg.lstsq(design, problem.reward)[0][:3])
+
+
+def test_the_signed_effect_is_the_one_where_the_tool_is_called():
+    rng = np.random.default_rng(0)
+    kind = rng.uniform(-1, 1, 2000)
+    used = np.column_stack([kind > 0.5, np.ones(2000)]) * (rng.random((2000, 2)) < 0.5)
+    reward = used[:, 0] * (1 - 4 * kind) + rng.normal(0, 0.1, 2000)
+    problem = sac.OutcomeProblem(np.column_stack([np.ones(2000), kind]), csr_array(used), reward)
+    effects = sac.diagnose(problem, fit_at(problem, 0.02)).beta_min.effects
+    assert effects.signed == pytest.approx([1 - 4 * 0.75], abs=0.05)
 
 
 def test_the_witness_passes_for_the_true_set_and_names_what_another_lacks():

@@ -94,7 +94,7 @@ class Cards:
         if found.status == "holds":
             advice = f"No. The closest, {name}, scores {score}, and it would take 1."
             if found.high + 2 * found.error >= 1:
-                advice += " That is within sampling error, so more tasks may change it."
+                advice += " The gap is within sampling error, so more tasks may change it."
             return [Text(advice)]
         advice = (
             f"{name} is mostly called {_relation(worst)} {self._names(worst.like)}, so the log "
@@ -150,13 +150,14 @@ class Cards:
     def _effects(self, found: BetaMin) -> Table:
         effects = found.effects
         assert effects is not None
+        known = np.isfinite(effects.signed_error)
         frame = pd.DataFrame(
             {
                 "Tool": self._ids[effects.tool],
                 "Clear": effects.p_value <= found.level,
                 "Tasks": effects.tasks,
-                "Size": np.where(effects.size < 1e6, effects.size, np.nan),
-                "Standard error": np.where(effects.error < 1e6, effects.error, np.nan),
+                "Effect": np.where(known, effects.signed, np.nan),
+                "Standard error": np.where(known, effects.signed_error, np.nan),
                 "p-value": effects.p_value,
             }
         )
@@ -164,8 +165,8 @@ class Cards:
             "log odds against a tool that is never called" if self._keeping else "units of outcome"
         )
         caption = (
-            f"Size is in {unit}, with the penalty's shrinkage undone. A tool is clear at a p-value "
-            f"under {number(found.level)}, which is 5% shared among all tools."
+            f"Effects are in {unit}, with the penalty's shrinkage undone. A tool is clear at a "
+            f"p-value under {number(found.level)}, which is 5% shared among all tools."
         )
         return Table("", frame.sort_values("p-value", ascending=False, kind="stable"), caption)
 

@@ -77,13 +77,13 @@ def effects_chart(effects: Effects, ids: np.ndarray, varying: bool) -> Chart:
         "the strongest. These are associations, and no tool is dropped because of them."
     )
     if varying:
-        caption = f"Effects differ from request to request; this shows the average one. {caption}"
-    order = np.argsort(-np.abs(effects.constant), kind="stable")[: charts.TOP_ROWS]
+        caption = f"Effects differ from request to request; this is the mean where each is called. {caption}"
+    order = np.argsort(-np.abs(effects.signed), kind="stable")[: charts.TOP_ROWS]
     table = pd.DataFrame(
         {
             "tool": ids[effects.tool[order]],
-            "effect": effects.constant[order],
-            "margin": Z * effects.constant_error[order],
+            "effect": effects.signed[order],
+            "margin": Z * effects.signed_error[order],
         }
     )
     draw = partial(_draw_effects, table.sort_values("effect", ascending=False))

@@ -30,8 +30,11 @@ def supporting_checks(found: Checked, ids: np.ndarray) -> Details:
 
 def mathematics(found: Checked, source: str) -> Details:
     """``source`` says which matrix H is."""
-    rows = [*_penalty(found), *_shape(found.curvature, found.incoherence), *_bounds(found)]
-    blocks: list[Block] = [Text(f"{SYMBOLS} {source}", "aside"), _table("", rows)]
+    blocks: list[Block] = [
+        Text(f"{SYMBOLS} {source}", "aside"),
+        _table("Noise and penalty", list(_penalty(found))),
+        _table("The conditions", [*_shape(found.curvature, found.incoherence), *_bounds(found)]),
+    ]
     if found.own_hessian:
         blocks.append(_table("On the choice model's own Hessian", list(_shape(*found.own_hessian))))
     return Details("The mathematics", blocks)
@@ -62,9 +65,9 @@ def _size(found: Checked) -> Card | None:
     if size.status == "not_applicable":
         return None
     text = (
-        f"The log has {number(size.tasks_ratio)} times k log M in tasks, and "
-        f"{number(size.rows_ratio)} times in the model's rows. In simulations, finding the exact "
-        "set takes about 3 times at the least."
+        f"The log has {number(size.tasks_ratio)} times k log M in tasks (k selected of M tools), "
+        f"and {number(size.rows_ratio)} times in the model's rows. In simulations, finding the "
+        "exact set takes about 3 times at the least."
     )
     if size.status != "holds":
         text += f" That would be {count(3 * found.noise.tasks / size.tasks_ratio, 'task')}."

@@ -58,7 +58,7 @@ def outcome_section(
     ids, effects = design.usage.ids, found.beta_min.effects
     context = [Text(_reach(design, found)), Text(_second_opinion(second))]
     along: list[Block] = [path_chart(found, points)] if points or found.selected else []
-    details = [Text(design.comparison, "aside"), mathematics(found, _OUTCOME_DESIGN)]
+    details: list[Block] = [Text(design.comparison, "aside"), mathematics(found, _OUTCOME_DESIGN)]
     if effects is None:
         answer = "No tool's effect on the outcome is large enough for this log to single it out."
         return Section(answer, [*context, *along, *details])
@@ -74,10 +74,11 @@ def outcome_section(
 
 
 def _doubts(found: Checked) -> str:
+    weak = len(found.beta_min.tools)
     reasons = (
         "some cannot be told apart",
         "a tool that was left out could pass for them",
-        f"the evidence for {len(found.beta_min.tools):,} of them is thin",
+        f"the evidence for {'each' if weak == found.selected else f'{weak:,}'} is thin",
     )
     measured = (True, bool(found.incoherence.mimics), True)
     doubts = [
@@ -98,7 +99,7 @@ def _reach(design: OutcomeDesign, found: Checked) -> str:
     if best > span:
         limit = "The log is too short for any effect to be sure of showing here"
     elif typical > span:
-        limit += ", and most are tried too seldom for any effect to do"
+        limit += ", and most are tried too seldom to judge"
     elif typical > 1.2 * best:
         limit += f", and a typical one {number(typical)}"
     return (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from sac_analysis.diagnostics.suspects import Findings, Robustness
-from sac_analysis.report.blocks import Section, Table, Text
+from sac_analysis.report.blocks import Block, Section, Table, Text
 from sac_analysis.words import count, listing, number, unmarked
 
 _REASONS = {
@@ -33,7 +33,7 @@ def suspects_section(found: Robustness, set_aside: bool) -> Section:
         else "They still count. If they are wrong, set them aside: with the switch on the "
         "Conditions page, or with --robust."
     )
-    blocks = [Text(step, "notice"), _changes(before, after), _listed(found)]
+    blocks: list[Block] = [Text(step, "notice"), _changes(before, after), _listed(found)]
     return Section(answer, [*blocks, Text(_scope(found), "aside")])
 
 
