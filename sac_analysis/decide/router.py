@@ -24,6 +24,7 @@ from sac_analysis.selection.keep import definition_tokens, matching
 from sac_analysis.words import count
 
 FEWEST_TASKS = 9  # below this no cut-off can be trusted, and every tool is shown
+HIGHEST_CUTOFF = 0.75  # hiding a tool that is this likely would only throw coverage away
 COMPARED_AT = np.linspace(0.7, 0.95, 6)  # one coverage alone would be noisy
 CURVE = np.linspace(0.5, 1, 51)
 
@@ -138,7 +139,7 @@ def _cutoff(trial: Trial, target: float, examples: Examples) -> tuple[float, Mea
     """Conformal risk control: the target must hold even if the next task is missed."""
     tasks = _tasks(examples)
     wanted = target * (tasks + 1) / tasks
-    cutoff = min(trial.cutoff(wanted), 1.0) if _enough(examples) else 0.0
+    cutoff = min(trial.cutoff(wanted), HIGHEST_CUTOFF) if _enough(examples) else 0.0
     coverage = wilson(trial.coverage(cutoff), tasks)
     obstacle: Obstacle | None = None
     if coverage.estimate < min(wanted, 1) - ROUNDING:

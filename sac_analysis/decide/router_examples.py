@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from sac_analysis import progress
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
-from sac_analysis.features.choice import _require_evidence
+from sac_analysis.features.choice import require_evidence
 from sac_analysis.features.usage import Usage, row_of_entries
 from sac_analysis.routing.descriptions import index_descriptions
 from sac_analysis.routing.embeddings import embed_tools
@@ -52,7 +52,7 @@ class Examples:
 
 
 def router_examples(usage: Usage, embeddings: str | None, seed: int) -> Examples:
-    _require_evidence(usage)
+    require_evidence(usage)
     written = usage.log.episodes["task_text"].str.strip().ne("").to_numpy()
     if not (usage.scored & written).any():
         raise Lacks(

@@ -78,11 +78,15 @@ def try_methods(
     for done, request in enumerate(requests):
         progress.advance("Trying the router on held-out tasks", done, len(requests))
         signals, without = examples.held_out(request)
-        scores = weighting.held_out[examples.task[request]].scores(signals)
-        methods = {ROUTER: scores, **_baselines(examples, request, signals, without)}
+        scoring = weighting.held_out[examples.task[request]]
+        methods = {
+            ROUTER: scoring.scores(signals),
+            **_baselines(examples, request, signals, without),
+        }
         needs = _needs(examples, request)
         for name, values in methods.items():
-            levels = priorities(values, pinned, most)
+            fewest = scoring.fewest(signals) if name == ROUTER else 1
+            levels = priorities(values, pinned, fewest, most)
             hardest = np.array([tools[levels[tools].argmin()] for tools in needs])
             order = np.argsort(-levels)
             ladder = levels[order[ranks - 1]], tokens[order].cumsum()[ranks - 1].astype(np.float32)
@@ -114,7 +118,7 @@ def _baselines(
     votes = knowledge.memory.called.combine(nearest, similarity / (similarity.sum() or 1))
     return {
         FREQUENCY: frequency,
-        BM25: knowledge.descriptions.words.match(words, np.ones(len(words))) + 1e-4 * frequency,
+        BM25: knowledge.descriptions.match(words, np.ones(len(words))).words + 1e-4 * frequency,
         NEAREST: votes + 1e-4 * frequency,
     }
 

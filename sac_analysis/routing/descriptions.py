@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,40 +15,37 @@ from sac_analysis.routing.tools import Tools
 from sac_analysis.terms import terms
 
 SATURATION, LENGTH_DISCOUNT = 1.2, 0.75  # BM25's usual k1 and b
-MOST_POSTINGS = 2_000  # a feature of more tools than this scores only those that it suits best
+# A feature of more tools than this share, within these limits, scores only those it suits best.
+COMMON, FEWEST_POSTINGS, MOST_POSTINGS = 0.1, 100, 2_000
 MOST_ENTRIES = 2_000_000  # terms of all tools together; a huge catalog keeps each tool's first
 KIN, KEY_WORDS = 8, 24  # a tool's kin are the tools that share most with its strongest words
 MOST_KIN_CANDIDATES = 10_000_000
 
-Entries = tuple[Ints, Ints, Floats]  # text, feature, and how often the text has it
+Entries = tuple[Ints, Ints, Floats]  # text, term, and how often the text has it
 
 
-@dataclass(frozen=True, eq=False)
-class Index:
-    """BM25 weights of hashed features in some texts."""
+class Matches(NamedTuple):
+    """BM25 scores."""
 
-    features: Ints  # sorted
-    postings: Rows  # features × texts
-
-    def match(self, hashes: Ints, weights: Floats) -> Floats:
-        """(texts,) each one's score."""
-        places, found = find(self.features, hashes)
-        return self.postings.combine(places[found], weights[found])
+    words: Floats  # (M,) in each tool's name, server, description and arguments
+    pieces: Floats  # (M,) of those words
+    server_words: Floats  # (S,) in all that a server's tools say
+    server_name: Floats  # (S,) in the pieces of a server's name
 
 
 @dataclass(frozen=True, eq=False)
 class Descriptions:
     """Of M tools on S servers."""
 
-    words: Index  # in each tool's name, server, description and arguments
-    pieces: Index  # of those words
-    server_words: Index  # in all that a server's tools say
-    server_pieces: Index  # of a server's name
+    features: Ints  # (F,) sorted hashes of words and pieces
+    postings: Rows  # F × (2M + 2S): BM25 weights for the parts of `Matches`, side by side
     kin: Rows  # M × M: row i holds its weight among the kin of each other tool
 
-    @property
-    def features(self) -> Ints:
-        return np.union1d(self.words.features, self.pieces.features)
+    def match(self, hashes: Ints, weights: Floats) -> Matches:
+        places, found = find(self.features, hashes)
+        scores, m = self.postings.combine(places[found], weights[found]), len(self.kin)
+        s = len(scores) // 2 - m
+        return Matches(scores[:m], scores[m : 2 * m], scores[2 * m : -s], scores[-s:])
 
 
 def index_descriptions(tools: Tools) -> Descriptions:
@@ -67,35 +65,42 @@ def index_descriptions(tools: Tools) -> Descriptions:
     ]
     tool, term, times = summed(*map(np.concatenate, zip(*fields, strict=True)))
     server_names = field(list(dict.fromkeys(tool.group for tool in tools.rows)), 1)
-    as_word = [(hashing.word(term),) for term in vocabulary]
-    as_pieces = [hashing.pieces(term) for term in vocabulary]
+    features, (as_word, as_pieces) = _spellings(list(vocabulary))
     n_servers = len(tools.group_sizes)
-    words = _index((tool, term, times), as_word, len(tools))
-    return Descriptions(
-        words=words,
-        pieces=_index((tool, term, times), as_pieces, len(tools)),
-        server_words=_index((tools.group[tool], term, times), as_word, n_servers),
-        server_pieces=_index(server_names, as_pieces, n_servers),
-        kin=_kin(words.postings),
-    )
+    parts = [
+        _bm25((tool, term, times), as_word, len(tools)),
+        _bm25((tool, term, times), as_pieces, len(tools)),
+        _bm25((tools.group[tool], term, times), as_word, n_servers),
+        _bm25(server_names, as_pieces, n_servers),
+    ]
+    return Descriptions(features, Rows.beside(parts), _kin(parts[0]))
 
 
-def _index(entries: Entries, spellings: Sequence[Sequence[int]], n_texts: int) -> Index:
-    """``spellings`` holds the features of each term that the entries name."""
+def _spellings(vocabulary: Sequence[str]) -> tuple[Ints, list[Rows]]:
+    """All the features; and those of each term, as a word and as pieces."""
+    spelt = [
+        flattened((hashing.word(term),) for term in vocabulary),
+        flattened(map(hashing.pieces, vocabulary)),
+    ]
+    features = np.union1d(spelt[0][1], spelt[1][1])
+    shape = (len(vocabulary), len(features))
+    return features, [
+        Rows.of(term, features.searchsorted(hashes), np.ones(len(term)), shape)
+        for term, hashes in spelt
+    ]
+
+
+def _bm25(entries: Entries, spelling: Rows, n_texts: int) -> Rows:
+    """Features × texts."""
     text, term, times = entries
-    owner, hashes = flattened(spellings)
-    features, places = np.unique(hashes, return_inverse=True)
-    spelt = Rows.of(owner, places, np.ones(len(owner)), (len(spellings), len(features)))
-    entry, feature, _ = spelt.entries(term)
+    entry, feature, _ = spelling.entries(term)
     text, feature, times = summed(text[entry], feature, times[entry])
-    holders, length = np.bincount(feature, None, len(features)), np.bincount(text, times, n_texts)
+    holders, length = np.bincount(feature), np.bincount(text, times, n_texts)
     rarity = np.log1p((n_texts - holders + 0.5) / (holders + 0.5))
     stretch = 1 - LENGTH_DISCOUNT + LENGTH_DISCOUNT * length / (length.mean() or 1)
     weights = rarity[feature] * times * (SATURATION + 1) / (times + SATURATION * stretch[text])
-    held = holders > 0
-    shape = (int(held.sum()), n_texts)
-    postings = Rows.of((held.cumsum() - 1)[feature], text, weights, shape, MOST_POSTINGS)
-    return Index(features[held], postings)
+    longest = int(np.clip(n_texts * COMMON, FEWEST_POSTINGS, MOST_POSTINGS))
+    return Rows.of(feature, text, weights, (spelling.width, n_texts), longest)
 
 
 def _kin(postings: Rows) -> Rows:

@@ -80,7 +80,7 @@ def _embed(model: str, text: str) -> Floats:
 def _load(model: str) -> tuple[Any, Any]:
     try:
         import onnxruntime
-        from tokenizers import Tokenizer
+        from tokenizers import Tokenizer, Truncation
 
         folder = Path(model) if Path(model).is_dir() else _download(model)
     except ImportError as error:
@@ -96,12 +96,11 @@ def _load(model: str) -> tuple[Any, Any]:
     options.intra_op_num_threads = 1  # one short text at a time gains little from more
     try:
         tokenizer = Tokenizer.from_file(str(folder / _TOKENIZER))
+        tokenizer.padding, tokenizer.truncation = None, Truncation(MOST_TOKENS)
         session = onnxruntime.InferenceSession(graphs[0], options, ["CPUExecutionProvider"])
-    except Exception as error:  # both libraries raise plain exceptions
+        return tokenizer.compile(), session
+    except Exception as error:  # ONNX Runtime's errors share no other base
         raise SacError(f"The model in {code(model)} could not be read: {code(error)}.") from error
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(MOST_TOKENS)
-    return tokenizer, session
 
 
 def _download(model: str) -> Path:

@@ -12,11 +12,11 @@ from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.routing import hashing
 from sac_analysis.routing.sparse import Rows, find, flattened, largest, summed
 
-NEIGHBOURS = 32
+NEIGHBOURS = 24
 KINDS = 3  # words, pieces and pairs each make a third of a request's vector
-MOST_FEATURES = 128  # of one request: its strongest
-MOST_POSTINGS = 500  # requests for one feature
-BUDGET = 12_000  # postings read for one request, strongest features first
+MOST_FEATURES = 96  # of one request: its strongest
+MOST_POSTINGS = 300  # requests for one feature
+BUDGET = 4_000  # postings read for one request, strongest features first
 LEAST_TASKS = 2  # that must share a feature for it to be kept, unless the catalog has it too
 
 
@@ -56,27 +56,27 @@ class Memory:
         values = _vector(kind, spread, self.n_tasks)
         strongest = largest(values * (spread > 0), MOST_FEATURES)
         places, values = self.features.searchsorted(hashes[strongest]), values[strongest]
-        read = self.postings.lengths(places).cumsum() <= BUDGET
+        read = self.postings.lengths[places].cumsum() <= BUDGET
         rough = self.postings.combine(places[read], values[read])
         rough[without] = 0
         requests = largest(rough, NEIGHBOURS)
         cosines = self._cosines(requests, places, values)
         order = np.argsort(-cosines[-1, :-1], kind="stable")
         gram = cosines[order][:, order]
-        np.fill_diagonal(gram, 1)  # features that were not kept count towards the length
+        gram.flat[:: len(order) + 1] = 1  # features not kept count towards the length
         return Neighbours(requests[order], cosines[-1, order], gram)
 
     def _cosines(self, requests: Ints, places: Ints, values: Floats) -> Floats:
         """Between the requests and, in the last row and column, the new one."""
         row, features, stored = self.vectors.entries(requests)
-        features = np.append(features, places).astype(np.intp)
+        features = np.concatenate([features, places])
         # Numbers the distinct features without sorting them.
         numbers, column = np.arange(len(features)), np.empty(len(self.features), dtype=np.intp)
         column[features] = numbers
         distinct = features[column[features] == numbers]
         column[distinct] = numbers[: len(distinct)]
         block = np.zeros((len(requests) + 1, len(distinct)), dtype=np.float32)
-        block[row, column[features[: len(row)]]] = stored
+        block.put(row * len(distinct) + column[features[: len(row)]], stored)
         block[-1, column[places]] = values
         return block @ block.T
 

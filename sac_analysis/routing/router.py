@@ -61,7 +61,7 @@ class Router:
         """The tools to show and the nearest misses, each with its score and the reason."""
         signals, tools = self._signals(request), self.knowledge.tools
         scores = self._scores(signals)
-        shown = self._shown(scores)
+        shown = self._shown(signals, scores)
         places = largest(scores + shown, int(shown.sum()) + NEAR_MISSES)
         found = reasons(signals, self.scoring.weights, places)
         choices = [
@@ -90,7 +90,8 @@ class Router:
         write_whole(path, self.to_bytes(), overwrite=overwrite)
 
     def _places(self, request: str) -> list[int]:
-        return np.flatnonzero(self._shown(self._scores(self._signals(request)))).tolist()
+        signals = self._signals(request)
+        return self._shown(signals, self._scores(signals)).nonzero()[0].tolist()
 
     def _signals(self, request: str) -> Signals:
         if not isinstance(request, str):
@@ -107,5 +108,6 @@ class Router:
                 scores[best] = np.maximum(scores[best], self.cutoff * added[best])
         return scores
 
-    def _shown(self, scores: Floats) -> Bools:
-        return priorities(scores, self.knowledge.tools.pinned, self.max_tools) >= self.cutoff
+    def _shown(self, signals: Signals, scores: Floats) -> Bools:
+        pinned, fewest = self.knowledge.tools.pinned, self.scoring.fewest(signals)
+        return priorities(scores, pinned, fewest, self.max_tools) >= self.cutoff

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from sac_analysis.arrays import Bools, Floats
 from sac_analysis.routing.signals import Signals
+from sac_analysis.routing.sparse import largest
 
 # A request with no likely tool still needs one, and a request is served only if it gets them all.
 # So each tool's odds are set against the number of tools that the request is expected to call.
 SHARING = 0.6
-CAUTION = 4.0  # log-odds that every tool gains for a request unlike any in the log
+# A request unlike any in the log: every tool gains these log-odds, and at least so many are shown.
+CAUTION, WIDE = 3.0, 50
 
 
 @dataclass(frozen=True)
@@ -22,20 +25,26 @@ class Scoring:
 
     def scores(self, signals: Signals) -> Floats:
         """(M,) between 0 and 1."""
-        odds = np.exp(np.clip(signals.weighted(self.weights), -30, 20), dtype=np.float64)
-        expected = np.sum(odds / (1 + odds))
-        odds *= np.exp(CAUTION * self.strangeness(signals)) / expected**SHARING
+        odds = np.exp(signals.weighted(self.weights).clip(-30, 20), dtype=np.float64)
+        expected = float((odds / (1 + odds)).sum())
+        odds *= math.exp(CAUTION * self.strangeness(signals)) / expected**SHARING
         return odds / (1 + odds)
 
     def strangeness(self, signals: Signals) -> float:
         """0 for a familiar request, rising to 1 where the nearest one is half as similar."""
         return min(max(2 - 2 * signals.familiarity / self.familiar, 0), 1)
 
+    def fewest(self, signals: Signals) -> int:
+        """How many of the best tools are shown, whatever their scores."""
+        return round(min(WIDE, len(signals.group)) ** self.strangeness(signals))
 
-def priorities(scores: Floats, pinned: Bools, most: int | None) -> Floats:
-    """Scores to hold against a cut-off: infinite for pins and the best tool, -1 past ``most``."""
+
+def priorities(scores: Floats, pinned: Bools, fewest: int, most: int | None) -> Floats:
+    """What is held against the cut-off: infinity for a tool that is always shown, -1 for never."""
     levels = np.where(pinned, np.inf, scores)
-    levels[scores.argmax()] = np.inf
-    if most is not None and most < len(levels):
-        levels[np.argsort(-np.where(pinned, np.inf, scores), kind="stable")[most:]] = -1
-    return levels
+    levels[largest(scores, fewest)] = np.inf
+    if most is None:
+        return levels
+    limited, allowed = np.full(len(levels), -1.0), largest(scores + 2 * pinned, most)
+    limited[allowed] = levels[allowed]
+    return limited

@@ -17,14 +17,17 @@ from sac_analysis.routing.tools import Tools
 
 NOTHING = np.zeros(0, dtype=np.intp)
 FAINT = 0.1  # a neighbour of this similarity counts as much as having none
+SLACK = 0.02  # keeps the log-odds of a unanimous vote finite
 RIDGE = 0.1
 SCALE = 4  # log-odds are divided by this, so that every signal spans about 1
+
+Named = dict[str, Floats]
 
 
 @dataclass(frozen=True, eq=False)
 class Signals:
-    of_tools: dict[str, Floats]  # each (M,)
-    of_servers: dict[str, Floats]  # each (S,)
+    of_tools: Named  # each (M,)
+    of_servers: Named  # each (S,)
     group: Ints  # (M,) each tool's server
     neighbours: Neighbours
 
@@ -45,11 +48,7 @@ class Signals:
 
     def weighted(self, weights: dict[str, float]) -> Floats:
         """(M,) the weighted sum of the signals."""
-        of_servers = sum(weights[name] * values for name, values in self.of_servers.items())
-        total = np.asarray(of_servers, dtype=np.float32)[self.group]
-        for name, values in self.of_tools.items():
-            total += weights[name] * values
-        return total
+        return _sum(self.of_tools, weights) + _sum(self.of_servers, weights).take(self.group)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +70,14 @@ class Knowledge:
         spread = self.memory.spread(hashes, own=len(without) > 0)
         neighbours = self.memory.nearest(hashes, kind, spread, without)
         # What many requests say, such as "please", tells little about any tool.
-        weights = 1 / (1 + 10 * spread / (self.memory.n_tasks + 10))
-        words, pieces = ((hashes[kind == k], weights[kind == k]) for k in (0, 1))
+        described = kind.searchsorted(2)  # descriptions have no pairs
+        weights = 1 / (1 + spread[:described] * (10 / (self.memory.n_tasks + 10)))
+        matches = self.descriptions.match(hashes[:described], weights)
         of_tools, of_servers = self._history(neighbours, without)
-        of_tools["words"] = _relative(self.descriptions.words.match(*words), 2)
-        of_tools["pieces"] = _relative(self.descriptions.pieces.match(*pieces), 6)
-        of_servers["server_words"] = _relative(self.descriptions.server_words.match(*words), 2)
-        of_servers["server_name"] = _relative(self.descriptions.server_pieces.match(*pieces), 6)
+        of_tools["words"] = _relative(matches.words, 2)
+        of_tools["pieces"] = _relative(matches.pieces, 6)
+        of_servers["server_words"] = _relative(matches.server_words, 2)
+        of_servers["server_name"] = _relative(matches.server_name, 6)
         if self.meanings:
             cosines = self.meanings.match(request)
             of_tools["meaning"] = cosines - cosines.mean()
@@ -87,11 +87,10 @@ class Knowledge:
 
     def call_shares(self, without: Ints) -> tuple[Floats, Floats]:
         """The smoothed share of tasks that call each tool, and each server."""
-        (tools, servers), tasks = self._counts, self.memory.n_tasks
-        if len(without):
-            own = self.memory.weights[without]
-            tools = tools - self.memory.called.combine(without, own)
-            servers, tasks = servers - self._served.combine(without, own), tasks - 1
+        own, (tools, servers) = self.memory.weights[without], self._counts
+        tools = tools - self.memory.called.combine(without, own)
+        servers = servers - self._served.combine(without, own)
+        tasks = self.memory.n_tasks - float(own.sum())
         return (tools + 0.3) / (tasks + 1), (servers + 0.3) / (tasks + 1)
 
     def with_tools(self, tools: Tools) -> Knowledge:
@@ -100,33 +99,46 @@ class Knowledge:
         meanings = self.meanings and self.meanings.updated(self.tools.rows, tools.rows)
         return Knowledge(tools, index_descriptions(tools), memory, meanings)
 
-    def _history(
-        self, near: Neighbours, without: Ints
-    ) -> tuple[dict[str, Floats], dict[str, Floats]]:
-        called, (shares, server_shares) = self.memory.called, self.call_shares(without)
+    def _history(self, near: Neighbours, without: Ints) -> tuple[Named, Named]:
+        shares, frequency, of_servers = self._usual(without) if len(without) else self._always
+        request, tool, share = self.memory.called.entries(near.requests)
+        tools, tool = np.unique(tool, return_inverse=True)  # all others get no vote
+        called = np.zeros((len(near.requests), len(tools)), dtype=np.float32)
+        called[request, tool] = share
         sharp, broad = self._votes(near, 3), self._votes(near, 2)
-        voted = _log_odds(called.combine(near.requests, sharp), 0.02)
-        likely = called.combine(near.requests, broad)
-        sources = np.flatnonzero(likely > 0)
+        voted = np.full(len(shares), _log_odds(np.float32(0), SLACK))
+        voted[tools] = _log_odds(sharp @ called, SLACK)
         # Ridge regression on the neighbours discounts those that only repeat each other.
         mix = np.linalg.solve(near.gram + RIDGE * np.eye(len(sharp)), near.similarity)
+        regression = float(1 - mix.sum()) * shares
+        regression[tools] += mix @ called
         of_tools = {
-            "frequency": _log_odds(shares, 0),
+            "frequency": frequency,
             "neighbours": voted,
             "close_neighbours": voted * near.similarity.max(initial=0),
-            "regression": called.combine(near.requests, mix) + float(1 - mix.sum()) * shares,
-            "kin": np.sqrt(self.descriptions.kin.combine(sources, likely[sources])),
+            "regression": regression,
+            "kin": np.sqrt(self.descriptions.kin.combine(tools, broad @ called)),
         }
-        return of_tools, {
-            "constant": np.ones(len(server_shares), dtype=np.float32),
-            "server_size": np.log(self.tools.group_sizes, dtype=np.float32) / SCALE,
-            "server_frequency": _log_odds(server_shares, 0),
-            "server_neighbours": _log_odds(self._served.combine(near.requests, broad), 0.02),
-        }
+        served = self._served.combine(near.requests, broad)
+        return of_tools, of_servers | {"server_neighbours": _log_odds(served, SLACK)}
 
     def _votes(self, near: Neighbours, power: int) -> Floats:
         votes = near.similarity**power * self.memory.weights[near.requests]
         return votes / (votes.sum() + FAINT**power)
+
+    def _usual(self, without: Ints) -> tuple[Floats, Floats, Named]:
+        """What does not depend on the request: tools' shares, their log-odds, and of servers."""
+        shares, server_shares = self.call_shares(without)
+        of_servers: Named = {
+            "constant": np.ones(len(server_shares), dtype=np.float32),
+            "server_size": np.log(self.tools.group_sizes, dtype=np.float32) / SCALE,
+            "server_frequency": _log_odds(server_shares, 0),
+        }
+        return shares, _log_odds(shares, 0), of_servers
+
+    @cached_property
+    def _always(self) -> tuple[Floats, Floats, Named]:
+        return self._usual(NOTHING)
 
     @cached_property
     def _served(self) -> Rows:
@@ -141,6 +153,10 @@ class Knowledge:
     def _counts(self) -> tuple[Floats, Floats]:
         every, weights = np.arange(len(self.memory.weights)), self.memory.weights
         return self.memory.called.combine(every, weights), self._served.combine(every, weights)
+
+
+def _sum(signals: Named, weights: dict[str, float]) -> Floats:
+    return np.array([weights[name] for name in signals], np.float32) @ np.array([*signals.values()])
 
 
 def _relative(scores: Floats, weak: float) -> Floats:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Rows:
     def __post_init__(self) -> None:
         ends_meet = self.starts[0] == 0 and self.starts[-1] == len(self.columns) == len(self.values)
         inside = ((self.columns >= 0) & (self.columns < self.width)).all()
-        if not (ends_meet and inside and (np.diff(self.starts) >= 0).all()):
+        if not (ends_meet and inside and (self.lengths >= 0).all()):
             raise ValueError("not a sparse matrix")
 
     @classmethod
@@ -46,24 +47,35 @@ class Rows:
         starts = np.append(0, np.cumsum(lengths))
         return cls(starts, columns[order].astype(np.int32), values[order], shape[1])
 
+    @classmethod
+    def beside(cls, parts: Sequence[Rows]) -> Rows:
+        """Matrices with the same rows, side by side."""
+        offsets, found = np.cumsum([0, *(part.width for part in parts)]), []
+        for part, offset in zip(parts, offsets, strict=False):
+            rows, columns, values = part.entries(np.arange(len(part)))
+            found.append((rows, columns + offset, values))
+        rows, columns, values = map(np.concatenate, zip(*found, strict=True))
+        return cls.of(rows, columns, values, (len(parts[0]), int(offsets[-1])))
+
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def lengths(self, rows: Ints) -> Ints:
-        return self.starts[rows + 1] - self.starts[rows]
+    @cached_property
+    def lengths(self) -> Ints:
+        return np.diff(self.starts)
 
     def entries(self, rows: Ints) -> tuple[Ints, Ints, Floats]:
         """Each entry of these rows: its row's place in ``rows``, its column and its value."""
-        lengths = self.lengths(rows)
+        lengths = self.lengths[rows]
         at = _ranges(self.starts[rows], lengths)
-        return np.arange(len(rows)).repeat(lengths), self.columns[at], self.values[at]
+        return np.arange(len(rows)).repeat(lengths), self.columns.take(at), self.values.take(at)
 
     def combine(self, rows: Ints, weights: Floats) -> Floats:
         """(width,) the weighted sum of these rows."""
-        lengths = self.lengths(rows)
+        lengths = self.lengths[rows]
         at = _ranges(self.starts[rows], lengths)
-        total = np.bincount(self.columns[at], self.values[at] * weights.repeat(lengths), self.width)
-        return total.astype(np.float32)
+        values = self.values.take(at) * weights.astype(np.float32).repeat(lengths)
+        return np.bincount(self.columns.take(at), values, self.width).astype(np.float32)
 
     def transposed(self, longest: int | None = None) -> Rows:
         rows, columns, values = self.entries(np.arange(len(self)))
@@ -86,11 +98,11 @@ def find(keys: Ints, hashes: Ints) -> tuple[Ints, Bools]:
 
 def largest(values: Floats, most: int) -> Ints:
     """The places of the largest values above zero, largest first; ties go to the earlier."""
-    places = np.flatnonzero(values > 0)
+    places = (values > 0).nonzero()[0]
     if len(places) > 4 * most:
         positive = values[places]
         places = places[positive >= np.partition(positive, -most)[-most]]
-    return places[np.argsort(-values[places], kind="stable")[:most]]
+    return places[(-values[places]).argsort(kind="stable")[:most]]
 
 
 def flattened(lists: Iterable[Sequence[int]]) -> tuple[Ints, Ints]:
@@ -110,4 +122,5 @@ def summed(rows: Ints, columns: Ints, values: Floats) -> tuple[Ints, Ints, Float
 
 def _ranges(starts: Ints, lengths: Ints) -> Ints:
     shifts = (starts + lengths - lengths.cumsum()).repeat(lengths)
-    return shifts + np.arange(len(shifts))
+    shifts += np.arange(len(shifts))
+    return shifts
