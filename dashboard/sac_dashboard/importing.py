@@ -11,7 +11,7 @@ import streamlit as st
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
-from sac_analysis.logs.columns import OTHER_NAMES
+from sac_analysis.logs.columns import OTHER_NAMES, candidates
 from sac_analysis.logs.inputs import headers_in
 from sac_analysis.logs.options import Ambiguous, Options
 from sac_analysis.logs.records import SourceFile
@@ -37,14 +37,15 @@ class Form:
 
     def forget(self) -> None:
         """What was asked and answered was about other files."""
-        self.answers, self.problem, self.job = Options(), None, None
+        self.answers, self.problem, self.job, self.last = Options(), None, None, None
 
 
 def draw() -> None:
     form: Form = st.session_state.setdefault("import_form", Form())
+    result = st.container()  # Always there, so that the form below keeps its state.
     if form.last and form.last.dataset.name == state.dataset():
-        st.success(markdown(form.last.sentence))
-        if st.button("See the verdict", type="primary", key="see_verdict"):
+        result.success(markdown(form.last.sentence))
+        if result.button("See the verdict", type="primary", key="see_verdict"):
             st.switch_page("views/verdict.py")
     with st.expander("Add a log", expanded=not state.dataset()):
         files = _uploads(form)
@@ -90,11 +91,11 @@ def _uploads(form: Form) -> Files:
 
 def _ask(form: Form, files: Files) -> None:
     traces = files["traces"]
+    options = _options(form, traces) if traces else Options()
     with st.container(horizontal=True, vertical_alignment="bottom"):
         # Without traces, the files are meant for the open dataset.
         default = free_name(traces[0].name) if traces else state.dataset()
         name = st.text_input("Dataset name", default, key=f"name_{form.key}_{default}").strip()
-        options = _options(form, traces)
         clicked = st.button("Import", type="primary", key="import", disabled=bool(form.job))
     if name in [dataset.name for dataset in datasets()]:
         st.caption(markdown(f"This adds to {code(name)}."))
@@ -113,23 +114,31 @@ def _ask(form: Form, files: Files) -> None:
 
 
 def _options(form: Form, traces: list[SourceFile]) -> Options:
-    columns = {}
-    with st.popover("Columns and dispatchers"):
-        headers = _headers(traces)
-        for ours in OTHER_NAMES if headers else ():
+    with st.expander("Columns and dispatchers"):
+        columns = _mapping(form, headers) if (headers := _headers(traces)) else {}
+        left, right = st.columns(2)
+        tool = left.text_input("A tool that runs other tools", key=f"dispatcher_{form.key}")
+        argument = right.text_input("Its argument that names them", key=f"argument_{form.key}")
+    return Options(columns, dispatch={tool.strip(): argument.strip()} if tool and argument else {})
+
+
+def _mapping(form: Form, headers: list[str]) -> dict[str, str]:
+    """A picker for each of our columns, which shows what would be used if it is left alone."""
+    found, columns = candidates(headers, {}), {}
+    with st.container(horizontal=True):
+        for ours in OTHER_NAMES:
             theirs = st.selectbox(
                 f"`{ours}`",
                 [*headers, NEITHER],
                 index=None,
-                placeholder="Found by its name",
+                placeholder=" or ".join(headers[i] for i in found.get(ours, ())) or NEITHER,
                 key=f"column_{ours}_{form.key}",
                 on_change=form.forget,
+                width=215,
             )
             if theirs:
                 columns[ours] = "" if theirs == NEITHER else theirs
-        tool = st.text_input("A tool that runs other tools", key=f"dispatcher_{form.key}")
-        argument = st.text_input("Its argument that names them", key=f"argument_{form.key}")
-    return Options(columns, dispatch={tool.strip(): argument.strip()} if tool and argument else {})
+    return columns
 
 
 def _headers(traces: list[SourceFile]) -> list[str]:
@@ -164,4 +173,3 @@ def _follow(form: Form, key: str, work: partial[Imported]) -> None:
         state.choose_dataset(imported.dataset.name)
         st.session_state["import_form"] = Form(last=imported)
         st.rerun()
-    st.stop()

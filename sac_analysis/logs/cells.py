@@ -24,6 +24,7 @@ class Cells:
     codes: Ints
     values: pa.Array  # trimmed text, "" for an empty cell; may repeat, see `distinct`
     rows: Ints  # each row's number, as a spreadsheet would show it
+    role: str = ""  # our name for it, if the user could do without it
 
     def distinct(self) -> Cells:
         """The same cells, with equal codes for equal text."""
@@ -48,7 +49,8 @@ class Cells:
 
     def refuse(self, bad: Bools, problem: str) -> None:
         if bad.any() and bad[self.codes].any():
-            raise SacError(f"{self.holding(bad)}, {problem}")
+            leaving = f" To leave the column out, pass {code(f'--map {self.role}=')}."
+            raise SacError(f"{self.holding(bad)}, {problem}{leaving if self.role else ''}")
 
     def refuse_empty(self, fix: str, where: Bools | bool = True) -> None:
         if (empty := self.equal("") & where).any():

@@ -12,7 +12,7 @@ OTHER_NAMES = {
     "episode_id": "episode trace_id trace session_id session conversation_id conversation run_id "
     "thread_id trajectory_id rollout_id chat_id",
     "tool": "tool_name function function_name tool_called called_tool tool_used tool_call_name",
-    "server": "server_name mcp_server mcp_server_name tool_server toolkit namespace",
+    "server": "server_name mcp_server mcp_server_name tool_server toolkit",
     "step": "step_id step_index step_number step_idx turn turn_id turn_index turn_number",
     "reward": "success is_success successful succeeded outcome score passed pass resolved solved "
     "correct is_correct episode_reward final_reward total_reward task_success",

@@ -43,6 +43,7 @@ def dispatched(
     for dispatcher, argument in dispatch.items():
         rows = np.flatnonzero((names == dispatcher) | (ids == dispatcher))
         if not len(rows):
+            notes.append(f"{code(tool.file)} has no call of the dispatcher {code(dispatcher)}.")
             continue
         texts = zip(*(cells.texts(rows).tolist() for cells in arguments), strict=True)
         real = text(max(word(cell, argument) for cell in row) for row in texts)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -15,15 +15,16 @@ from sac_analysis.errors import SacError
 from sac_analysis.logs import catalogs, columns, sources
 from sac_analysis.logs.cells import Table
 from sac_analysis.logs.formats.registry import recognise
+from sac_analysis.logs.names import text
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.logs.tables import frame_table, open_tables
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count, listing
 
-Item = str | os.PathLike[str] | SourceFile | pd.DataFrame
-Source = Item | Sequence[Item]
-CatalogSource = Source | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Item: TypeAlias = str | os.PathLike[str] | SourceFile | pd.DataFrame
+Source: TypeAlias = Item | Sequence[Item]
+CatalogSource: TypeAlias = Source | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 _ROLES = {"catalog": "a catalog", "offered": "the tools on offer", "outcomes": "outcomes"}
 _TABLE_NAME = re.compile(r"\.([ct]sv|tab|xlsx|parquet|jsonl?)\b", re.IGNORECASE)
@@ -78,6 +79,12 @@ def gather(
     _add_catalogs(inputs, items(Path(catalog) if isinstance(catalog, str) else catalog))
     inputs.offered += _tables(inputs, items(offered))
     inputs.outcomes += _tables(inputs, items(outcomes))
+    is_saved = not (inputs.native or inputs.traces or inputs.skipped)
+    if is_saved and (options.dispatch or (options.score and not inputs.outcomes)):
+        raise SacError(
+            "A saved dataset keeps no arguments and only one score. Import its source again, "
+            "under a new name, with this option."
+        )
     columns.check_choices(options.columns if inputs.native else options.mapping, inputs.headers)
     if inputs.skipped:
         names = [PurePath(name).name for name in inputs.skipped]
@@ -207,7 +214,7 @@ def _role(table: Table, options: Options) -> str:
 
 def _add_catalogs(inputs: Inputs, given: Sequence[Any]) -> None:
     """In a list, text that does not look like a path is a tool's name."""
-    entries = []
+    entries: list[object] = []
     for item in given:
         if isinstance(item, pd.DataFrame):
             table = inputs.table_of(item)
@@ -262,6 +269,9 @@ def _records(inputs: Inputs, file: SourceFile, documents: Sequence[Any]) -> Tabl
     rows = [row for document in documents for row in items(document)]
     if not rows or not all(isinstance(row, dict) for row in rows):
         return None
-    if len(set().union(*rows)) * len(rows) > 20 * sum(map(len, rows)):  # Keys that are data.
+    keys = dict.fromkeys(key for row in rows for key in row)
+    if len(keys) * len(rows) > 20 * sum(map(len, rows)):  # These keys are data, not headers.
         return None
-    return replace(inputs.table_of(pd.DataFrame(rows, dtype=object)), name=file.name)
+    cells = [[row.get(key) for key in keys] for row in rows]
+    frame = pd.DataFrame(cells, columns=text(keys), dtype=object)
+    return replace(inputs.table_of(frame), name=file.name)

@@ -46,7 +46,7 @@ def with_offered(contents: Contents, table: Table, options: Options) -> Contents
         notes.append(
             f"{cells[tool].place(idle[0])} matches no episode; nor do {len(idle) - 1:,} others."
         )
-    if n_unsaid := np.count_nonzero(offer < 0):
+    if n_unsaid := int((offer < 0).sum()):
         notes.append(f"{code(table.name)} does not cover {count(n_unsaid, 'episode')}.")
     return replace(
         contents,
@@ -75,7 +75,7 @@ def with_outcomes(contents: Contents, table: Table, options: Options) -> Content
     note = f"{code(table.name)} gave {count(scored.sum(), 'episode')} an outcome"
     if n_changed := np.count_nonzero(scored & ~np.isnan(old) & (new != old)):
         note += f", which for {n_changed:,} replaced another"
-    if n_spare := len(groups) - np.count_nonzero(rows >= 0):
+    if n_spare := len(groups) - int((rows >= 0).sum()):
         note += f"; {count(n_spare, 'id')} in it matched no episode"
     episodes = contents.episodes.assign(reward=np.where(scored, new, old))
     return replace(contents, episodes=episodes).noting(*table.notes, note + ".")

@@ -11,6 +11,7 @@ FREELY_UNPACKED_BYTES = 64 * MEGABYTE
 WORKBOOK_BYTES = 1024 * MEGABYTE  # an .xlsx file, unpacked
 WORKBOOK_CELLS = 30_000_000  # the rectangle around one sheet's cells
 DOCUMENT_BYTES = 1024 * MEGABYTE  # a JSON file that must be parsed whole
+PARQUET_ROWS = 100_000_000  # a small Parquet file can stand for any number
 LINE_BYTES = 64 * MEGABYTE  # one line of JSON, or one row of a table
 FILES = 200_000  # in one source
 NESTING = 200  # levels of JSON
@@ -18,6 +19,10 @@ NAME_LENGTH = 1_000  # characters in a tool's or a server's name
 TOOLS_PER_STEP = 1_000
 CONTEXT_WIDTH = 4_096  # x_*, belief_* and true_belief_* columns together
 COLUMNS = 8_192
+
+
+def room_to_unpack(packed_bytes: int) -> int:
+    return min(max(FREELY_UNPACKED_BYTES, packed_bytes * PACKING_RATIO), UNPACKED_BYTES)
 
 
 def size(n_bytes: int) -> str:

@@ -94,8 +94,8 @@ def _revisions(before: Contents, after: Contents) -> Tally:
 
 def _check(contents: Contents, inputs: Inputs) -> None:
     if not len(contents.episodes):
-        files = [*inputs.traces, *(file for files in inputs.native.values() for file in files)]
-        names = listing([file.name for file in files])
+        native = [file.name for files in inputs.native.values() for file in files]
+        names = listing([table.name for table in inputs.traces] + native)
         raise SacError(f"There are no episodes in {names}. Export a period in which the agent ran.")
     episode, step = (contents.calls[column].to_numpy() for column in ("episode", "step"))
     most = limits.TOOLS_PER_STEP

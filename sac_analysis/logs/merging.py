@@ -11,6 +11,7 @@ from sac_analysis.arrays import Bools, Ints
 from sac_analysis.logs.contents import NO_ARGUMENTS, Contents, concatenate, distinct, running_hash
 from sac_analysis.words import count, listing
 
+Field = tuple[str, str]  # a table of `Contents`, and a column
 _FIELDS = ("task_id", "task_text", "reward", "time", "offer")
 
 
@@ -41,15 +42,17 @@ class _Merger:
         self.whole, self.tally = whole, Tally()
         episodes, calls, starts = whole.episodes, whole.calls, whole.starts()
         self.ids = pd.factorize(episodes["id"])[0]
+        self.repeats = episodes["id"].duplicated().to_numpy()
         self.stands = np.ones(len(episodes), dtype=bool)
         self.reused: list[int] = []
         self.scanned = episodes["scanned"].to_numpy().copy()
         # Each field as numbers, -1 where unknown, and the row from which an episode takes it.
-        fields = {name: episodes[name] for name in _FIELDS}
+        fields: dict[Field, pd.Series] = {("episodes", name): episodes[name] for name in _FIELDS}
         fields |= {("labels", name): column for name, column in whole.labels.items()}
         fields |= {("numbers", name): column for name, column in whole.numbers.items()}
         self.values = {name: _codes(column) for name, column in fields.items()}
-        self.source = {name: np.arange(len(episodes)) for name in [*fields, "calls"]}
+        self.source = {name: np.arange(len(episodes)) for name in fields}
+        self.calls_source = np.arange(len(episodes))
         self.starts, self.lengths = starts[:-1], np.diff(starts)
         position = np.arange(len(calls)) - self.starts[calls["episode"]]
         tools = pd.factorize(whole.names["id"])[0][calls["name"]]
@@ -59,12 +62,16 @@ class _Merger:
             self.details += np.bincount(calls["episode"][calls[name].notna()], None, len(episodes))
 
     def add(self, rows: Ints) -> None:
+        if not self.repeats[rows].any():
+            self.tally.added += len(rows)
+            return
         pairs = self._pairs(rows)
         shared = pairs["new"].unique()
         old, new = self._matches(pairs["old"].to_numpy(), pairs["new"].to_numpy())
         if len(new) < len(shared) / 2:
-            # This file counts from 1 again, so its few likenesses are chance.
-            old, new = old[:0], new[:0]
+            # This file counts from 1 again, so a likeness is chance unless the times agree too.
+            dated = np.minimum(*self._both(("episodes", "time"), old, new)) >= 0
+            old, new = old[dated], new[dated]
         n_changed = int(self._absorb(old, new).sum())
         self.stands[new] = False
         self.reused += np.setdiff1d(shared, new).tolist()
@@ -76,19 +83,19 @@ class _Merger:
     def result(self) -> Contents:
         whole, rows = self.whole, np.flatnonzero(self.stands)
 
-        def gathered(table: pd.DataFrame, kind: str | None) -> pd.DataFrame:
+        def gathered(table: pd.DataFrame, kind: str) -> pd.DataFrame:
             picked = {}
             for name, column in table.items():
-                source = self.source.get((kind, name) if kind else name)
+                source = self.source.get((kind, name))
                 picked[name] = column.array.take(rows if source is None else source[rows])
             return pd.DataFrame(picked, index=pd.RangeIndex(len(rows)))
 
         merged = replace(
             whole,
-            episodes=gathered(whole.episodes.assign(scanned=self.scanned), None),
+            episodes=gathered(whole.episodes.assign(scanned=self.scanned), "episodes"),
             labels=gathered(whole.labels, "labels"),
             numbers=gathered(whole.numbers, "numbers"),
-            calls=whole.calls_of(self.source["calls"][rows]),
+            calls=whole.calls_of(self.calls_source[rows]),
         )
         if not self.reused:
             return merged
@@ -99,13 +106,13 @@ class _Merger:
         )
 
     def _pairs(self, rows: Ints) -> pd.DataFrame:
-        earlier = np.flatnonzero(self.stands[: rows[0]]) if len(rows) else rows
+        earlier = np.flatnonzero(self.stands[: rows[0]])
         old = pd.DataFrame({"id": self.ids[earlier], "old": earlier})
         return pd.DataFrame({"id": self.ids[rows], "new": rows}).merge(old, on="id")
 
     def _matches(self, old: Ints, new: Ints) -> tuple[Ints, Ints]:
         """The pairs that are one episode: one's calls start the other's, and no fact differs."""
-        stored = self.source["calls"][old]
+        stored = self.calls_source[old]
         common = np.minimum(self.lengths[stored], self.lengths[new])
         same = self._hash(stored, common) == self._hash(new, common)
         tabular = self.whole.episodes["tabular"].to_numpy()[new]
@@ -114,7 +121,7 @@ class _Merger:
             before, after = self._both(name, old, new)
             clash = (before != after) & (before >= 0) & (after >= 0)
             differences += clash
-            if name in ("task_id", "task_text", "time"):
+            if name[0] == "episodes" and name[1] in ("task_id", "task_text", "time"):
                 same &= ~clash
             elif name[0] == "labels":  # A transcript's labels can change as it grows.
                 same &= ~(clash & tabular)
@@ -125,10 +132,10 @@ class _Merger:
 
     def _absorb(self, old: Ints, new: Ints) -> Bools:
         """Let the stored episodes take what is new. Says which of them changed."""
-        stored = self.source["calls"][old]
+        stored = self.calls_source[old]
         growth = self.lengths[new] - self.lengths[stored]
         changed = (growth > 0) | (growth == 0) & (self.details[new] > self.details[stored])
-        self.source["calls"][old[changed]] = new[changed]
+        self.calls_source[old[changed]] = new[changed]
         self.scanned[old] = _scanned(self.scanned[old], self.scanned[new], growth)
         for name in self.values:
             before, after = self._both(name, old, new)
@@ -137,7 +144,7 @@ class _Merger:
             changed |= takes
         return changed
 
-    def _both(self, name: object, old: Ints, new: Ints) -> tuple[Ints, Ints]:
+    def _both(self, name: Field, old: Ints, new: Ints) -> tuple[Ints, Ints]:
         return self.values[name][self.source[name][old]], self.values[name][new]
 
     def _hash(self, rows: Ints, lengths: Ints) -> np.ndarray:

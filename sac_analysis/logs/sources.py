@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import os
+import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -51,14 +52,21 @@ def files_in(source: str | os.PathLike[str] | SourceFile) -> Iterator[tuple[Sour
         elif path.is_file():
             yield from _unpacked(_on_disk(path), named=True)
         else:  # A pipe can be read only once.
-            with path.open("rb") as pipe:
-                content = _Limited(str(path), pipe, limits.UPLOAD_BYTES, ExitStack()).readall()
+            content = head(_on_disk(path), limits.UPLOAD_BYTES + 1)
+            if len(content) > limits.UPLOAD_BYTES:
+                what = f"over {limits.size(limits.UPLOAD_BYTES)} of piped input"
+                raise limits.exceeded(code(path), what, "Save it as a file first.")
             yield from _unpacked(uploaded(str(path), content), named=True)
 
 
 def head(file: SourceFile, n_bytes: int = 4096) -> bytes:
+    """At most the first ``n_bytes``. Memory is taken as they come, so that may be a limit."""
+    pieces = []
     with reading(file.name), file.open() as stream:
-        return stream.read(n_bytes)
+        while n_bytes and (piece := stream.read(min(n_bytes, limits.MEGABYTE))):
+            pieces.append(piece)
+            n_bytes -= len(piece)
+    return b"".join(pieces)
 
 
 def encoding(file: SourceFile) -> str:
@@ -88,7 +96,7 @@ def reading(name: str) -> Iterator[None]:
 
 def _on_disk(path: Path) -> SourceFile:
     name = str(path).encode(errors="replace").decode()
-    return SourceFile(name, path.stat().st_size, partial(path.open, "rb"))
+    return SourceFile(name, path.stat().st_size, lambda: path.open("rb"))
 
 
 def _is_clutter(name: str) -> bool:
@@ -131,10 +139,9 @@ def _unpacked(
     if depth == _DEEPEST_PACKING:
         raise limits.exceeded(code(file.name), f"over {depth} layers of packing", "Unpack it.")
     if room is None:
-        room = max(limits.FREELY_UNPACKED_BYTES, file.size * limits.PACKING_RATIO)
-        room = min(room, limits.UNPACKED_BYTES)
+        room = limits.room_to_unpack(file.size)
     if is_gzip:
-        opener = partial(_open_packed, file, lambda raw: gzip.GzipFile(fileobj=raw), room)
+        opener = partial(_open_gzip, file, room)
         yield from _unpacked(SourceFile(file.name, file.size, opener), named, depth + 1, room)
         return
     members = list(_members(file, room))
@@ -145,15 +152,18 @@ def _unpacked(
 
 def _members(file: SourceFile, room: int) -> Iterator[tuple[SourceFile, int]]:
     """Members with their unpacked sizes. Nothing goes to disk, so their paths are only names."""
-    with reading(file.name):
-        # One open archive serves all members: reading its index for each would be quadratic.
-        archive = zipfile.ZipFile(file.open())
+    # One open archive serves all members: reading its index for each would be quadratic.
+    with reading(file.name), ExitStack() as stack:
+        archive = zipfile.ZipFile(stack.enter_context(file.open()))
+        weakref.finalize(archive, stack.pop_all().close)
     entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
     _check_count(file.name, len(entries))
     if sum(entry.file_size for entry in entries) > room:
-        raise _too_large(file.name, room)
+        raise too_large(file.name, room)
     for entry in entries:
-        if entry.is_dir() or any(map(_is_clutter, PurePosixPath(entry.filename).parts)):
+        if entry.filename.endswith("/") or any(
+            map(_is_clutter, PurePosixPath(entry.filename).parts)
+        ):
             continue
         name = f"{file.name}/{entry.filename}"
         if entry.flag_bits & 1:
@@ -166,24 +176,31 @@ def _open_member(name: str, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) ->
     with reading(name):
         stack = ExitStack()
         stream = stack.enter_context(archive.open(entry))
-        return io.BufferedReader(_Limited(name, stream, entry.file_size, stack))
+        return io.BufferedReader(_Limited(name, stream, lambda: entry.file_size, stack))
 
 
-def _open_packed(file: SourceFile, unpack: Callable[[IO[bytes]], Any], room: int) -> IO[bytes]:
+def _open_gzip(file: SourceFile, room: int) -> IO[bytes]:
     stack = ExitStack()
-    stream = stack.enter_context(unpack(stack.enter_context(file.open())))
-    return io.BufferedReader(_Limited(file.name, cast(IO[bytes], stream), room, stack))
+    packed = stack.enter_context(file.open())
+    stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=packed)))
+
+    def room_so_far() -> int:  # A gzip file does not declare its size, so it is judged as it goes.
+        return min(room, limits.room_to_unpack(packed.tell()))
+
+    return io.BufferedReader(_Limited(file.name, stream, room_so_far, stack))
 
 
-def _too_large(name: str, room: int) -> SacError:
+def too_large(name: str, room: int, fix: str = "Unpack it and give the result's path.") -> SacError:
     what = f"over {limits.size(room)} of content when unpacked"
-    return limits.exceeded(code(name), what, "Unpack it yourself and give the result's path.")
+    return limits.exceeded(code(name), what, fix)
 
 
 class _Limited(io.RawIOBase):
     """An unpacking stream that ends in our own error when it is damaged or too long."""
 
-    def __init__(self, name: str, stream: IO[bytes], room: int, stack: ExitStack) -> None:
+    def __init__(
+        self, name: str, stream: IO[bytes], room: Callable[[], int], stack: ExitStack
+    ) -> None:
         self._name, self._stream, self._room, self._stack = name, stream, room, stack
         self._position = 0
 
@@ -215,6 +232,6 @@ class _Limited(io.RawIOBase):
         super().close()
 
     def _move_to(self, position: int) -> None:
-        if position > self._room:
-            raise _too_large(self._name, self._room)
+        if position > (room := self._room()):
+            raise too_large(self._name, room)
         self._position = position

@@ -85,6 +85,8 @@ class _Packer:
 
     def outcomes(self, score: str | None, notes: list[str]) -> np.ndarray:
         known = sorted(self.scores)
+        if score and not known:
+            notes.append(f"The log has no scores, so {code(score)} gave no outcome.")
         if known and (len(known) > 1 if score is None else score and score not in known):
             question = f"The log has these scores: {listing(known, 12)}. Which is the outcome?"
             fix = f"Say so with {code(f'--score {known[0]}')}."
@@ -116,7 +118,7 @@ class _Packer:
     def name_table(self) -> pd.DataFrame:
         """The called names, and after them the offered ones."""
         rows = [*self.names, *((name, "", False) for name in self._offered_names())]
-        return name_table(*([row[part] for row in rows] for part in range(3)))
+        return name_table([r[0] for r in rows], [r[1] for r in rows], [r[2] for r in rows])
 
     def offer_table(self) -> csr_array:
         numbers = {name: i for i, name in enumerate(self._offered_names(), len(self.names))}

@@ -23,7 +23,7 @@ class Summary:
     mean_reward: float | None  # over episodes
     catalog_tools: int | None  # None without a catalog
     period: tuple[pd.Timestamp, pd.Timestamp] | None
-    tools: pd.DataFrame  # id, calls, failed_calls, known, builtin; the most called first
+    tools: pd.DataFrame  # id, calls, failed_calls, known, builtin, unscanned; the most called first
     columns: pd.DataFrame  # column, share (of the episodes or calls that have it), gives
     labels: dict[str, list[str]]  # each label's values, the commonest first
     notes: tuple[str, ...]
@@ -55,7 +55,7 @@ def summarize(log: Log) -> Summary:
     episode, step, tool = (calls[name].to_numpy() for name in ("episode", "step", "tool"))
     failed = calls["error"].to_numpy() == 1
     rewards, times, task_ids = episodes["reward"].dropna(), episodes["time"], episodes["task_id"]
-    tools = log.tools[["id", "known", "builtin"]].assign(
+    tools = log.tools[["id", "known", "builtin", "unscanned"]].assign(
         calls=np.bincount(tool, minlength=len(log.tools)),
         failed_calls=np.bincount(tool[failed], minlength=len(log.tools)),
     )

@@ -38,7 +38,7 @@ def frame_table(frame: pd.DataFrame) -> Table:
     def load(wanted: Sequence[int], notes: list[str]) -> Chunks:
         return [[_as_text(_series_array(frame.iloc[:, column]))] for column in wanted]
 
-    return Table("DataFrame", [str(header).strip() for header in frame.columns], 1, load)
+    return Table("DataFrame", [_text(header).strip() for header in frame.columns], 1, load)
 
 
 def _series_array(series: pd.Series) -> pa.Array:
@@ -90,10 +90,12 @@ def _open_parquet(file: SourceFile) -> Table:
     with _parquet(file) as parquet:
         names, about = parquet.schema_arrow.names, parquet.metadata
         groups = map(about.row_group, range(about.num_row_groups))
-        unpacked = max(sum(g.total_byte_size for g in groups), 4 * about.num_rows * len(names))
-    if unpacked > limits.UNPACKED_BYTES:
-        what = f"over {limits.size(limits.UNPACKED_BYTES)} of content when unpacked"
-        raise limits.exceeded(code(file.name), what, "Import it in parts.")
+        unpacked = sum(group.total_byte_size for group in groups)
+    if unpacked > (room := limits.room_to_unpack(file.size)):
+        raise sources.too_large(file.name, room, "Save it in parts, or as CSV.")
+    if about.num_rows > limits.PARQUET_ROWS:
+        what = f"over {limits.PARQUET_ROWS:,} rows"
+        raise limits.exceeded(code(file.name), what, "Import a shorter period.")
 
     def load(wanted: Sequence[int], notes: list[str]) -> Chunks:
         chunks: Chunks = [[] for _ in wanted]

@@ -1,6 +1,8 @@
 """Dates and times as people and programs write them."""
 
+import re
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -60,8 +62,7 @@ def _spelt(cells: Cells, order: str | None) -> Floats:
     seconds[written] = _parsed(text[written])
     cells.refuse(
         written & np.isnan(seconds),
-        "which is not a date and time. Write it like 2024-03-31 14:05:00, or leave the column "
-        f"out with {code('--map timestamp=')}.",
+        "which is not a date and time. Write it like 2024-03-31 14:05:00.",
     )
     return seconds
 
@@ -102,18 +103,25 @@ def _parsed(text: pd.Series) -> Floats:
     )
     text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
     text = text.str.replace(r"(GMT|UTC)([+-]\d)", r"\2", regex=True)
+    # A lenient parser would turn 2024-13-01 into the 13th of January.
+    text = text.mask(text.str.contains(r"^\d{4}-(?:1[3-9]|[2-9]\d)"))
     seconds = np.full(len(text), np.nan)
     with warnings.catch_warnings(action="ignore"):
-        for layout in ("ISO8601", "guessed", "mixed"):  # from fastest to slowest
-            left = np.isnan(seconds) & text.notna().to_numpy()
-            if layout != "ISO8601":  # A lenient parser would swap 2024-13-01 into a date.
-                left &= ~text.str.contains(r"^\d{4}-(?:1[3-9]|[2-9]\d)").to_numpy()
-            if left.any():
-                with suppress(ValueError, OverflowError):
-                    guess = guess_datetime_format(text[left].iloc[0])
-                    chosen = guess or "mixed" if layout == "guessed" else layout
-                    times = pd.to_datetime(text[left], format=chosen, errors="coerce", utc=True)
-                    seconds[left] = (times.to_numpy("datetime64[us]") - _EPOCH) / np.timedelta64(
-                        1, "s"
-                    )
+        for layout in _layouts(text.dropna()):
+            if not (left := np.isnan(seconds) & text.notna().to_numpy()).any():
+                break
+            with suppress(ValueError, OverflowError, re.error):
+                times = pd.to_datetime(text[left], format=layout, errors="coerce", utc=True)
+                seconds[left] = (times.to_numpy("datetime64[us]") - _EPOCH) / np.timedelta64(1, "s")
     return seconds
+
+
+def _layouts(text: pd.Series) -> Iterator[str]:
+    """From the fastest to the slowest, which works out each value afresh."""
+    yield "ISO8601"
+    guesses = []
+    for sample in text.iloc[:: 1 + len(text) // 16]:
+        with suppress(ValueError, OverflowError):
+            guesses.append(guess_datetime_format(sample))
+    yield from dict.fromkeys(filter(None, guesses))
+    yield "mixed"

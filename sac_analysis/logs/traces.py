@@ -1,14 +1,13 @@
 """A table with a row for each call, to episodes."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.logs import columns, limits, values
-from sac_analysis.logs.cells import Cells, Table, drop_rows
+from sac_analysis.logs import columns, values
+from sac_analysis.logs.cells import Cells, Table
 from sac_analysis.logs.contents import (
     NO_ARGUMENTS,
     Contents,
@@ -18,29 +17,21 @@ from sac_analysis.logs.contents import (
 )
 from sac_analysis.logs.grouping import Groups
 from sac_analysis.logs.hidden import dispatched, mentioned_in
-from sac_analysis.logs.labels import episode_text, is_payload, label_table
+from sac_analysis.logs.labels import episode_text, label_table
 from sac_analysis.logs.names import name_table, text
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.times import as_datetimes, read_times
+from sac_analysis.logs.trace_columns import read_columns
 from sac_analysis.progress import advance
 from sac_analysis.words import code, listing
 
 _NUMERIC = ("reward", "step_reward", "latency_ms", "cost")
-_SUMS = r"((grand |sub)?totals?|sum|average|mean):?"
 _ERROR_TEXT = ("error", "errormessage", "exception")
-
-
-@dataclass
-class _Columns:
-    ours: dict[str, Cells]
-    numbers: dict[str, Cells]
-    labels: list[Cells]
-    private: list[Cells]  # searched for tools' names, and then forgotten
 
 
 def read_traces(table: Table, options: Options, catalog: pd.DataFrame) -> Contents:
     notes: list[str] = []
-    found = _read_columns(table, options, notes)
+    found = read_columns(table, options, notes)
     advance(f"Finding the episodes in {code(table.name)}")
     ours = found.ours
     groups = Groups.by(ours.pop("episode_id"))
@@ -78,57 +69,6 @@ def name_codes(tool: Cells, server: Cells | None, rows: Ints) -> tuple[Ints, pd.
     codes, pairs = pd.factorize(pairs, size_hint=len(tool.values))
     tools, servers = tool.values.take(pairs // width), server.values.take(pairs % width)
     return codes, name_table(tools.to_pylist(), servers.to_pylist())
-
-
-def _read_columns(table: Table, options: Options, notes: list[str]) -> _Columns:
-    headers = table.headers
-    roles = columns.settle(table.name, headers, options.mapping, ["episode_id", "tool"])
-    notes += columns.renamings(roles, headers)
-    others = _other_columns(table, roles.values())
-    numbers = {name: i for i in others if (name := columns.number_name(headers[i]))}
-    if len(numbers) > limits.CONTEXT_WIDTH:
-        what = f"over {limits.CONTEXT_WIDTH:,} numeric context columns"
-        raise limits.exceeded(code(table.name), what, "Reduce the embedding's width.")
-    kinds = {
-        i: columns.private_kind(headers[i]) for i in others if not columns.number_name(headers[i])
-    }
-    if "arguments" in roles:
-        kinds = {roles.pop("arguments"): "arguments"} | kinds
-    unread = [i for i, kind in kinds.items() if kind in ("results", "secrets")]
-    cells = table.read([*roles.values(), *numbers.values(), *kinds.keys() - set(unread)])
-    _drop_total(cells, cells[roles["episode_id"]], cells[roles["tool"]], notes)
-    private = [i for i, kind in kinds.items() if i in cells and (kind or is_payload(cells[i]))]
-    if withheld := [headers[i] for i in sorted(private + unread)]:
-        notes.append(
-            f"Did not keep {listing(withheld, 8)}: arguments and results can hold secrets."
-        )
-    return _Columns(
-        ours={name: cells[i] for name, i in roles.items()},
-        numbers={name: cells[i] for name, i in numbers.items()},
-        labels=[cells[i] for i in kinds if i in cells and i not in private],
-        private=[cells[i] for i in private],
-    )
-
-
-def _drop_total(cells: dict[int, Cells], ids: Cells, tool: Cells, notes: list[str]) -> None:
-    """A spreadsheet's closing sum is not an episode without calls."""
-    last = np.arange(len(ids.codes))[-3:]
-    is_sum = ids.texts(last).str.fullmatch(_SUMS, case=False) & (tool.texts(last) == "")
-    if len(sums := last[is_sum.to_numpy()]):
-        notes.append(f"{ids.place(sums[0])}: skipped the totals.")
-        drop_rows(cells, sums)
-
-
-def _other_columns(table: Table, taken: Collection[int]) -> list[int]:
-    """The named columns that have no role."""
-    if len(table.headers) > limits.COLUMNS:
-        raise limits.exceeded(code(table.name), f"over {limits.COLUMNS:,} columns", "Drop some.")
-    others: dict[str, int] = {}
-    for position, header in enumerate(table.headers):
-        is_other = position not in taken and columns.is_named(header)
-        if is_other and others.setdefault(header.casefold(), position) != position:
-            raise columns.twice(table.name, header)
-    return list(others.values())
 
 
 def _episodes(

@@ -29,7 +29,7 @@ def open_workbook(file: SourceFile, hints: Collection[str]) -> list[Table]:
             title: _rows(book.get_sheet_by_name(title, load_merged_cells=True))
             for title in book.sheet_names
         }
-    except CalamineError as error:
+    except (CalamineError, OSError, ValueError, OverflowError) as error:
         raise SacError(f"{code(file.name)} is damaged ({code(error)}). {_FIX}") from error
     tables = []
     for title, rows in sheets.items():
@@ -65,11 +65,9 @@ def _text(cell: object) -> str:
 def _check_size(file: SourceFile, content: io.BytesIO) -> None:
     """The parser holds a sheet's whole rectangle, so one far cell could take all memory."""
     with zipfile.ZipFile(content) as archive:
-        room = max(limits.FREELY_UNPACKED_BYTES, file.size * limits.PACKING_RATIO)
-        room = min(room, limits.WORKBOOK_BYTES)
+        room = min(limits.room_to_unpack(file.size), limits.WORKBOOK_BYTES)
         if sum(entry.file_size for entry in archive.infolist()) > room:
-            what = f"over {limits.size(room)} of content when unpacked"
-            raise limits.exceeded(code(file.name), what, _FIX)
+            raise sources.too_large(file.name, room, _FIX)
         for entry in archive.infolist():
             if (
                 "worksheets/" in entry.filename

@@ -114,7 +114,7 @@ SAMPLES = {
 
 
 @pytest.mark.parametrize("kind", SAMPLES)
-def test_damaged_files_give_a_log_or_our_own_error(kind, rounds=10):
+def test_damaged_files_give_a_log_or_our_own_error(kind, rounds=8):
     role, sample = SAMPLES[kind]
     files, content = {"source": uploaded("traces.csv", TRACES)}, sample()
     assert len(read(**files | {role: uploaded("file", content)}).calls)

@@ -88,6 +88,8 @@ def test_outcomes_and_a_catalog_can_come_later():
     import_dataset(traces(a="x", b="y"), "log")
     later = {"catalog": ["x", "y", "z"], "outcomes": pd.DataFrame({"id": ["b"], "reward": [1]})}
     on_top = read("log", **later)
+    with pytest.raises(SacError, match="Import its source again"):
+        read("log", dispatch={"x": "name"})
     assert (on_top.n_tools, open_dataset("log").n_tools) == (3, 2)
     assert tally(import_dataset(None, "log", **later)) == (0, 1, 1, 0)
     assert not import_dataset(traces(a="x", b="y"), "log").changed

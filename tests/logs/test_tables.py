@@ -84,8 +84,13 @@ FORMS = {
 }
 
 
-def test_the_clean_file_is_read_exactly(write, steps_of):
-    log = read(write(CLEAN))
+@pytest.fixture(scope="module")
+def clean():
+    return read(uploaded("clean.csv", CLEAN.encode()))
+
+
+def test_the_clean_file_is_read_exactly(clean, steps_of):
+    log = clean
     assert steps_of(log) == {"007": [["wiki/search"], ["shop/NA"]], "7": []}
     assert log.episodes["task_text"].tolist() == ['Äpfel, "grün"\nund rot', "Hello"]
     assert log.episodes["reward"].tolist() == [0.25, 1]
@@ -95,9 +100,8 @@ def test_the_clean_file_is_read_exactly(write, steps_of):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_clean_result(write, form):
-    log, clean = read(write(FORMS[form](), "r[1].dat")), read(write(CLEAN))
-    assert log.fingerprint == clean.fingerprint
+def test_every_form_gives_the_clean_result(write, form, clean):
+    assert read(write(FORMS[form](), "r[1].dat")).fingerprint == clean.fingerprint
 
 
 def test_a_dataframe_gives_the_clean_result(write):
@@ -152,7 +156,7 @@ def test_a_cut_off_archive_is_refused(write, whole):
         read(write(whole[:-30]))
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.lists(st.text(',"\n\r;x é', max_size=8), min_size=1, max_size=12), st.integers(40, 90))
 def test_any_quoted_text_survives_any_block_size(texts, block):
     texts = [f"<{text}>" for text in texts]

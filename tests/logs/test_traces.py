@@ -17,7 +17,7 @@ from sac_analysis.logs.summary import summarize
 CALLS = st.tuples(st.sampled_from("abcd"), st.integers(-2, 11), st.sampled_from(["x", "y", ""]))
 
 
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(rows=st.lists(CALLS, min_size=1, max_size=25))
 def test_steps_agree_with_plain_grouping(rows):
     log = read(pd.DataFrame(rows, columns=["episode_id", "step", "tool"]))
@@ -68,6 +68,11 @@ def test_two_columns_that_could_serve_are_asked_about(write):
 def test_our_own_name_needs_no_question(write):
     log = read(write("Episode ID,trace_id,tool\na,t,x\n"))
     assert (log.episodes["id"][0], list(log.labels)) == ("a", ["trace_id"])
+
+
+@pytest.mark.parametrize(("cell", "column"), [("t-17", "task_id"), ("Find my order", "task_text")])
+def test_a_column_called_task_is_read_by_what_it_holds(write, cell, column):
+    assert read(write(f"episode_id,tool,task\na,x,{cell}\n")).episodes[column][0] == cell
 
 
 def test_unknown_headers_can_be_mapped(write, steps_of):

@@ -72,6 +72,14 @@ def test_what_is_not_a_date_is_refused(cell):
         episodes("timestamp", ["2024-03-14", cell])
 
 
+@pytest.mark.parametrize("layout", ["%m/%d/%Y %I:%M %p", "%d-%b-%y %H:%M", "%b %d, %Y %I:%M%p"])
+def test_a_month_of_times_survives_its_layout(layout):
+    times = pd.date_range("2024-05-01", periods=200, freq="217min", tz="UTC")
+    assert episodes("timestamp", times.strftime(layout))["time"].sort_index().tolist() == list(
+        times
+    )
+
+
 def test_day_or_month_first_is_asked_unless_a_date_shows_it():
     with pytest.raises(Ambiguous, match="--dates") as asked:
         episodes("timestamp", ["01/02/2024"])

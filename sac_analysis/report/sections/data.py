@@ -13,7 +13,7 @@ from sac_analysis.logs.store import Dataset
 from sac_analysis.logs.summary import Summary, summarize
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
-from sac_analysis.words import count, listing, number, percent, unmarked
+from sac_analysis.words import code, count, listing, number, percent, unmarked
 
 MOST_TOOLS = 15
 MOST_NOTES = 8
@@ -28,11 +28,7 @@ def data_section(log: Log) -> Section:
         top = summary.called.head(MOST_TOOLS)
         blocks.append(Chart("The most called tools", partial(draw_calls, top)))
     blocks += [
-        Table(
-            "What the log holds",
-            column_table(summary),
-            "Each further column switches on more. If yours has another name, map it.",
-        ),
+        *_found(summary),
         Table("Labels to filter and compare by", _label_table(summary)),
         Details("Calls by tool", [Table("", _tool_table(summary))]),
         Details("The first episodes, as read", [Table("", _sample(log), private=["Request"])]),
@@ -56,7 +52,6 @@ def _answer(summary: Summary) -> str:
 
 
 def _figures(summary: Summary) -> Metrics:
-    period = summary.period and "{:%Y-%m-%d} to {:%Y-%m-%d}".format(*summary.period)
     knows_errors = summary.columns.set_index("column")["share"]["tool_error"] > 0
     failed = f"; {summary.failed_calls:,} failed" if knows_errors else ""
     rewarded = summary.episodes_with_reward
@@ -67,7 +62,7 @@ def _figures(summary: Summary) -> Metrics:
                 f"{summary.episodes:,}",
                 f"{summary.episodes_without_calls:,} without a call",
             ),
-            Metric("Tasks", f"{summary.tasks:,}", period or "Runs of one task count once"),
+            Metric("Tasks", f"{summary.tasks:,}", "Runs of one task count once"),
             Metric("Calls", f"{summary.calls:,}", f"In {count(summary.steps, 'step')}{failed}"),
             Metric(
                 "Mean outcome",
@@ -94,6 +89,10 @@ def _cautions(summary: Summary) -> list[Block]:
             text += f"{listing(listed)}. Check that the two belong together."
         is_many = stray["calls"].sum() > summary.calls / 10
         blocks.append(Text(text, "warning" if is_many else "plain"))
+    if n_late := int((summary.tools["unscanned"] & (summary.tools["calls"] == 0)).sum()):
+        text = f"{count(n_late, 'unused tool')} joined the catalog after calls' arguments were "
+        text += "searched, and cannot be dropped until the same files are imported again."
+        blocks.append(Text(text, "notice"))
     return blocks
 
 
@@ -105,14 +104,20 @@ def _notes(summary: Summary) -> list[Block]:
     return [*notes[:MOST_NOTES], Details(count(len(rest), "more note"), rest)]
 
 
-def column_table(summary: Summary) -> pd.DataFrame:
-    """What is there first, then what is missing."""
-    columns = summary.columns.sort_values("share", key=lambda share: share == 0, kind="stable")
+def _found(summary: Summary) -> list[Block]:
+    columns = summary.columns
     found = [
-        "yes" if share == 1 else f"for {percent(share)}" if share else "missing"
-        for share in columns["share"]
+        code(name) + ("" if share == 1 else f" (for {percent(share)})")
+        for name, share in zip(columns["column"], columns["share"], strict=True)
+        if share
     ]
-    return pd.DataFrame({"Column": columns["column"], "Found": found, "It gives": columns["gives"]})
+    sentence = f"Besides its calls, the log has {', '.join(found) or 'nothing'}."
+    if summary.period:
+        sentence += " It runs from {:%Y-%m-%d} to {:%Y-%m-%d}.".format(*summary.period)
+    absent = columns[columns["share"] == 0]
+    table = pd.DataFrame({"Missing": absent["column"], "It would give": absent["gives"]})
+    advice = "If the log has one of these under another name, map that column when you import."
+    return [Text(sentence), Table("What more would switch on", table, advice)]
 
 
 def _label_table(summary: Summary) -> pd.DataFrame:

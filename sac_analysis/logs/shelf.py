@@ -1,0 +1,125 @@
+"""Where datasets lie on disk, and how one is switched whole.
+
+A dataset is a folder whose highest-numbered ``.duckdb`` file is its data. An import writes the
+next file under another name and renames it, so a reader sees the old data or the new, whenever
+the import stops. Writers take turns through a lock, which the system frees if its holder dies.
+"""
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import duckdb
+from filelock import FileLock, Timeout
+
+from sac_analysis.errors import SacError
+from sac_analysis.files import home
+from sac_analysis.progress import advance
+from sac_analysis.words import code, listing
+
+SAFE_NAME = re.compile(r"\w([\w .+()-]*[\w)])?")
+LONGEST_NAME = 60
+_T = TypeVar("_T")
+
+
+def folder_of(name: str) -> Path:
+    if not SAFE_NAME.fullmatch(name) or len(name) > LONGEST_NAME:
+        raise SacError(
+            f"{code(name)} cannot name a dataset. Use up to {LONGEST_NAME} letters, digits, "
+            "spaces, dots, dashes and underscores, with a letter or digit at each end."
+        )
+    return home() / "datasets" / name
+
+
+def names() -> list[str]:
+    found = {path.parent.name for path in (home() / "datasets").glob("*/*.duckdb")}
+    return sorted(filter(SAFE_NAME.fullmatch, found))
+
+
+def current(folder: Path) -> Path | None:
+    with suppress(FileNotFoundError):
+        return max(folder.glob("[0-9]*.duckdb"), default=None)
+    return None
+
+
+def no_such(name: str, what: str = "saved dataset") -> SacError:
+    saved = listing(names(), 8) or "none"
+    return SacError(f"There is no {what} called {code(name)}. Saved datasets: {saved}.")
+
+
+def latest(name: str, use: Callable[[Path], _T]) -> _T:
+    """Use the dataset's file, or the next one if an import replaces it meanwhile."""
+    folder = folder_of(name)
+    while path := current(folder):
+        try:
+            return use(path)
+        except (duckdb.Error, OSError) as error:
+            if current(folder) == path:
+                raise SacError(
+                    f"The dataset {code(name)} cannot be opened: {code(error)}. If a newer release "
+                    "saved it, upgrade SAC. Otherwise remove it and import its source again."
+                ) from error
+    raise no_such(name)
+
+
+def _workshop(name: str) -> Path:
+    """Where the lock's holder builds or dismantles a dataset, out of readers' sight."""
+    return home() / "datasets" / ".work" / f"{name}.draft"
+
+
+@contextmanager
+def locked(name: str) -> Iterator[None]:
+    workshop = _workshop(name)
+    try:
+        for folder in (home(), workshop.parent.parent, workshop.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = FileLock(workshop.with_suffix(".lock"), mode=0o600)
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.25)
+            except Timeout:
+                advance(f"Waiting for another import into {code(name)}")
+        try:
+            shutil.rmtree(workshop, ignore_errors=True)  # What a killed process left.
+            yield
+        finally:
+            shutil.rmtree(workshop, ignore_errors=True)
+            lock.release()
+    except (OSError, duckdb.Error) as error:
+        reason = getattr(error, "strerror", None) or code(error)
+        raise SacError(
+            f"Could not write to {code(home())}: {reason}. Saved data is as it was. Free some "
+            f"space, or set {code('SAC_HOME')} to another folder."
+        ) from error
+
+
+def put(name: str, write: Callable[[Path], None]) -> None:
+    """Make what ``write`` writes the dataset's file, and delete the rest. Hold the lock."""
+    folder, draft = folder_of(name), _workshop(name) / "data.duckdb"
+    draft.parent.mkdir(mode=0o700)
+    write(draft)
+    draft.chmod(0o600)
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())
+    advance("Saving", 1, 1)  # The last moment to cancel.
+    folder.mkdir(mode=0o700, exist_ok=True)
+    newest, earlier = current(folder), list(folder.iterdir())
+    number = int(newest.name[:8]) + 1 if newest else 1
+    draft.rename(folder / f"{number:08}-{uuid.uuid4().hex[:12]}.duckdb")
+    for path in earlier:
+        with suppress(OSError):  # The next import tries again.
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def remove(name: str) -> None:
+    folder = folder_of(name)
+    if not folder.is_dir():
+        raise no_such(name)
+    with locked(name):
+        if folder.is_dir():  # One rename ends the dataset, however far the deletion then gets.
+            shutil.rmtree(folder.rename(_workshop(name)))
