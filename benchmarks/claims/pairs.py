@@ -19,9 +19,9 @@ from sac_analysis.selection.resample import each
 from sac_analysis.simulate.agents import simulate_outcomes
 from sac_analysis.simulate.scenario import Scenario
 
-PLANTED = {
-    "Half of the tools an episode, 400 episodes": (Scenario(1000, 6, pairs=3), 400),
-    "50 tools an episode, 10,000 episodes": (Scenario(1000, 6, pairs=3, calls=50), 10_000),
+PLANTED = {  # scenario, episodes, and by how much the seeds are divided
+    "Half of the tools an episode, 400 episodes": (Scenario(1000, 6, pairs=3), 400, 1),
+    "50 tools an episode, 10,000 episodes": (Scenario(1000, 6, pairs=3, calls=50), 10_000, 4),
 }
 
 
@@ -93,7 +93,8 @@ def peak_bytes(tools: int, episodes: int = 200) -> int:
 
 
 def main(seeds: int = 200) -> None:
-    rows = pd.DataFrame({name: planted(*case, seeds) for name, case in PLANTED.items()})
+    cases = PLANTED.items()
+    rows = pd.DataFrame({name: planted(*case, seeds // fewer) for name, (*case, fewer) in cases})
     print(f"| 3 pairs among 1,000 tools | {' | '.join(rows.index)} |\n|---|{'--:|' * len(rows)}")
     for name, row in rows.items():
         print(f"| {name} | {' | '.join(f'{share:.1%}' for share in row)} |", flush=True)

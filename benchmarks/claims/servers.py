@@ -19,9 +19,9 @@ from sac_analysis.simulate.recovery import trace_curve
 from sac_analysis.simulate.scenario import Scenario
 from sac_analysis.simulate.trials import Experiment, trial
 
-SHAPES = {
-    "12 true tools on 2 servers": Scenario(256, 12, noise=1, active_servers=2),
-    "4 true tools on 4 servers": Scenario(256, 4, noise=1, active_servers=4),
+SHAPES = {  # scenario, and by how much the seeds are divided
+    "12 true tools on 2 servers": (Scenario(128, 12, noise=0.7, active_servers=2), 1),
+    "4 true tools on 4 servers": (Scenario(128, 4, noise=0.7, active_servers=4), 4),
 }
 
 
@@ -35,7 +35,7 @@ def episodes_for_recovery(scenario: Scenario, seeds: int) -> list[float]:
     """For 90% exact recovery with the plain penalty and the server one, each at its own λ."""
     guess = first_guess(Experiment(scenario))[1]
     trials = partial(trial, Experiment(scenario)), partial(server_trial, scenario)
-    curves = (trace_curve(one, scenario.active, guess / 2, 10_000, seeds, 0) for one in trials)
+    curves = (trace_curve(one, scenario.active, 0.8 * guess, 10_000, seeds, 0) for one in trials)
     return [curve.episodes_for() or np.inf for curve in curves]
 
 
@@ -54,8 +54,8 @@ def distance_to_cvxpy(seed: int) -> float:
 
 def main(seeds: int = 200) -> None:
     print("| Episodes for 90% recovery | Plain | With servers |\n|---|--:|--:|")
-    for name, scenario in SHAPES.items():
-        plain, grouped = episodes_for_recovery(scenario, seeds)
+    for name, (scenario, fewer) in SHAPES.items():
+        plain, grouped = episodes_for_recovery(scenario, seeds // fewer)
         print(f"| {name} | {plain:,.0f} | {grouped:,.0f} |", flush=True)
     print(f"\nLargest distance to cvxpy: {max(map(distance_to_cvxpy, range(seeds))):.1e}")
 

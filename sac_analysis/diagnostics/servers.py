@@ -36,7 +36,7 @@ class Grouping:
 
 @dataclass(frozen=True, eq=False)
 class ServerRanking:
-    """``table`` has a row a server: those that good episodes call in order of entry, then the rest.
+    """``table`` has a row a server, by role and then by share.
 
     server, role ("needed", "occasional" or "idle"), share (of good episodes that call it),
     tools, called (how many of its tools), tokens (NaN without definitions).
@@ -93,7 +93,7 @@ def _fit_fold(
     train = design.fitted & ~usage.episodes_of(held_out)
     sample = usage.episodes_of(rng.permutation(usage.tasks_in(train))[:MOST_TASKS])
     problem = design.problem(sample, contexts=np.ones((usage.n_episodes, 1)))
-    grid = lambda_grid(lambda_max(problem), POINTS, RATIO)
+    grid = lambda_grid(lambda_max(problem, servers=groups.server), POINTS, RATIO)
     ranking = rank(problem, fit_path(problem, grid, servers=groups.server, tolerance=0.01))
     shares = _shares(_by_server(usage, groups), train)[:-1]
     by_frequency = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
@@ -123,8 +123,8 @@ def rank_servers(usage: Usage, groups: Grouping, sweep: Sweep, target: float) ->
             "tokens": total(definition_tokens(usage)),
         }
     )[:n]
-    rest = table.drop(index=sweep.ranking.order).sort_values(["called", "tools"], ascending=False)
-    table = pd.concat([table.loc[sweep.ranking.order], rest], ignore_index=True)
+    order = np.lexsort((-table["tools"], -table["share"], role[:n] == "idle", role[:n] != "needed"))
+    table = table.iloc[order].reset_index(drop=True)
     return ServerRanking(table, keep, len(usage.tasks_in(usage.scored)) > MOST_TASKS)
 
 

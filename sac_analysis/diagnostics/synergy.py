@@ -53,8 +53,8 @@ def find_synergies(design: OutcomeDesign, seed: int) -> Synergies:
     fit = fit_pairs(design.problem, seed)
     if not fit.tested:
         raise Lacks(
-            "No two tools were called together, each alone, and not at all in at least "
-            f"{LEAST_IN_CELL} episodes each, so no pair can be tested. That takes more episodes."
+            f"A pair needs at least {LEAST_IN_CELL} episodes with both tools, with each alone, and "
+            "with neither, and no two tools in this log have that."
         )
     found = [_describe(design, interaction) for interaction in fit.interactions]
     found.sort(key=lambda one: -abs(one.gain.estimate))

@@ -7,10 +7,10 @@ have unit variance, so that a rare pair meets the same level of noise as a commo
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array, diags_array, hstack
+from scipy.sparse import csr_array, hstack
 
 from sac_analysis import progress
 from sac_analysis.arrays import Floats, Ints
@@ -25,7 +25,7 @@ from sac_analysis.solver.grouped import fit_grouped
 
 WEIGHT = np.sqrt(3)
 MOST_PAIRS = 200  # in the fit at once
-MOST_ROUNDS = 12
+MOST_ROUNDS = 30
 _SETTLED = 0.9  # λ is final when a new estimate of the noise would keep this much of it
 
 
@@ -56,13 +56,6 @@ def fit_pairs(problem: OutcomeProblem, seed: int = 0) -> PairFit:
     return PairFit(found, main, candidates, search.tested, search.complete)
 
 
-class _Signed(OutcomeProblem):
-    """Made from a checked problem, with any real numbers in ``used``."""
-
-    def __post_init__(self) -> None:
-        self.used.sum_duplicates()
-
-
 class Latent:
     """The problem with a column for each tool, then three for each of ``pairs``."""
 
@@ -71,8 +64,7 @@ class Latent:
         together = products(problem.used, pairs)
         self._recipes = _recipes(search, pairs, problem.shares @ together)
         columns = hstack([problem.used, together], format="csr") @ self._recipes
-        given = {field.name: getattr(problem, field.name) for field in fields(problem)}
-        self.problem = _Signed(**given | {"used": columns})
+        self.problem = replace(problem, used=columns, signed=True)
         own = np.arange(problem.n_tools)
         self.groups = np.append(own, len(own) + np.repeat(np.arange(len(pairs)), 3))
 
@@ -92,12 +84,13 @@ class Latent:
 def _recipes(search: PairSearch, pairs: list[Pair], together: Floats) -> csr_array:
     """(M + pairs, M + 3 × pairs) each latent column as a sum of tools and products."""
     own, n = 1 / search.spread, len(search.spread)
-    parts = [diags_array(own, shape=(n + len(pairs), n))]
+    rows, columns, values = [np.arange(n)], [np.arange(n)], [own]
     for place, (i, j) in enumerate(pairs):
-        values = [own[i], own[j], *recipe(search.shares[i], search.shares[j], together[place])]
-        places = ([i, j, i, j, n + place], [0, 1, 2, 2, 2])
-        parts.append(csc_array((values / WEIGHT, places), shape=(n + len(pairs), 3)))
-    return hstack(parts, format="csr")
+        product = recipe(search.shares[i], search.shares[j], together[place])
+        rows.append(np.array([i, j, i, j, n + place]))
+        columns.append(n + 3 * place + np.array([0, 1, 2, 2, 2]))
+        values.append(np.array([own[i], own[j], *product]) / WEIGHT)
+    return csr_array((np.concatenate(values), (np.concatenate(rows), np.concatenate(columns))))
 
 
 def _grow(problem: OutcomeProblem, search: PairSearch, seed: int) -> tuple[Latent, Fit]:
@@ -110,12 +103,11 @@ def _grow(problem: OutcomeProblem, search: PairSearch, seed: int) -> tuple[Laten
     for _ in range(MOST_ROUNDS):
         progress.advance("Searching for pairs")
         fitted, fit = latent, latent.fit(lam)
-        lower = max(_noise_level(latent, fit, seed), least)
-        settled = lower > _SETTLED * lam
-        lam = lam if settled else lower
+        if (lower := max(_noise_level(latent, fit, seed), least)) < _SETTLED * lam:
+            lam = lower
+            continue
         wanted = search.strongest(residuals(latent.problem, fit), WEIGHT * lam)
-        new = [pair for pair in wanted if pair not in latent.pairs]
-        if settled and not new:
+        if not (new := [pair for pair in wanted if pair not in latent.pairs]):
             break
         kept = latent.pairs if len(latent.pairs + new) <= MOST_PAIRS else latent.entered(fit)
         latent = Latent(problem, search, (kept + new)[:MOST_PAIRS])

@@ -32,7 +32,7 @@ def pairs_section(synergies: Synergies | Lacks, substitutes: Substitutes | Lacks
     together = () if isinstance(synergies, Lacks) else synergies.together
     stand_ins = () if isinstance(substitutes, Lacks) else substitutes.pairs
     if isinstance(synergies, Lacks) and not stand_ins:
-        raise Lacks(f"Pairs of tools could not be tested. {synergies}")
+        raise Lacks(f"No pair of tools could be tested. {synergies}")
     links = pd.DataFrame(
         [(*pair.ids, TOGETHER) for pair in together]
         + [(*pair.ids, STAND_IN if pair.basis == "reruns" else MAYBE) for pair in stand_ins],
@@ -154,6 +154,6 @@ def draw_links(links: pd.DataFrame) -> go.Figure:
         marker={"size": 11, "color": charts.GREY}, hoverinfo="skip",
     )  # fmt: skip
     charts.name_rows(chart, tools)
-    chart.update_xaxes(visible=False, range=[-0.1, max(1.1 * widest, 4)], fixedrange=True)
+    chart.update_xaxes(visible=False, range=[-0.1, max(1.1 * widest, 7)], fixedrange=True)
     chart.update_layout(showlegend=True, height=80 + 32 * len(tools))
     return chart

@@ -15,13 +15,13 @@ from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Te
 from sac_analysis.words import count, listing, percent
 
 _ROLES = {
-    "needed": ("Needed", charts.BLUE),
-    "occasional": ("Called now and then", charts.SKY),
+    "needed": ("On the list", charts.BLUE),
+    "occasional": ("Called, but not on the list", charts.SKY),
     "idle": ("Never called", charts.ORANGE),
 }
 _METHOD = (
     "Both models are refitted with a second penalty on each server's tools as a whole, "
-    "λ Σ‖θ_server‖ + λ Σ‖θ_tool‖, so that a server enters or stays out as one. Servers are listed "
+    "λ Σ‖θ_server‖ + λ Σ‖θ_tool‖, so that a server enters or stays out as one. Servers are chosen "
     "as they enter the choice model, and a list is scored on tasks that its order was not learnt "
     "from. The outcome model is read at twice the λ at which noise alone lets in no server."
 )
@@ -130,11 +130,11 @@ def draw_servers(table: pd.DataFrame) -> go.Figure:
         if len(rows):
             chart.add_bar(
                 x=rows["share"], y=rows.index, orientation="h", name=name, marker_color=colour,
-                text=[f"{r.called:,} of {r.tools:,} tools" for r in rows.itertuples()],
+                text=[f"{r.called:,} of {r.tools:,}" for r in rows.itertuples()],
                 textposition="outside", cliponaxis=False, showlegend=role != "idle",
                 hovertemplate="%{x:.1%}<extra></extra>",
             )  # fmt: skip
     charts.name_rows(chart, table["server"])
-    chart.update_xaxes(tickformat=".0%", range=[0, min(1.4 * table["share"].max(), 1.2)])
+    chart.update_xaxes(tickformat=".0%", range=[0, min(1.3 * table["share"].max(), 1.2)])
     chart.update_layout(barmode="overlay")
     return chart
