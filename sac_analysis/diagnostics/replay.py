@@ -22,6 +22,9 @@ from sac_analysis.selection.lengths import list_lengths
 from sac_analysis.selection.sweep import Sweep
 
 MOST_TASKS = 20_000
+# The folds' lists are not the one that is kept, and its length was chosen on these same tasks.
+# Plain 95% intervals therefore cover about 85% of the time; counting a task as this much, 95%.
+WORTH = 0.4
 RESOURCES = ("tokens", "calls", "seconds", "cost")
 
 
@@ -72,7 +75,7 @@ def replay_cuts(usage: Usage, sweep: Sweep, keep: KeepSet, seed: int) -> Replay:
     saved, spent = _resources(usage, sweep, keep, judged)
     for name, by_task in saved.items():
         columns[name] = by_task.mean(axis=0)
-        columns[f"{name}_margin"] = Z * by_task.std(axis=0) / np.sqrt(max(len(by_task) - 1, 1))
+        columns[f"{name}_margin"] = Z * by_task.std(axis=0) / np.sqrt(WORTH * len(by_task))
     return Replay(
         lists=pd.DataFrame(columns),
         chosen=int(np.searchsorted(sizes, keep.size)),
@@ -122,7 +125,7 @@ def _failing_reward(usage: Usage, reward: Floats) -> float:
 
 def _with_limits(name: str, shares: Floats, tasks: int, scale: float = 1.0) -> dict[str, Floats]:
     shares = np.clip(shares, 0, 1)
-    low, high = wilson_limits(shares, tasks)
+    low, high = wilson_limits(shares, WORTH * tasks)
     return {name: scale * shares, f"{name}_low": scale * low, f"{name}_high": scale * high}
 
 

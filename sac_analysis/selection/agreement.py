@@ -7,15 +7,17 @@ sample never called it. The sample's list of k is the tools whose place is under
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Floats, Ints
-from sac_analysis.selection.resample import halves
+from sac_analysis.selection.resample import each, halves
 
-BOOTSTRAPS = 40
-MOST_WORK = 200_000_000  # numbers that one bootstrap may touch
+RESAMPLES = 25  # of each kind
+LEFT_OUT = 0.1  # the share of tasks that the jackknife leaves out
+MOST_WORK = 100_000_000  # numbers that one resample may touch
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,16 +57,34 @@ def places_by_calls(calls: Floats) -> Ints:
     return places
 
 
-def bootstrap_index(
-    calls: csr_array, size: int, most_pairs: int, _: int, rng: np.random.Generator
+def index_error(calls: csr_array, size: int, most_pairs: int, seed: int) -> Floats:
+    """(L + 1,) the index's standard error, from resampling the rows of (tasks, L) ``calls``.
+
+    Resamples rank by calls, which moves with the tasks as the order of entry does. A bootstrap
+    repeats tasks, so it is too calm about rare tools; a jackknife is too calm about near ties.
+    The larger of their two errors is taken.
+    """
+    n_tasks, rng = calls.shape[0], np.random.default_rng(seed)
+    work = 2 * (calls.nnz + 40 * sum(calls.shape))
+    pairs = int(np.clip(MOST_WORK // work, 1, most_pairs))
+    member = np.zeros((2 * pairs, n_tasks))
+    for pair in member.reshape(pairs, 2, n_tasks):
+        for row, half in zip(pair, halves(np.arange(n_tasks), rng), strict=True):
+            row[half[:size]] = 1
+    left_out = int(np.ceil(LEFT_OUT * n_tasks))
+    kinds = [0] * RESAMPLES + [left_out] * RESAMPLES
+    indices = each(partial(_resampled_index, calls, member), kinds, seed, "Resampling tasks")
+    bootstrap, jackknife = np.reshape(indices, (2, RESAMPLES, -1)).std(axis=1, ddof=1)
+    return np.maximum(bootstrap, jackknife * np.sqrt(n_tasks / left_out - 1))
+
+
+def _resampled_index(
+    calls: csr_array, member: Floats, left_out: int, rng: np.random.Generator
 ) -> Floats:
-    """The index on one bootstrap of the rows of (tasks, L) ``calls``, ranking by frequency."""
-    n_tasks, n_tools = calls.shape
-    work = 2 * (calls.nnz + 40 * (n_tasks + n_tools))
-    drawn = rng.integers(n_tasks, size=n_tasks)
-    copies = [
-        np.bincount(half[:size], minlength=n_tasks)
-        for _ in range(int(np.clip(MOST_WORK // work, 1, most_pairs)))
-        for half in halves(drawn, rng)
-    ]
-    return agreement(places_by_calls(np.array(copies, dtype=float) @ calls)).index
+    """With so many tasks left out or, if none, with all drawn again with replacement."""
+    n_tasks = calls.shape[0]
+    if left_out:
+        totals = (member * (rng.permutation(n_tasks) >= left_out)) @ calls
+    else:
+        totals = member @ calls[rng.integers(n_tasks, size=n_tasks)]
+    return np.nan_to_num(agreement(places_by_calls(totals)).index, nan=1.0)

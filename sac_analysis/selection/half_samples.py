@@ -13,10 +13,9 @@ from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.problems import ChoiceProblem
 from sac_analysis.selection.agreement import (
-    BOOTSTRAPS,
     Agreement,
     agreement,
-    bootstrap_index,
+    index_error,
     places_by_calls,
 )
 from sac_analysis.selection.lengths import list_lengths, longest
@@ -66,9 +65,7 @@ def half_samples(design: ChoiceDesign, sweep: Sweep, seed: int, pairs: int = PAI
         )
     size = n_tasks // 2 if sampler.by_counting else min(n_tasks // 2, MOST_REFITTED_TASKS)
     places, samples = sampler.draw(size, pairs, seed, "Refitting on halves of the log")
-    work = partial(bootstrap_index, sampler.calls, size, pairs)
-    indices = np.array(each(work, range(BOOTSTRAPS), seed, "Resampling tasks"))
-    spread = np.nan_to_num(indices, nan=1.0).std(axis=0, ddof=1)
+    spread = index_error(sampler.calls, size, pairs, seed)
     return HalfSamples(sampler.tools, places, samples, spread, n_tasks)
 
 

@@ -189,6 +189,7 @@ def flips_section(found: Flips) -> Section:
             f"The keep list holds: {changes if most else 'no misreading changes it'}.", [folded]
         )
     error = tools["error"].iloc[0]
+    first = tools["id"][tools["error"] == error].tolist()
     frame = pd.DataFrame(
         {
             "Tool": tools["id"],
@@ -199,7 +200,7 @@ def flips_section(found: Flips) -> Section:
     )
     return Section(
         f"Misreading moves {count(len(tools), 'tool')} in or out of the keep list beyond noise. "
-        f"First, at an error of {error:g}: {listing(tools['id'][tools['error'] == error].tolist())}.",
+        f"First, at an error of {error:g}: {listing(first)}.",
         [Table("", frame, "Pin those that leave, if you cannot do without them."), folded],
     )
 

@@ -190,8 +190,8 @@ def _without_reruns(found: Repeatability) -> Section:
         f"{percent(found.jaccard.estimate)} of their tools.",
         [
             Text(
-                "Similar requests may need different tools, so this understates how well the "
-                "agent repeats itself. To find flaky tasks, run each a few times under one "
+                "That is only a stand-in for reruns, since similar requests may need different "
+                "tools. To find flaky tasks, run each a few times under one "
                 "`task_id`." + f" The tools that differ most: {listing(most)}." * bool(most)
             ),
             Details(

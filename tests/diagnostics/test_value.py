@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import log_softmax
+
+import sac_analysis as sac
+from benchmarks.claims import value as claims
+from sac_analysis.diagnostics import replay
+from sac_analysis.diagnostics.value import policy_gradients
+from tests import logs_by_hand as by_hand
+
+TOOLS = [f"tool{number:02}" for number in range(12)]
+EPISODES = by_hand.routine(TOOLS[:10], 60)
+REWARD = np.random.default_rng(1).integers(4, size=60) / 3
+
+
+@pytest.fixture(scope="module")
+def study():
+    columns = {"reward": REWARD, "cost": [0.01] * 60, "latency_ms": [2000] * 60}
+    return sac.Study(by_hand.log(EPISODES, TOOLS, **columns), coverage=0.6, pins="tool09")
+
+
+def cut_calls(study, size):
+    """Each episode's calls outside the list that was ranked without it."""
+    usage, lists = study.usage(), {}
+    for fold in study.sweep().folds:
+        lists |= dict.fromkeys(fold.tasks, (*usage.ids[fold.ranking.order[:size]], "tool09"))
+    calls = zip(EPISODES, usage.task, strict=True)
+    return np.array([sum(tool not in lists[task] for tool in tools) for tools, task in calls])
+
+
+def test_the_replay_matches_a_count_by_hand(study):
+    tokens, order = study.log.tools["tokens"], study.sweep().ranking.order
+    for row in study.replay().lists.itertuples():
+        cut, kept = cut_calls(study, row.size), {*order[: row.size], 9}
+        assert row.tools == len(kept)
+        assert row.untouched == pytest.approx(np.mean(cut == 0))
+        assert row.gap == pytest.approx(np.mean((cut > 0) * REWARD))
+        assert (row.calls, row.seconds, row.cost) == pytest.approx(
+            cut.mean() * np.array([1, 2, 0.01])
+        )
+        assert row.tokens == pytest.approx(3 * tokens.drop(list(kept)).sum())  # three turns
+
+
+def test_net_utility_is_reward_less_costs_at_the_prices(study):
+    priced = study.replace(success_value=5, token_price=100, call_price=0.1, second_price=0.02)
+    assert study.replay() is priced.replay()
+    tokens, keep = study.log.tools["tokens"], study.keep()
+    cut, per_call = cut_calls(study, keep.size), 0.1 + 2 * 0.02 + 0.01
+    net = 5 * REWARD * (cut == 0) - per_call * (2 - cut) - 3e-4 * tokens[keep.tools].sum()
+    assert priced.utility().lists["net"][study.replay().chosen] == pytest.approx(net.mean())
+    assert priced.utility().uncut == pytest.approx(
+        5 * REWARD.mean() - 2 * per_call - 3e-4 * tokens.sum()
+    )
+
+
+def test_dearer_tokens_make_the_best_list_shorter(study):
+    assert study.replace(success_value=1e6).utility().best in (None, len(study.replay().lists) - 1)
+    best = [study.replace(token_price=price).utility().best for price in (300, 1e3, 1e6)]
+    assert best == sorted(best, reverse=True)
+    assert best[0] > best[-1] == 0
+
+
+def test_only_tools_on_offer_save_tokens():
+    offered = pd.DataFrame({"team": ["x", "x", "y"], "tool": ["a", "idle", "a"]})
+    log = by_hand.log([["a"]] * 8, ["a", "idle"], offered, team=list("xyyy") * 2)
+    found = sac.Study(log).replay()
+    assert found.lists["tokens"][found.chosen] == pytest.approx(2 * log.tools["tokens"][1] / 4)
+
+
+def test_a_sample_of_tasks_widens_the_interval(study, monkeypatch):
+    monkeypatch.setattr(replay, "MOST_TASKS", 15)
+    some = replay.replay_cuts(study.usage(), study.sweep(), study.keep(), 0)
+    widths = [(r.lists["gap_high"] - r.lists["gap_low"])[0] for r in (some, study.replay())]
+    assert (some.sampled, some.tasks) == (True, 15)
+    assert widths[0] > 1.5 * widths[1]
+
+
+def test_the_policy_gradient_matches_finite_differences(study):
+    fit, references = study.sweep().ranking.path[12], study.design().problem().references
+
+    def objective(scores):
+        chance = log_softmax(np.append(scores, np.zeros(references)))
+        each = [sum(chance[TOOLS.index(tool)] for tool in set(tools)) for tools in EPISODES]
+        return np.mean((REWARD - REWARD.mean()) * each)
+
+    scores = fit.theta[:, 0]
+    slopes = [(objective(scores + h) - objective(scores - h)) / 2e-5 for h in 1e-5 * np.eye(12)]
+    found = policy_gradients(study.design(), study.sweep(), 0)[12]
+    assert found == pytest.approx(np.abs(slopes).max(), rel=1e-5)
+
+
+def test_the_bound_is_theorem_3_and_says_when_it_is_empty(study):
+    theory, keep = study.value().theory, study.keep()
+    selected = study.sweep().ranking.entered[keep.index]
+    assert theory.bound == pytest.approx(
+        16 * theory.lipschitz * keep.lam * selected / theory.curvature
+    )
+    assert not theory.says_something
+    assert replace(theory, outcome_range=2 * theory.bound).says_something
+
+
+def test_the_intervals_cover():
+    assert claims.run((15, 1.2), 60, 8).min() >= 0.75
