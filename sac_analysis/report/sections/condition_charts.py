@@ -77,7 +77,7 @@ def effects_chart(effects: Effects, ids: np.ndarray, varying: bool) -> Chart:
         "the strongest. These are associations, and no tool is dropped because of them."
     )
     if varying:
-        caption = f"Effects differ from request to request; this is the mean where each is called. {caption}"
+        caption = f"Effects vary by request; each is the mean where it is called. {caption}"
     order = np.argsort(-np.abs(effects.signed), kind="stable")[: charts.TOP_ROWS]
     table = pd.DataFrame(
         {
