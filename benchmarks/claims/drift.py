@@ -44,4 +44,4 @@ def trial(seed: int) -> dict[str, bool]:
 
 
 if __name__ == "__main__":
-    print_shares([trial(seed) for seed in range(int(sys.argv[1]) if len(sys.argv) > 1 else 400)])
+    print_shares([trial(seed) for seed in range(int(sys.argv[1]) if len(sys.argv) > 1 else 200)])

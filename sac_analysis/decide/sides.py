@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +18,9 @@ from sac_analysis.words import code, listing
 TIME = "time"
 MOST_VALUES = 200  # a label with more is an id
 _LIKELY = ("variant", "version", "prompt", "experiment", "config", "model")
+_BASELINE = re.compile(
+    r"(?i)(?<![a-z])(base|baseline|before|control|old|main|all|full|none)(?![a-z])"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,21 +68,22 @@ def two_logs(a: Usage, b: Usage) -> tuple[Side, Side]:
 
 
 def splitting_labels(log: Log) -> dict[str, list[str]]:
-    """Labels that could give two sides, likeliest first, each with its values as first seen."""
-    found = {str(name): list(values.unique()) for name, values in log.labels.items()}
+    """Labels that could give two sides, likeliest first, each with its values."""
+    found = {str(name): sorted(values.unique()) for name, values in log.labels.items()}
     rank = {name: place for place, name in enumerate(_LIKELY)}
     names = sorted(found, key=lambda name: rank.get(name.casefold(), len(rank)))
     return {name: found[name] for name in names if 1 < len(found[name]) <= MOST_VALUES}
 
 
 def likely_sides(log: Log, label: str) -> tuple[str, str]:
-    """The two commonest values. A is the earlier, where times tell, else the first by name."""
+    """The two commonest values. A is the one that ran earlier, else one named like a baseline."""
     values = log.label(label)
     counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     named = counts.index[(counts > 0) & (counts.index != "")]
-    a, b = sorted(named[:2] if len(named) > 1 else counts.index[:2])
-    starts = [log.episodes["time"][values == value].min() for value in (a, b)]
-    return (b, a) if starts[1] < starts[0] else (a, b)
+    pair = named[:2] if len(named) > 1 else counts.index[:2]
+    a, b = sorted(pair, key=lambda value: (not _BASELINE.search(value), value))
+    first, second = (log.episodes["time"][values == value] for value in (a, b))
+    return (b, a) if second.quantile(0.9) < first.median() else (a, b)
 
 
 def _period(log: Log, value: str) -> tuple[str, Bools]:

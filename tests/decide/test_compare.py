@@ -148,3 +148,20 @@ def test_without_outcomes_it_says_so_and_still_shows_the_tools(sac_command, tmp_
     status, _, error = sac_command("compare", path, "--by", "variant", "a", "c")
     assert (status, "`a` and `b`" in error) == (2, True)
     assert sac_command("compare", path)[0] == 2
+
+
+def test_a_group_that_goes_the_other_way_is_named():
+    kinds = ["mail"] * 100 + ["chat"] * 20
+    before = runs(range(120), [0] * 100 + [1] * 20, variant="a", kind=kinds)
+    after = runs(range(120), [1] * 100 + [0] * 20, variant="b", kind=kinds)
+    told = words(study(before, after).compare("variant", "a", "b"))
+    assert "Keep the change" in told
+    assert "the other way round where `kind` is `chat`" in told
+
+
+@pytest.mark.parametrize(("a", "b", "days"), [("old", "new", 0), ("v1", "v2", 0), ("z", "y", 9)])
+def test_the_default_sides_put_the_baseline_first(a, b, days):
+    start = pd.Timestamp("2026-01-01")
+    later = runs(range(3), 1, variant=b, timestamp=start + pd.Timedelta(days=days))
+    log = study(later, runs(range(3), 1, variant=a, timestamp=start)).log
+    assert likely_sides(log, "variant") == (a, b)
