@@ -38,7 +38,7 @@ def lab(
     given: dict[str, Any] = uses(settings),
     choices: Annotated[
         int | None,
-        _set(metavar="N", max=20, help="Learn from the N tools that the agent picks, not rewards."),
+        _set(metavar="N", min=1, max=20, help="Learn from the N tools picked, not from rewards."),
     ] = None,
     as_written: Annotated[
         bool, _set("--up-to", help="With --choices, the agent picks any number up to N.")
@@ -61,21 +61,23 @@ def lab(
     from sac_analysis.simulate.trials import Experiment
     from sac_analysis.study.lab import Lab
 
-    scenario, logged = _scenario(source, options, given)
+    scenario, logged = _scenario(source, options, given, choices)
     bench = Lab(Experiment(scenario, choices, as_written), seed, runs)
     if save:
         saved = bench.save(save)
         print_json({"dataset": saved.dataset.name}) if as_json else say(saved.sentence)
     elif as_json:
-        tests = {"growth": bench.growth, "bounds": bench.bounds} if theory else {}
-        print_json(bench.need().summary() | {name: t().summary() for name, t in tests.items()})
+        found = bench.need().summary()
+        if theory:
+            found |= {"growth": bench.growth().summary(), "bounds": bench.bounds().summary()}
+        print_json(found)
     else:
         tests = bench.theory_sections() if theory else {}
         print_sections({"Episodes needed": bench.need_section(logged), **tests}, details)
 
 
 def _scenario(
-    source: list[str] | None, options: dict[str, Any], given: dict[str, Any]
+    source: list[str] | None, options: dict[str, Any], given: dict[str, Any], choices: int | None
 ) -> tuple[Any, int | None]:
     """The scenario, and the length of the log that it imitates."""
     from sac_analysis.errors import SacError
@@ -84,8 +86,8 @@ def _scenario(
 
     if not source:
         return replace(USUAL, **given), None
-    if given.keys() & {"tools", "calls"}:
-        raise SacError("A log sets the tools and their calls. Leave out --tools and --calls.")
+    if choices or given.keys() & {"tools", "calls"}:
+        raise SacError("A log sets the tools and calls. Leave out --tools, --calls and --choices.")
     study = open_study(source, **options)
     return replace(study.like_my_log(), **given), len(study.log.episodes)
 

@@ -21,7 +21,9 @@ class LongLog:
 
     def __init__(self, scenario: Scenario) -> None:
         variances = scenario.call_chances * (1 - scenario.call_chances)
-        self._variances, self._tools = np.unique(variances[variances > 0], return_counts=True)
+        self._variances, kind = np.unique(variances[variances > 0], return_inverse=True)
+        self._tools = np.bincount(kind)
+        self._odds = np.bincount(kind, scenario.truth_odds[variances > 0])
         self._scenario, widest = scenario, self._variances[-1]
         # The square of the theoretical λ, in units of σ² / T.
         self._level = 4 * brentq(self._noise_within, 0, (10 * scenario.width + 100) * widest)
@@ -38,7 +40,7 @@ class LongLog:
         shrink = np.minimum(_VAST / level, 1)
         missed = chndtr(level * shrink, scenario.width, np.minimum(signal * shrink, 2 * _VAST))
         tried = -np.expm1(-episodes * variances)
-        return float(np.average(np.minimum(1 - missed, tried), weights=variances * self._tools))
+        return float(self._odds @ np.minimum(1 - missed, tried))
 
     def exact(self, episodes: float) -> float:
         """The chance that it finds them all. At this λ, others next to never enter."""

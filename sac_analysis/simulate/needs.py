@@ -17,6 +17,7 @@ from sac_analysis.simulate.trials import Experiment, trial
 
 MOST_EPISODES, MOST_CALLS, MOST_TOOLS = 20_000, 600_000, 10_000  # in one run
 USUAL_GAIN = 0.4  # of the reward's spread: 20 points of success where half the episodes succeed
+RAREST = 0.01  # of a log's episodes: a tool that is called less has little effect to find
 USUAL = Scenario(tools=100, active=5, width=2, effect=0.5, noise=0.3, calls=10)
 
 
@@ -68,8 +69,8 @@ def first_guess(experiment: Experiment) -> tuple[LongLog | None, float]:
 def scenario_like(usage: Usage) -> Scenario:
     """The log's tools, call frequencies and noise. Its true effects are unknown, so usual ones."""
     frequencies = np.bincount(usage.used.indices, minlength=usage.n_tools) / usage.n_episodes
-    varying = np.count_nonzero(frequencies * (1 - frequencies))
-    if varying < 2:
+    varying = np.sort(frequencies[(frequencies > 0) & (frequencies < 1)])
+    if len(varying) < 2:
         raise Lacks(
             "Fewer than two of this log's tools are called in some episodes and not in others, so "
             "there is nothing to imitate. Set the Lab's catalog by hand."
@@ -79,8 +80,9 @@ def scenario_like(usage: Usage) -> Scenario:
     spread = float(rewards.std()) if varied else 0.5
     return Scenario(
         tools=usage.n_tools,
-        active=min(USUAL.active, varying // 2),
+        active=min(USUAL.active, len(varying) // 2),
         effect=float(f"{USUAL_GAIN * spread:.2g}"),
         noise=float(f"{spread:.2g}"),
         frequencies=tuple(frequencies.tolist()),
+        rarest=min(RAREST, float(varying[-2 * USUAL.active :][0])),
     )

@@ -23,6 +23,7 @@ class Scenario:
     noise: float = 0.5  # the standard deviation of the reward around its true mean
     calls: float | None = None  # tools an episode, on average, all equally likely
     frequencies: tuple[float, ...] | None = None  # (M,) the share of episodes that call each tool
+    rarest: float = 0.0  # no true tool is called in a smaller share of the episodes
     redundancy: float = 0.0  # the correlation between the calls of a true tool and of its twin
     belief_error: float = 0.0  # ‖b̂ − b‖₁ between the logged belief and the one that was acted on
     server_size: int = 8
@@ -64,6 +65,17 @@ class Scenario:
             return np.array(self.frequencies)
         return np.full(self.tools, 0.5 if self.calls is None else self.calls / self.tools)
 
+    @property
+    def truth_odds(self) -> Floats:
+        """(M,) a true tool is drawn in proportion to how much its calls vary."""
+        chances = self.call_chances
+        odds = chances * (1 - chances) * (chances >= self.rarest)
+        if (room := np.count_nonzero(odds)) < max(self.active, 1):
+            raise SacError(
+                f"Only {room} tools are called often enough to matter. Let fewer tools matter."
+            )
+        return odds / odds.sum()
+
 
 @dataclass(frozen=True, eq=False)
 class Truth:
@@ -99,15 +111,11 @@ def draw_truth(scenario: Scenario, rng: np.random.Generator) -> Truth:
 
 
 def _true_tools(scenario: Scenario, rng: np.random.Generator) -> Ints:
-    """Drawn in proportion to how much their calls vary, as an agent calls what it needs."""
     k, size = scenario.active, scenario.server_size
     if (packed := scenario.active_servers) is not None:
         servers = rng.choice(scenario.tools // size, packed, replace=False)
         return servers[np.arange(k) % packed] * size + np.arange(k) // packed
-    spread = scenario.call_chances * (1 - scenario.call_chances)
-    if np.count_nonzero(spread) < max(k, 1):
-        raise SacError(f"Fewer than {k} tools are called in some episodes and not in others.")
-    return rng.choice(scenario.tools, k, replace=False, p=spread / spread.sum())
+    return rng.choice(scenario.tools, k, replace=False, p=scenario.truth_odds)
 
 
 def _blocks(scenario: Scenario, n: int, rng: np.random.Generator) -> Floats:

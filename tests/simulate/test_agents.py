@@ -61,3 +61,11 @@ def test_traces_hold_every_episode_and_mark_the_truth():
 def test_a_scenario_that_cannot_be_is_refused(wrong):
     with pytest.raises(SacError, match=next(iter(wrong))):
         Scenario(**wrong)
+
+
+def test_true_tools_are_never_rarer_than_asked():
+    chances = (0.5, 0.009, 0.01, 0.009, 1.0, 0.0)
+    scenario = Scenario(6, 2, frequencies=chances, rarest=0.01)
+    assert list(simulate_outcomes(scenario, 5).truth.support) == [0, 2]
+    with pytest.raises(SacError, match="Only 2 tools"):
+        simulate_outcomes(Scenario(6, 3, frequencies=chances, rarest=0.01), 5)

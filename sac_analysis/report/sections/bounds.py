@@ -9,7 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import Chart, Details, Section, Table, Text
+from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Text
 from sac_analysis.simulate.bounds import ERRORS, SHOWN_ERROR, STEPS, Bounds
 from sac_analysis.words import number, percent
 
@@ -22,7 +22,7 @@ def bounds_section(bounds: Bounds) -> Section:
         f"The theory's bound is {term.ratio:.0f} times that."
     )
     tried = " (the most tried)" if bounds.tolerated_error == ERRORS[-1] else ""
-    blocks = [
+    blocks: list[Block] = [
         Chart(
             "",
             partial(draw_gap, bounds),

@@ -8,7 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import Chart, Details, Section, Table, Text
+from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Text
 from sac_analysis.simulate.growth import BASE, ERROR_EPISODES, FEW_CALLS, Growth, Transition
 from sac_analysis.words import number
 
@@ -27,7 +27,7 @@ def growth_section(growth: Growth) -> Section:
         f"A catalog {sizes[-1] // sizes[0]} times as large takes {often:.1f} times the episodes "
         f"if every tool is tried often, and {seldom:.0f} times if an episode tries {FEW_CALLS}."
     )
-    blocks = [
+    blocks: list[Block] = [
         Chart(
             "A tool has to be tried before it can be judged",
             partial(draw_transitions, growth.often, growth.seldom),

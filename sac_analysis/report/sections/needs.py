@@ -71,8 +71,9 @@ def _against_log(need: Need, logged: int | None) -> list[Block]:
             f"{number(scenario.effect)}; twice the effect needs a quarter of the episodes."
         ),
         Text(
-            "This is about naming every tool that affects the outcome, the rarely called ones "
-            "too. The Verdict rests on which tools are called, and needs far fewer episodes.",
+            "This is about naming every tool that affects the outcome, down to one that is called "
+            f"in {percent(scenario.rarest)} of episodes. The Verdict rests on which tools are "
+            "called, and needs far fewer episodes.",
             "aside",
         ),
     ]
@@ -131,7 +132,7 @@ def draw_need(need: Need, logged: int | None) -> go.Figure:
     if formula := need.formula:
         if not curve:
             span = np.array([formula.episodes_to_find(0.02), 2 * need.episodes])
-        lengths = np.geomspace(*span, 60)
+        lengths = np.geomspace(span[0], span[1], 60)
         exactly = np.array([formula.exact(n) for n in lengths])
         if curve:
             _line(chart, lengths, exactly, "Exactly, by formula", charts.GREY, dash="dot")
