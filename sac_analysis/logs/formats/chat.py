@@ -30,14 +30,21 @@ _REQUESTS = (
     "request.body", "request", "request_body", "responses_create_params", "body", "params",
     "kwargs",
 )  # fmt: skip
-_RESPONSES = ("response.body", "result.message", "response", "response_body", "completion")
+_RESPONSES = (
+    "response.body",
+    "result.message",
+    "response",
+    "response_body",
+    "completion",
+    "output",
+)
 _NAMES = ("episode_id", "conversation_id", "conversation.id", "session_id", "thread_id", "trace_id")
 _SCORES = ("reward", "score", "success", "passed", "resolved")
 _ITEMS = ("function_call", "function_call_output", "reasoning")
 
 
 def identify(record: Json) -> str | None:
-    if isinstance(record, Row) and "role" in record:
+    if isinstance(record, Row) and not at(record, "messages", "request", "conversation"):
         return None
     request, response = _halves({"messages": [record]} if _is_message(record) else record)
     if not request and not response:
@@ -119,13 +126,11 @@ def _halves(record: Json) -> tuple[Json, Json]:
 
 def _dialect(request: Json, response: Json) -> str:
     """The provider, or "" for plain text messages, which all of them write alike."""
-    if "input" in request or "output" in response:
-        return "openai-responses"
     messages = [*objects(_history(request)), response]
     tools = objects(request.get("tools"))
     if "choices" in response or any("tool_calls" in message for message in messages):
         return "openai-chat"
-    if any(word(message, "type") in _ITEMS for message in messages):
+    if "output" in response or any(word(message, "type") in _ITEMS for message in messages):
         return "openai-responses"
     lists = (m["content"] for m in messages if isinstance(m.get("content"), list))
     if (
@@ -134,7 +139,9 @@ def _dialect(request: Json, response: Json) -> str:
         or any(word(block, "type").endswith("tool_use") for blocks in lists for block in blocks)
     ):
         return "anthropic"
-    return "openai-chat" if any("function" in tool for tool in tools) else ""
+    if any("function" in tool for tool in tools):
+        return "openai-chat"
+    return "openai-responses" if "input" in request else ""
 
 
 def _exchange(record: Json, file: str, place: int, reading: Reading) -> Exchange | None:

@@ -27,11 +27,11 @@ _ASIDES = ("<system-reminder>", "<ide_", "<local-command-", "<bash-", "[Request 
 
 class _Block(Struct, gc=False):
     type: str = ""
-    id: str = ""
-    name: str = ""
+    id: str | None = None
+    name: str | None = None
     input: Raw = Raw()
     text: Raw = Raw()
-    tool_use_id: str = ""
+    tool_use_id: str | None = None
     is_error: bool | None = None
 
 
@@ -53,8 +53,8 @@ class _Progress(Struct, gc=False):
 
 class _Line(Struct, gc=False):
     type: str = ""
-    sessionId: str = ""
-    session_id: str = ""
+    sessionId: str | None = None
+    session_id: str | None = None
     uuid: str | None = None
     timestamp: str | None = None
     isSidechain: bool | None = None
@@ -118,8 +118,8 @@ class _Transcripts:
             session.end = seconds(lines[-1].timestamp) or session.end
 
     def _add_call(self, block: _Block, line: _Line, turn: str | None, session: Session) -> None:
-        if is_unique(block.id):
-            key = hash((turn, block.id))
+        if is_unique(call_id := block.id or ""):
+            key = hash((turn, call_id))
         else:
             key = hash((turn, block.id, block.name, _own(line.uuid, session), line.timestamp))
         seen, reading = self.sessions.seen, self._reading
@@ -132,7 +132,7 @@ class _Transcripts:
             if reading.dispatch:
                 reading.redirect(call, block.input)
             session.calls.append(call)
-            seen[key], self._waiting[block.id] = session, call
+            seen[key], self._waiting[call_id] = session, call
 
     def _add_opening(self, line: _Line, message: _Message, session: Session) -> None:
         """A line of the main thread, up to the model's first answer."""

@@ -102,17 +102,17 @@ class _Rollout:
     def add(self, lines: list[_Line]) -> None:
         for line in lines:
             item = line.payload or line
-            if adder := _ADDERS.get(item.type):
+            if adder := _ADDERS.get(item.type or line.type):
                 adder(self, item, line.timestamp)
 
-    def _add_context(self, item: _Item, timestamp: str | None) -> None:
-        """A session's and a turn's settings are the items that have no type."""
-        if item.id:
-            self._begin(item, item.id, seconds(timestamp))
-        elif item.model:
+    def _add_settings(self, item: _Item, _: str | None) -> None:
+        if item.model:
             self._session.labels.setdefault("model", item.model)
 
-    def _begin(self, meta: _Item, name: str, time: float | None) -> None:
+    def _begin(self, meta: _Item, timestamp: str | None) -> None:
+        if not (name := meta.id):
+            return
+        time = seconds(timestamp)
         session = self._session = self._sessions[name]
         session.start = min(filter(None, (session.start, time)), default=None)
         session.work_in(text(_value(meta.cwd)))
@@ -212,7 +212,9 @@ _REQUESTS = (
     "image_generation",
 )
 _ADDERS = {
-    "": _Rollout._add_context,
+    "": _Rollout._begin,
+    "session_meta": _Rollout._begin,
+    "turn_context": _Rollout._add_settings,
     "message": _Rollout._add_message,
     "user_message": _Rollout._add_message,
     "item_completed": _Rollout._add_completed,

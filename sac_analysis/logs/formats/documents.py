@@ -230,12 +230,14 @@ def _prefixed(lines: Iterable[str], watcher: Watcher) -> Iterator[Json]:
 
 def _rows(file: SourceFile, lines: Iterable[str], start: str) -> Iterator[Json]:
     top = "".join(line for line in start.splitlines()[:10] if "{" not in line)
-    reader = csv.reader(lines, delimiter=max(",;\t|", key=top.count), strict=True)
+    separator = max(",;\t|", key=top.count)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     header: list[str] = []
     try:
-        for row in reader:
+        for cells in reader:
+            row = [cell.strip() for cell in cells]
             if not header:  # A title has a cell or two; no service's export is that narrow.
-                header = [cell.strip() for cell in row] if sum(map(bool, row)) > 3 else []
+                header = list(map(_key, row)) if sum(map(bool, row)) > 3 else []
                 if reader.line_num > 20:
                     return
             elif any(row[len(header) :]):
@@ -247,6 +249,11 @@ def _rows(file: SourceFile, lines: Iterable[str], start: str) -> Iterator[Json]:
             f"{code(file.name)}, line {reader.line_num:,}: not valid CSV ({error}). "
             "Export or copy the file again."
         ) from error
+
+
+def _key(header: str) -> str:
+    """``Trace ID`` as ``trace_id``."""
+    return header.lower().replace(" ", "_") if header[:1].isupper() or " " in header else header
 
 
 def _parquet_rows(file: SourceFile) -> Iterator[Json]:

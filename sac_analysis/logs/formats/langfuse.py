@@ -28,9 +28,9 @@ _TYPES = {
     "GENERATION", "TOOL", "SPAN", "EVENT", "AGENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING",
     "GUARDRAIL",
 }  # fmt: skip
-_TRACE = ("traceId", "trace_id")
+_TRACE = ("traceId", "trace_id", "traceid")
 _SESSION = ("sessionId", "session_id")
-_START = ("startTime", "start_time")
+_START = ("startTime", "start_time", "starttime")
 _ONLY_ON_TRACES = ("observations", "htmlPath", "html_path", "bookmarked")
 
 
@@ -66,7 +66,8 @@ def _parts(record: Json) -> Iterator[Json]:
 def _kind(part: Json) -> str:
     if not at(part, "id"):
         return ""
-    if word(part, "type") in _TYPES and at(part, *_TRACE) and at(part, *_START):
+    is_typed = word(part, "type").upper() in _TYPES or ("type" in part and "level" in part)
+    if is_typed and at(part, *_TRACE) and at(part, *_START):
         return "observation"
     if "name" in part and "value" in part and at(part, "dataType", "data_type", "source"):
         return "score" if at(part, *_TRACE, *_SESSION) else ""
@@ -97,11 +98,10 @@ def _add_score(row: Json, traces: Traces) -> None:
 
 
 def _add_observation(row: Json, traces: Traces) -> None:
-    trace_id, kind = word(row, *_TRACE), row["type"]
+    trace_id, kind = word(row, *_TRACE), word(row, "type").upper()
     span = Span(word(row, "id"), word(row, "parentObservationId", "parent_observation_id"))
     span.start, span.end = seconds(at(row, *_START)), seconds(at(row, "endTime", "end_time"))
     span.kind = Kind.AGENT
-    traces[trace_id].spans[span.id] = span
     row = row | {key: decoded(row.get(key)) for key in ("input", "output", "metadata")}
     _describe(trace_id, row, traces)
     attributes = nested(mapping(at(row, "metadata.attributes")))
@@ -118,8 +118,11 @@ def _add_observation(row: Json, traces: Traces) -> None:
             call_id = word(attributes, *otel.CALL_ID) or word(result, "tool_call_id")
             traces.tool(span, Request(call_id, name, row["input"]))
             span.asked[0].call.cost = number(at(row, "totalCost", "total_cost")) or None
+    elif kind not in _TYPES:  # A newer type may be a call, or hold some.
+        traces.reading.scan(row)
     elif not span.parent:
         span.request = request_in(row["input"])
+    traces[trace_id].keep(span)
 
 
 def _is_call(result: Json, attributes: Json) -> bool:

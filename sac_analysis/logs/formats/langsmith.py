@@ -7,7 +7,7 @@ from sac_analysis.logs.formats.loose import Json, at, decoded, mapping, objects,
 from sac_analysis.logs.formats.messages import Request, failed
 from sac_analysis.logs.formats.reading import Reading, labels_in
 from sac_analysis.logs.formats.spans import Kind, Span
-from sac_analysis.logs.formats.traces import Traces, request_in
+from sac_analysis.logs.formats.traces import Trace, Traces, request_in
 from sac_analysis.logs.records import Episode, SourceFile
 
 FORMATS = ("langsmith",)
@@ -39,6 +39,12 @@ def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
                         _add(run, traces)
                     if "run_type" not in run or not at(run, "end_time", "outputs"):
                         halves[run_id] = run
+    for patch in halves.values():
+        if (
+            "run_type" not in patch
+            and word(patch, "id") in traces.get(_trace(patch), Trace()).spans
+        ):
+            _add(patch | {"run_type": ""}, traces)  # It amends a run that had seemed whole.
     fix = "Export all runs of each trace, not only the root runs."
     yield from traces.episodes(FORMATS[0], files, fix)
 
@@ -73,7 +79,6 @@ def _add(run: Json, traces: Traces) -> None:
     trace.task_id = trace.task_id or word(run, "reference_example_id") or word(metadata, "task_id")
     trace.labels = labels_in({"model": metadata.get("ls_model_name")}, metadata) | trace.labels
     span = Span(word(run, "id", "run_id"), word(run, "parent_run_id"), Kind.AGENT, start, end)
-    trace.spans[span.id] = span
     given, answer = decoded(run.get("inputs")), decoded(run.get("outputs"))
     result = mapping(at(answer, "output"))
     is_message = result.get("type") == "tool" or "lc" in result
@@ -91,5 +96,6 @@ def _add(run: Json, traces: Traces) -> None:
         traces.tool(span, Request(call_id, name, wrapped or given))
     elif not span.parent:
         span.request = request_in(given)
+    trace.keep(span)
     for name, summary in mapping(run.get("feedback_stats")).items():
         traces.score(span.id, text(name), at(summary, "avg"))

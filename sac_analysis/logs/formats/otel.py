@@ -91,7 +91,6 @@ def _add(raw: RawSpan, traces: Traces) -> None:
     trace, attributes = traces[raw.trace], raw.attributes
     span = Span(raw.id or str(len(trace.spans)), raw.parent, start=raw.start, end=raw.end)
     span.error = raw.error
-    trace.spans[span.id] = span
     trace.join(word(attributes, *_SESSION), raw.start)
     trace.task_id = trace.task_id or word(attributes, "task_id", "task.id", "metadata.task_id")
     _add_events(raw, traces)
@@ -107,6 +106,7 @@ def _add(raw: RawSpan, traces: Traces) -> None:
         traces.model(span, given, answer, tools_in(attributes))
     elif kind == Kind.AGENT:
         span.kind, span.request = kind, request_in(_listed(at(attributes, *_INPUT)))
+    trace.keep(span)
     if kind != Kind.OTHER:
         known = {"model": at(attributes, *_MODEL), "service": at(raw.resource, "service.name")}
         known["environment"] = at(raw.resource, "deployment.environment.name")

@@ -42,6 +42,14 @@ class Trace:
         self.labels: dict[str, str] = {}
         self._named_at = math.inf
 
+    def keep(self, span: Span) -> None:
+        """Of two copies, one may lack the content or predate the failure."""
+        if copy := self.spans.get(span.id):
+            error = span.error or copy.error
+            span = max(span, copy, key=lambda s: (bool(s.asked), s.answered, s.end is not None))
+            span.error = error
+        self.spans[span.id] = span
+
     def join(self, session: str, time: float | None) -> None:
         """The span that starts first names the session, since a sub-agent may name its own."""
         if session and (time or 0) < self._named_at:
@@ -94,6 +102,12 @@ class Traces(defaultdict[str, Trace]):
         if left_out := len(self) - sum(map(len, sessions.values())):
             self.reading.findings.notes.append(
                 f"Left out {count(left_out, 'trace')} in which no step of an agent was recorded."
+            )
+        spans = (span for trace in self.values() for span in trace.spans.values())
+        if untimed := sum(span.start is None for span in spans if span.asked):
+            self.reading.findings.notes.append(
+                f"The start of {count(untimed, 'span')} is missing, or is neither ISO 8601 nor "
+                "Unix time. Their order in the file was used to tell the steps."
             )
         for name, trace_ids in sessions.items():
             yield self._episode(name, format_name, trace_ids)

@@ -82,6 +82,12 @@ def test_a_batchs_input_and_output_files_pair_up():
         assert (episode.id, episode.task_text, len(episode.calls)) == ("1", "Request 0", 1)
 
 
+def test_input_and_output_pairs():
+    *asked, said = chat(0, "a")[:3]
+    (episode,) = episodes_in([{"input": asked, "output": said}])
+    assert (episode.format, len(episode.calls)) == ("openai-chat", 1)
+
+
 def test_bare_lists_of_messages():
     messages = anthropic_messages(Run(0, steps("a!|b")))
     assert steps_in(json.dumps(messages, indent=1)) == steps_in(messages) == ["a!|b"]

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -157,6 +158,24 @@ def test_langsmith_posts_and_patches_in_either_order():
     posts = [{key: value for key, value in run.items() if key not in late} for run in runs]
     patches = [{key: run.get(key) for key in ("id", *late)} for run in runs]
     assert steps_in(posts + patches) == steps_in(patches + posts) == ["a b!|a"]
+
+
+def test_a_poorer_copy_takes_nothing_away_and_a_late_patch_counts():
+    rows = [row for row in observations(RUN) if row["type"] == "GENERATION"]
+    assert steps_in(rows + [row | {"output": None} for row in rows]) == ["a b|a"]
+    runs = list(langsmith_runs(RUN))
+    patch = {"id": runs[1]["id"], "trace_id": RUN.id, "error": "late"}
+    assert steps_in([*runs, patch]) == ["a! b!|a"]
+
+
+def test_an_export_that_went_through_a_spreadsheet():
+    rows = [
+        {re.sub("(?=[A-Z])", " ", key).title(): value for key, value in row.items()}
+        | {"Type": f" {row['type'].title()} ", "Start Time": "02/03/2026 09:00"}
+        for row in observations(RUN)
+    ]
+    assert steps_in("Export\n\n" + writers.as_csv(rows)) == ["a b!|a"]
+    assert "neither ISO 8601" in found_in(writers.as_csv(rows))[1].notes[0]
 
 
 def test_langsmith_trees_threads_examples_and_feedback():
