@@ -13,7 +13,7 @@ def norms(blocks: Floats) -> Floats:
 
 
 def shrink(blocks: Floats, by: float | Floats) -> Floats:
-    """Each block shortened by an amount, to exactly zero if it is no longer: the tool penalty's prox."""
+    """Each block shortened by an amount, down to exactly zero: the tool penalty's proximal map."""
     sizes = norms(blocks)
     return blocks * (np.maximum(sizes - by, 0) / (sizes + TINY))[:, None]
 

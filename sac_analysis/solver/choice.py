@@ -11,7 +11,7 @@ from sac_analysis.solver.blocks import norms, symmetric
 from sac_analysis.solver.rows import Rows
 from sac_analysis.solver.tiles import OwnOffers, SharedOffer, Sums, tile
 
-_NEAR = 0.5  # A zero tool whose gradient is this share of λ is likely to enter soon.
+_NEAR = 0.3  # A zero tool whose gradient is this share of λ is likely to enter soon.
 
 
 class ChoiceLoss:
@@ -50,14 +50,17 @@ class ChoiceLoss:
         gradient[self.tools] = self._inside
         return gradient
 
-    def candidates(self, level: float) -> tuple[Ints, Floats]:
+    def candidates(self, level: float, batch: int) -> tuple[Ints, Floats]:
         expected = self._expected_of_zero_tools()
         bounds = self._outside + norms(expected)
-        tools = np.flatnonzero(bounds > _NEAR * level) if bounds.max() > level else self.tools[:0]
+        if bounds.max() <= level:
+            return self.tools[:0], expected[:0]
+        tools = np.flatnonzero(bounds > _NEAR * level)
         gradient = (expected if self._offers is None else expected[tools]) - self._observed[tools]
         pulls = norms(gradient)
-        near = np.flatnonzero(pulls > _NEAR * level) if (pulls > level).any() else tools[:0]
-        near = near[np.argsort(-pulls[near], kind="stable")]
+        wanted = np.count_nonzero(pulls > level)
+        near = np.argsort(-pulls, kind="stable")[: max(wanted, batch) if wanted else 0]
+        near = near[pulls[near] > _NEAR * level]
         return tools[near], gradient[near]
 
     def baseline(self) -> None:

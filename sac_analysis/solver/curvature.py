@@ -58,7 +58,7 @@ class Curvature:
         kernels.rotate(self._basis, blocks.T.copy(), False, vector)
 
     def reshape(self, tools: Ints, own: Floats, vectors: Floats) -> None:
-        """Take some tools' shapes from their (n, q, q) blocks, turning (..., q, k) vectors to suit."""
+        """Take some tools' shapes from their (n, q, q) blocks; turn (..., q, k) vectors to suit."""
         own = own / (np.trace(own, axis1=1, axis2=2)[:, None, None] + 1e-300)
         basis = np.ascontiguousarray(self._basis[:, :, tools].transpose(2, 0, 1))
         own = basis.swapaxes(1, 2) @ (own + _MIX * self._pooled) @ basis
@@ -85,7 +85,7 @@ class Curvature:
         return float(np.vdot(pair[0], pair[1]))
 
     def propose(self, trace: Floats, lam: float, trial: Floats) -> float:
-        """Step from the point to a trial vector; return the objective's change if the loss were linear.
+        """Step from the point to a trial; return the objective's change were the loss linear.
 
         Each block is first solved alone, which says which are zero. L-BFGS corrects the others.
         """

@@ -1,9 +1,11 @@
-"""The outcome model's design: for each of some tools, the columns used_tj ψ_t. It is never formed."""
+"""The outcome model's design: the columns used_tj ψ_t for each of some tools, as an operator."""
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
-from scipy.sparse import bsr_array, csr_array
+from scipy.sparse import bsr_array, csc_array, csr_array, hstack
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.solver import outcome_kernels as kernels
@@ -17,33 +19,46 @@ class Design:
 
     def __init__(self, used: csr_array, context: Floats) -> None:
         self.used, self.context = used, context
-        # Unsigned indices spare the kernels a test for negative ones.
-        tools = np.require(used.indices, np.int32, "CW").view(np.uint32)
-        self._table = used.indptr.astype(np.uint64), tools, np.require(used.data, None, "CW")
+
+    @cached_property
+    def _table(self) -> tuple[Ints, Ints, Floats]:
+        """Unsigned indices spare the kernels a test for negative ones."""
+        tools = np.require(self.used.indices, np.int32, ["C", "W"]).view(np.uint32)
+        return self.used.indptr.astype(np.uint64), tools, np.require(self.used.data, None, ["W"])
+
+    @cached_property
+    def _across(self) -> csc_array:
+        return self.used.T
 
     def of(self, tools: Ints) -> Design:
         """The design of some of these tools, in the order given."""
         return Design(self.used[:, tools], self.context)
 
+    def beside(self, other: Design) -> Design:
+        """These tools, and then another design's."""
+        return Design(hstack([self.used, other.used], format="csr"), self.context)
+
     def times(self, blocks: Floats) -> Floats:
         """(T,) X θ, for (n, q) blocks."""
+        if self.context.shape[1] == 1:  # SciPy's loops beat a kernel's inner loop of one.
+            return (self.used @ blocks[:, 0]) * self.context[:, 0]
         out = np.empty(len(self.context))
         kernels.effects(*self._table, self.context, blocks, out)
         return out
 
     def pulls(self, values: Floats) -> Floats:
         """(n, q) Xᵀ values."""
+        if self.context.shape[1] == 1:
+            return (self._across @ (values * self.context[:, 0]))[:, None]
         out = np.zeros((self.used.shape[1], self.context.shape[1]))
         kernels.add_pulls(*self._table, self.context, values, out)
         return out
 
     def squares(self, shares: Floats) -> Floats:
         """(n,) the trace of each tool's own block of XᵀWX."""
-        ptr, tools, data = self._table
-        lengths = np.einsum("ta,ta->t", self.context, self.context)[:, None]
-        out = np.zeros((self.used.shape[1], 1))
-        kernels.add_pulls(ptr, tools, data * data, lengths, shares, out)
-        return out[:, 0]
+        used, lengths = self.used, np.einsum("ta,ta->t", self.context, self.context)
+        squared = csc_array((used.data**2, used.indices, used.indptr), shape=used.shape[::-1])
+        return squared @ (shares * lengths)
 
     def products(self, other: Design, shares: Floats) -> Floats:
         """(n × q, n' × q) XᵀWX' for another design on the same context."""
@@ -58,6 +73,8 @@ class Design:
 
     def with_columns(self, columns: Floats, shares: Floats) -> Floats:
         """(p, n × q) columnsᵀWX, for (T, p) columns."""
+        if self.context.shape[1] == 1:
+            return (self._across @ (columns * self.context * shares[:, None])).T
         out = np.zeros((self.used.shape[1], self.context.shape[1] * columns.shape[1]))
         kernels.add_outers(*self._table, self.context, columns, shares, out)
         return out.reshape(len(out) * self.context.shape[1], columns.shape[1]).T

@@ -63,7 +63,7 @@ def profile_out(problem: OutcomeProblem, values: Floats) -> Floats:
 
 
 def inclusion(problem: ChoiceProblem, fit: Fit) -> tuple[Floats, Floats]:
-    """The chance of being in each row's set: (T, k) for the support, (T,) for an offered zero tool."""
+    """The chance of being in a row's set: (T, k) for the support, (T,) for an offered zero tool."""
     chances = np.empty((problem.n_rows, len(fit.support) + 1))
     for tile in _tiles(problem, fit):
         chances[tile.rows] = tile.chances().T

@@ -17,7 +17,7 @@ from sac_analysis.solver.proximal import ProximalGradient
 _STRIDE = 2.5  # A larger change of λ is made in several steps,
 _ROUGH = 0.05  # each solved to this tolerance.
 _MARGIN = 0.98  # Leaves room for the rounding of whoever checks the fit.
-_FIRST_BATCH = 32  # The working set then at most doubles at a time.
+_FIRST_CELLS = 512  # Numbers in the first working set, which then at most doubles at a time.
 _ROUNDING = 1e-12  # A gradient this small, next to the data, is no evidence.
 
 
@@ -68,7 +68,8 @@ class Follower:
         loss, descent = self._loss, self._descent
         while True:
             inside = descent.descend(lam, tolerance)
-            tools, gradient = loss.candidates(lam * self._penalty.tool_weight)
+            batch = max(len(loss.tools), 32, min(128, _FIRST_CELLS // loss.width))
+            tools, gradient = loss.candidates(lam * self._penalty.tool_weight, batch)
             if not len(tools):
                 return inside
             k = len(loss.tools)
@@ -79,9 +80,9 @@ class Follower:
                 lam,
             )
             worst = max(inside, float(excess.max()) / lam)
-            if not worst > max(tolerance, 2 * inside):
+            if not worst > max(tolerance, inside):
                 return worst
-            ranked = np.argsort(-excess[k:], kind="stable")[: max(k, _FIRST_BATCH)]
+            ranked = np.argsort(-excess[k:], kind="stable")[:batch]
             self._admit(tools[ranked], np.zeros((len(ranked), loss.width)), gradient[ranked])
 
     def _admit(self, tools: Ints, blocks: Floats, gradient: Floats) -> None:

@@ -89,7 +89,7 @@ class QuasiNewton:
         return self._model.propose(self._damping * self._trace + self._least, lam, self._x)
 
     def _evaluate(self, lam: float) -> tuple[float, Floats]:
-        """Make a pass at the trial; return its worst excess in units of λ, and the blocks' traces."""
+        """Make a pass at the trial; return its worst excess in units of λ, and the traces."""
         x, g = self._x, self._g
         self.blocks = self._model.blocks(x)
         self.gradient, trace = self._loss.gradient(self.blocks)

@@ -23,10 +23,12 @@ class Columns(NamedTuple):
     sums: Floats  # (p, n × q) each column's weighted products with the context
     baselines: Floats  # (q, n × q) each column's baseline
 
-    def beside(self, other: Columns, design: Design) -> Columns:
-        """These columns and then another's, which together are ``design``."""
+    def beside(self, other: Columns) -> Columns:
+        """These columns, and then another's."""
         return Columns(
-            design, np.hstack([self.sums, other.sums]), np.hstack([self.baselines, other.baselines])
+            self.design.beside(other.design),
+            np.hstack([self.sums, other.sums]),
+            np.hstack([self.baselines, other.baselines]),
         )
 
 
@@ -135,7 +137,7 @@ def _dummies(codes: Ints) -> csr_array:
 
 
 def _inverse_root(gram: Floats, scale: Floats) -> Floats:
-    """R with RᵀGR = I, less the directions that vanish next to ``scale``, each column's own size."""
+    """R with RᵀGR = I, less directions that vanish next to ``scale``, each column's own size."""
     unit = np.divide(1, np.sqrt(scale), out=np.zeros(len(scale)), where=scale > 0)
     values, vectors = np.linalg.eigh(gram * unit * unit[:, None])
     kept = values > 1e-12

@@ -15,7 +15,6 @@ from sac_analysis.solver.design import Design
 from sac_analysis.solver.nuisance import Columns, Nuisance
 
 _WIDEST_GRAM = 4_000  # columns; 128 MB
-_EARLY = 32  # Tools offered to the working set before they need it, at least.
 
 
 class _Anchor(NamedTuple):
@@ -52,9 +51,7 @@ class OutcomeLoss:
     def admit(self, tools: Ints) -> None:
         self.tools, self._outside[tools] = np.concatenate([self.tools, tools]), False
         new = self._nuisance.columns(self._all.of(tools))
-        self._columns = (
-            self._columns.beside(new, self._all.of(self.tools)) if self._columns else new
-        )
+        self._columns = self._columns.beside(new) if self._columns else new
         self._design = self._columns.design
         self._at_zero, self._trace = self._origin[self.tools], self._lengths[self.tools] ** 2
         side, used = self._at_zero.size, self._design.used
@@ -90,7 +87,7 @@ class OutcomeLoss:
             return self._origin
         return self._all.pulls(self._excess())
 
-    def candidates(self, level: float) -> tuple[Ints, Floats]:
+    def candidates(self, level: float, batch: int) -> tuple[Ints, Floats]:
         nobody = self.tools[:0], self._inside[:0]
         if (
             len(self.tools) == self.n_tools
@@ -105,7 +102,7 @@ class OutcomeLoss:
         wanted = np.count_nonzero(room < 0)
         if not wanted:
             return nobody
-        wanted = min(max(wanted, len(self.tools), _EARLY), len(tools))
+        wanted = min(max(wanted, batch), len(tools))
         nearest = np.argpartition(room, wanted - 1)[:wanted]
         tools = tools[nearest[np.argsort(room[nearest], kind="stable")]]
         return tools, gradient[tools]

@@ -1,4 +1,4 @@
-"""Compiled loops of the outcome loss. A table of tools comes as the three arrays of a CSR matrix."""
+"""Compiled loops of the outcome loss. A table of tools comes as a CSR matrix's three arrays."""
 
 import numpy as np
 

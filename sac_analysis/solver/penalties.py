@@ -28,7 +28,7 @@ class ToolPenalty:
 
 
 class ServerPenalty:
-    """λ × (tool_weight × Σ_j ‖θ_j‖ + server_weight × Σ_s ‖θ_s‖), with θ_s all of a server's blocks."""
+    """λ × (tool_weight × Σ_j ‖θ_j‖ + server_weight × Σ_s ‖θ_s‖); θ_s is a server's blocks."""
 
     def __init__(
         self, labels: ArrayLike, n_tools: int, tool_weight: float, server_weight: float

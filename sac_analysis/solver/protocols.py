@@ -29,10 +29,11 @@ class Loss(Protocol):
     def full_gradient(self) -> Floats:
         """(M, q) every tool's gradient, at the blocks last given to `gradient`."""
 
-    def candidates(self, level: float) -> tuple[Ints, Floats]:
+    def candidates(self, level: float, batch: int) -> tuple[Ints, Floats]:
         """Tools outside the working set, with their gradients at those same blocks.
 
-        They are all whose gradient is longer than ``level``, and others worth admitting early.
+        They are all whose gradient is longer than ``level``, if any; then those likely to
+        follow, up to ``batch`` in all.
         """
 
     def baseline(self) -> Floats | None:

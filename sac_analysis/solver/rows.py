@@ -18,7 +18,7 @@ def sizes_summed(problem: ChoiceProblem) -> Ints:
 
 
 class Rows:
-    """In order of offer, then largest set first. Each has a weight on every size up to its largest."""
+    """By offer, then largest set first. Each has a weight on every size up to its largest."""
 
     def __init__(self, problem: ChoiceProblem) -> None:
         n, self.budgeted = problem.n_rows, problem.budget is not None

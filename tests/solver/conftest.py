@@ -10,10 +10,21 @@ from scipy.special import logsumexp
 
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem
 
-KINDS = (
-    "softmax sets merged offers budget budget-offers "
-    "outcome weighted task task-model three-factors collinear signed"
-).split()
+KINDS = [
+    "softmax",
+    "sets",
+    "merged",
+    "offers",
+    "budget",
+    "budget-offers",
+    "outcome",
+    "weighted",
+    "task",
+    "task-model",
+    "three-factors",
+    "collinear",
+    "signed",
+]
 
 
 def make(kind, seed=0, rows=24, tools=5, width=3):

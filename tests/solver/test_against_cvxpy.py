@@ -22,7 +22,7 @@ def solve(small, problem, lam_server, lam_tool):
         losses = cp.hstack([cp.log_sum_exp(small.sets_of(problem, t) @ scores[t]) for t in rows])
         losses -= called
     penalty = lam_tool * cp.sum(cp.norm(theta, axis=1))
-    penalty += lam_server * sum(cp.norm(theta[SERVERS == name], "fro") for name in set(SERVERS))
+    penalty += lam_server * sum(cp.norm(theta[name == SERVERS], "fro") for name in set(SERVERS))
     program = cp.Problem(cp.Minimize(problem.shares @ losses + penalty))
     least = program.solve(solver=cp.CLARABEL)
     best = theta.value

@@ -155,3 +155,14 @@ def test_bad_server_settings_are_refused(small):
         fit_grouped(small.make("sets"), [0, 1], 0.1, 0.1)
     with pytest.raises(SacError, match="not both 0"):
         fit_grouped(small.make("sets"), range(5), 0, 0)
+
+
+def test_a_tool_barely_past_the_tolerance_still_enters():
+    rng = np.random.default_rng(0)
+    called = rng.integers(1500, size=3000)
+    used = csr_array((np.ones(3000), called, np.arange(3001)))
+    context = np.column_stack([np.ones(3000), rng.integers(4, size=3000)])
+    problem = ChoiceProblem(context, used, rng.random(3000), references=4500)
+    grid = lambda_grid(lambda_max(problem), 60, 0.1)
+    for tolerance in (0.01, 0.02, 0.04, 0.08):
+        assert all(fit.converged for fit in fit_path(problem, grid, tolerance=tolerance))
