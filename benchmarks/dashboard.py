@@ -25,7 +25,8 @@ _ANSWERED = """(target, key) => new Promise(done => {
             observer.disconnect();
             done(performance.now() - start);
         }
-    }).observe(document.body, {subtree: true, childList: true, characterData: true, attributes: true});
+    }).observe(document.body, {subtree: true, childList: true, attributes: true,
+        characterData: true});
     if (!key) return target.click();
     target.focus();
     for (const kind of ['keydown', 'keyup'])

@@ -50,6 +50,8 @@ def trial(seed: int) -> dict[str, float]:
         "True risk above the stated bound": risk > verdict.drop_risk + 1e-12,
         "True coverage below the stated lower end": served(decided == "keep")
         < verdict.coverage.low,
+        "True coverage above the interval": served(decided == "keep")
+        > verdict.coverage.high + 1e-9,
     }
 
 

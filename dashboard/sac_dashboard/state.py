@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 import streamlit as st
-from sac_analysis.logs.store import datasets
 
 from sac_analysis.errors import SacError
+from sac_analysis.logs.store import datasets
 from sac_analysis.settings import Settings, changed, make_settings
 from sac_analysis.study import Study
 from sac_analysis.study.opening import dataset_study, example_study
@@ -18,7 +18,8 @@ from sac_dashboard.server import START
 
 Filters = dict[str, list[str]]
 DEFAULTS = Settings()
-_NAMES = ("dataset", "where", *Settings.__struct_fields__)
+# A link must not be able to start the download of a model.
+_NAMES = {"dataset", "where", *Settings.__struct_fields__} - {"embeddings"}
 _FOR_ANY_LOG = ("coverage", "seed", "client", "token_price", "call_price", "second_price")
 
 
@@ -45,7 +46,9 @@ def _from_address() -> dict[str, Any]:
 
 def write_address() -> None:
     """So that a reload, or a copy of the link, shows the same thing."""
-    wanted = {name: json.dumps(value) for name, value in changed(settings()).items()}
+    wanted = {
+        name: json.dumps(value) for name, value in changed(settings()).items() if name in _NAMES
+    }
     if dataset() or START:
         wanted["dataset"] = dataset()
     if filters():

@@ -61,18 +61,22 @@ def _mapping(verdict: Verdict) -> None:
             st.rerun()
 
 
+def pins(study: Study) -> None:
+    ids = study.log.tools["id"].head(min(MOST_OPTIONS, study.log.n_tools))
+    state.setting(
+        st.multiselect, "pins", "Always keep", accept_new_options=True,
+        options=list(dict.fromkeys([*study.settings.pins, *ids])),
+        placeholder="Choose tools, or type a pattern such as billing/*",
+    )  # fmt: skip
+
+
 def limits(study: Study) -> None:
     fold = st.expander("Pin tools, or set a budget", key="limits", on_change="rerun")
     if not fold.open:
         return
     settings = study.settings
     with fold:
-        ids = study.log.tools["id"].head(min(MOST_OPTIONS, study.log.n_tools))
-        state.setting(
-            st.multiselect, "pins", "Always keep", accept_new_options=True,
-            options=list(dict.fromkeys([*settings.pins, *ids])),
-            placeholder="Choose tools, or type a pattern such as billing/*",
-        )  # fmt: skip
+        pins(study)
         budget = {"min_value": 1, "value": None, "placeholder": "No limit"}
         left, right = st.columns(2)
         state.setting(left.number_input, "max_tools", "Most tools to keep", **budget)

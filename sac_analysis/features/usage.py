@@ -165,7 +165,13 @@ def build_usage(
     known = tool < log.n_tools
     used = indicator(episode[known], tool[known], (len(log.episodes), log.n_tools))
     reward = log.episodes["reward"].to_numpy(dtype=float)
-    return Usage(log, used, _tasks(log.episodes), reward, *_success(reward, success_at))
+    return Usage(
+        log,
+        used,
+        _by_content(_tasks(log.episodes), used, log),
+        reward,
+        *_success(reward, success_at),
+    )
 
 
 def _with_aliases(log: Log, aliases: Sequence[tuple[str, str]]) -> Log:
@@ -191,6 +197,16 @@ def _tasks(episodes: pd.DataFrame) -> Ints:
             rows, codes = rows[own], codes[own]
         task[rows] = codes + task.max(initial=-1) + 1
     return np.unique(task, return_inverse=True)[1]
+
+
+def _by_content(task: Ints, used: csr_array, log: Log) -> Ints:
+    """Renumbered by the tools that they call, so that splits do not hang on how ids are spelt."""
+    keys = pd.util.hash_array(log.tools["id"].to_numpy(dtype=object))
+    content = np.zeros(task.max(initial=-1) + 1, dtype=np.uint64)
+    np.add.at(content, task[row_of_entries(used)], keys[used.indices])
+    place = np.empty(len(content), dtype=np.int64)
+    place[np.argsort(content, kind="stable")] = np.arange(len(content))
+    return place[task]
 
 
 def _success(reward: Floats, given: float | None) -> tuple[float, str]:
