@@ -21,12 +21,12 @@ def simulate(
     from sac_analysis.files import refuse_existing, write_whole
     from sac_analysis.simulate.example import FILES, example_files
 
-    for name in () if force else FILES:
-        refuse_existing(output / name)
     try:
         output.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise SacError(f"Could not make the folder {code(output)}: {error.strerror}.") from error
+    for name in () if force else FILES:
+        refuse_existing(output / name)
     for name, text in example_files(seed, episodes).items():
         write_whole(output / name, text, overwrite=force)
     say(f"Wrote {count(episodes, 'generated episode')} to {code(output)}.")

@@ -54,8 +54,8 @@ class _Calls:
 
     def __init__(self, usage: Usage, saved: SavedVerdict) -> None:
         log, self.usage = usage.log, usage
-        pairs = (log.calls[column].to_numpy() for column in ("episode", "tool"))
-        self.used = indicator(*pairs, (usage.n_episodes, len(log.tools)))
+        episode, tool = (log.calls[column].to_numpy() for column in ("episode", "tool"))
+        self.used = indicator(episode, tool, (usage.n_episodes, len(log.tools)))
         self.verdicts = _verdicts(log.tools, saved)
         self.builtin = log.tools["builtin"].to_numpy(dtype=bool)
         # Without its own catalog, a log cannot tell a new tool from a name that the agent invented.

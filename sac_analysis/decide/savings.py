@@ -23,6 +23,7 @@ CLIENTS = {
     "gemini": CANNOT_DEFER,
     "mcp": CANNOT_DEFER,
 }
+_DEFERRED = r'"defer_loading": ?true'  # in the user's own definition, so it was not loaded before
 _BY_SERVER = ("openai-mcp", "anthropic-mcp", "claude-code", "codex", "gemini")
 
 
@@ -69,4 +70,5 @@ def _saving(table: pd.DataFrame, kind: str) -> Saving:
     loaded = size * table["offered_share"]
     stays = table["verdict"] == "keep" if kind == CAN_DEFER else table["verdict"] != "drop"
     unit = "tools" if counted else "tokens"
-    return Saving(kind, unit, float(loaded.sum()), float(loaded[stays].sum()))
+    waited = table["definition"].str.contains(_DEFERRED) & (kind == CAN_DEFER)
+    return Saving(kind, unit, float(loaded[~waited].sum()), float(loaded[stays].sum()))

@@ -15,6 +15,7 @@ from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.problems import ChoiceProblem
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.resample import each
+from sac_analysis.solver.blocks import shrink
 from sac_analysis.solver.evaluate import gradient, row_losses
 from sac_analysis.solver.fit import Fit
 from sac_analysis.solver.path import fit_at, fit_path, lambda_grid, lambda_max
@@ -82,11 +83,9 @@ def learn_online(line: Timeline, design: ChoiceDesign, keep: KeepSet, seed: int)
 
 def proximal_step(batch: ChoiceProblem, fit: Fit, step_size: float) -> Fit:
     """θ ← prox(θ − η∇ℓ(θ)) at the fit's λ."""
-    theta = fit.theta - step_size * gradient(batch, fit)
-    norms, amount = np.linalg.norm(theta, axis=1), step_size * fit.lam
-    support = np.flatnonzero(norms > amount)
-    blocks = theta[support] * (1 - amount / norms[support, None])
-    return Fit(fit.lam, support, blocks, fit.n_tools, converged=False)
+    theta = shrink(fit.theta - step_size * gradient(batch, fit), step_size * fit.lam)
+    support = np.flatnonzero(theta.any(axis=1))
+    return Fit(fit.lam, support, theta[support], fit.n_tools, converged=False)
 
 
 def _run(
@@ -112,7 +111,8 @@ def _run(
 
 def _refits(problem: ChoiceProblem, place: Ints, lam: float) -> tuple[Floats, float]:
     """Each row's loss under its own window's fit, and the variation of those fits."""
-    losses, fits = np.empty(problem.n_rows), []
+    losses = np.empty(problem.n_rows)
+    fits: list[Fit] = []
     for rows in _parts(place, _ends(place.max() + 1, MOST_WINDOWS, LEAST_WINDOW)):
         window = problem.take(rows)
         fits.append(fit_at(window, lam, fits[-1] if fits else None))

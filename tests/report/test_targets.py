@@ -243,3 +243,21 @@ def test_the_command_keeps_text_and_sentences_apart_and_overwrites_nothing(sac_c
     status, _, error = sac_command("export", traces, "--to", "vim")
     assert status == 2
     assert all(target in error for target in TARGETS)
+
+
+def test_what_was_deferred_already_is_no_saving():
+    waiting = {"name": "refund", "input_schema": SCHEMA, "defer_loading": True}
+    verdict = verdict_of([{"name": "find", "input_schema": SCHEMA}], [waiting])
+    assert saving_for(verdict.table, "anthropic").share == 0
+    assert export(verdict, "anthropic").notes[0].endswith("saves nothing.")
+
+
+def test_a_hosted_servers_credentials_and_approvals_are_never_copied():
+    hosted = {
+        "type": "mcp",
+        "server_label": "hr",
+        "authorization": "x",
+        "require_approval": "never",
+    }
+    verdict = verdict_of(["find"], drop=[hosted])
+    assert not any("require_approval" in export(verdict, target).text for target in TARGETS)

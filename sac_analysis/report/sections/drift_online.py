@@ -36,7 +36,8 @@ def online_section(usage: Usage, line: Timeline, online: Online) -> Section:
         f"tasks (step size {number(online.step_size)}, λ = {number(online.lam)}). It is also "
         f"refitted on each of {online.windows} windows. Variation sums the distance from each "
         "refit to the next. Regret sums the learner's loss on tasks that it has not yet seen, "
-        "less the loss of their window's refit."
+        "less the loss of their window's refit. Both sum over all tools, so a change in a few can "
+        "be lost in their noise; the permutation test is the one to go by."
     )
     details: list[Block] = [
         Metrics(figures),

@@ -40,6 +40,6 @@ def _saved(saving: Saving, dropped: int, deferred: int) -> str:
     done = [("removes", dropped), ("defers", deferred)]
     return (
         f"It {' and '.join(f'{verb} ' + count(n, 'tool') for verb, n in done if n)}. A request "
-        f"then starts with {number(saving.after)} {what} instead of {number(saving.before)}: "
-        f"{percent(saving.share)} fewer."
+        f"then starts with {number(saving.after)} {what} instead of {number(saving.before)}"
+        + (f": {percent(saving.share)} fewer." if saving.share > 0 else ", which saves nothing.")
     )

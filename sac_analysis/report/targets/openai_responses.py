@@ -21,8 +21,9 @@ def write(verdict: Verdict) -> Draft:
 
 
 def _is_own(entry: Entry) -> bool:
-    """Hosted and free-form tools, unless written for another API."""
-    return "type" in entry and "custom" not in entry and not is_hosted(entry)
+    """Hosted and free-form tools of this API. An MCP entry holds credentials and approvals."""
+    is_mcp = str(entry.get("type")).startswith("mcp")
+    return "type" in entry and not (is_mcp or "custom" in entry or is_hosted(entry))
 
 
 def _entry(function: Function) -> Entry:
