@@ -5,6 +5,7 @@ A trial samples some tasks from one of them, so the truth is what the whole popu
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -49,8 +50,16 @@ def sampled(log: Log, tasks: int, seed: int, **settings: object) -> sac.Study:
     return sac.Study(log.take(np.isin(task, chosen)), seed=seed, **settings)
 
 
-def print_table(rows: dict[str, pd.Series]) -> None:
-    table = pd.DataFrame(rows).T
-    print(f"| | {' | '.join(table.columns)} |\n|---|{'--:|' * len(table.columns)}")
-    for name, row in table.iterrows():
-        print(f"| {name} | {' | '.join(f'{value:.1%}' for value in row)} |")
+def print_table(rows: Iterable[tuple[str, pd.Series]]) -> None:
+    """A Markdown table of shares, a row at a time, and then their means."""
+    done = []
+    for name, row in rows:
+        if not done:
+            print(f"\n| | {' | '.join(row.index)} |\n|---|{'--:|' * len(row)}")
+        _print_row(name, row)
+        done.append(row)
+    _print_row("All", pd.DataFrame(done).mean())
+
+
+def _print_row(name: str, row: pd.Series) -> None:
+    print(f"| {name} | {' | '.join(f'{value:.1%}' for value in row)} |", flush=True)

@@ -87,5 +87,5 @@ def run(arguments: tuple, tasks: int, logs: int) -> pd.Series:
 
 
 if __name__ == "__main__":
-    n = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-    print_table({name: run(*case, n) for name, case in CASES.items()})
+    n = int(sys.argv[1]) if len(sys.argv) > 1 else 50  # logs a row
+    print_table((name, run(*case, n)) for name, case in CASES.items())

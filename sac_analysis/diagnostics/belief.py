@@ -55,7 +55,7 @@ class Belief:
     routing: Routing | None  # None where the policy covers too little to break
     flips: Flips | None  # None where the log is too small to tell flips from noise
     shift: GradientShift
-    bound: BeliefBound | None  # None without outcomes
+    bound: BeliefBound | None  # None without outcomes that vary
     measured: MeasuredError | None
 
     def summary(self) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def belief_bound(
     """L_r is half the spread of the states' mean outcomes, since beliefs differ by up to 2."""
     own = model.design.usage
     known = ~np.isnan(own.reward)
-    if not known.any():
+    if not known.any() or not np.ptp(own.reward[known]):
         return None
     weights = states.beliefs.T * own.weights(known)
     weights = weights[weights.any(axis=1)]

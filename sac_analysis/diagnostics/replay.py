@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
+from scipy.special import stdtrit
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.usage import Usage
-from sac_analysis.intervals import Z, wilson_limits
+from sac_analysis.intervals import LEVEL, wilson_limits
 from sac_analysis.selection.coverage import sizes_needed
 from sac_analysis.selection.keep import KeepSet, definition_tokens
 from sac_analysis.selection.lengths import list_lengths
@@ -75,7 +76,7 @@ def replay_cuts(usage: Usage, sweep: Sweep, keep: KeepSet, seed: int) -> Replay:
     saved, spent = _resources(usage, sweep, keep, judged)
     for name, by_task in saved.items():
         columns[name] = by_task.mean(axis=0)
-        columns[f"{name}_margin"] = Z * by_task.std(axis=0) / np.sqrt(WORTH * len(by_task))
+        columns[f"{name}_margin"] = margins(by_task)
     return Replay(
         lists=pd.DataFrame(columns),
         chosen=int(np.searchsorted(sizes, keep.size)),
@@ -86,6 +87,12 @@ def replay_cuts(usage: Usage, sweep: Sweep, keep: KeepSet, seed: int) -> Replay:
         tasks=judged.n_tasks,
         sampled=usage.n_tasks > MOST_TASKS,
     )
+
+
+def margins(by_task: Floats) -> Floats:
+    """The margin of error of each column's mean, from a row for each held-out task."""
+    n = len(by_task)
+    return stdtrit(max(n - 1, 1), 1 - LEVEL / 2) * by_task.std(axis=0) / np.sqrt(WORTH * n)
 
 
 class _Tally:

@@ -111,5 +111,5 @@ def _from_clusters(design: ChoiceDesign, rng: np.random.Generator) -> tuple[list
     beliefs = np.eye(len(centres))[cdist(contexts, centres).argmin(axis=1)]
     member = beliefs.T * design.fitted
     use = member @ usage.used / np.maximum(member.sum(axis=1, keepdims=True), 1)
-    marks = usage.ids[(use - use.mean(axis=0)).argmax(axis=1)]
+    marks = usage.tools["name"].to_numpy()[(use - use.mean(axis=0)).argmax(axis=1)]
     return [f"{number}: {mark}" for number, mark in enumerate(marks, 1)], beliefs

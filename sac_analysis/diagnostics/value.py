@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from sac_analysis.arrays import Floats
-from sac_analysis.diagnostics.replay import Replay
+from sac_analysis.diagnostics.replay import Replay, margins
 from sac_analysis.diagnostics.trust import Checked
 from sac_analysis.diagnostics.utility import Utility
 from sac_analysis.features.choice import ChoiceDesign
-from sac_analysis.intervals import Interval, mean_interval
+from sac_analysis.intervals import Interval
 from sac_analysis.selection.held_out_loss import HeldOutLoss
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.sweep import Sweep
@@ -104,9 +104,10 @@ def policy_gradients(design: ChoiceDesign, sweep: Sweep, seed: int) -> Floats | 
 
 def loss_gaps(loss: HeldOutLoss) -> pd.DataFrame:
     """At each λ, held-out loss over that of the best λ, paired by task."""
-    gaps = [mean_interval(gap) for gap in (loss.by_task - loss.by_task[:, [loss.best]]).T]
-    return pd.DataFrame(map(vars, gaps)).set_axis(
-        ["loss_gap", "loss_gap_low", "loss_gap_high"], axis=1
+    gaps = loss.by_task - loss.by_task[:, [loss.best]]
+    gap, margin = gaps.mean(axis=0), margins(gaps)
+    return pd.DataFrame(
+        {"loss_gap": gap, "loss_gap_low": gap - margin, "loss_gap_high": gap + margin}
     )
 
 

@@ -25,20 +25,15 @@ DIRECTION_NAMES = {
     "worst": "The most misleading kind",
 }
 _COLOURS = dict(zip(DIRECTION_NAMES, (charts.BLUE, charts.TEAL, charts.ORANGE), strict=True))
+_POINTS = f"{100 * BREAK:.0f} points"
+WEAK = 0.5  # coverage below which belief error is the lesser worry
 _AXIS = "Belief error ε: 0 is right, 1 is half wrong, 2 is sure of the wrong kind"
 
 
 def routing_section(
     model: BeliefModel, states: States, routing: Routing, measured: MeasuredError | None
 ) -> Section:
-    first, points = _first_break(routing), f"{100 * BREAK:.0f} points"
-    if first is None:
-        answer = f"Routing holds: no misreading, however complete, costs {points} of coverage."
-    else:
-        answer = (
-            f"Routing breaks once {percent(first / 2)} of the agent's belief is on the wrong kind "
-            f"of task (ε = {first:g})."
-        )
+    first = _first_break(routing)
     metrics = [
         Metric(
             DIRECTION_NAMES[name],
@@ -51,10 +46,10 @@ def routing_section(
         f"Coverage when each request is shown its top {count(routing.shown, 'tool')}",
         partial(_draw_coverage, routing, measured),
         f"With no error that covers {percent(routing.clean)} of held-out good episodes. Routing "
-        f"breaks where it has lost {points}.{_out_of_reach(routing)}",
+        f"breaks where it has lost {_POINTS}.{_out_of_reach(routing)}",
     )
     return Section(
-        answer,
+        _answer(routing, first),
         [
             Metrics(metrics),
             *_advice(routing, first, measured),
@@ -62,6 +57,20 @@ def routing_section(
             Text(_setting(model, states, routing, measured), "aside"),
             Details("Which kinds of task suffer", [_by_state(routing)]),
         ],
+    )
+
+
+def _answer(routing: Routing, first: float | None) -> str:
+    if routing.clean < WEAK:
+        return (
+            f"Misreading is the lesser worry: even with none, routing covers only "
+            f"{percent(routing.clean)} of new tasks, as most call a tool that no other task does."
+        )
+    if first is None:
+        return f"Routing holds: no misreading, however complete, costs {_POINTS} of coverage."
+    return (
+        f"Routing breaks once {percent(first / 2)} of the agent's belief is on the wrong kind of "
+        f"task (ε = {first:g})."
     )
 
 
@@ -81,6 +90,9 @@ def _out_of_reach(routing: Routing) -> str:
 def _advice(
     routing: Routing, first: float | None, measured: MeasuredError | None
 ) -> Iterator[Block]:
+    if routing.clean < WEAK:
+        yield Text("Log more tasks, or try the Router, which also reads descriptions.", "notice")
+        return
     if first is None:
         if 2 * routing.shown > routing.tools:
             yield Text(
@@ -184,10 +196,9 @@ def flips_section(found: Flips) -> Section:
     )
     folded = Details("Changes to the list at each error", [chart])
     if tools.empty:
-        changes = f"misreading changes at most {count(most, 'tool')}, all within sampling noise"
-        return Section(
-            f"The keep list holds: {changes if most else 'no misreading changes it'}.", [folded]
-        )
+        moved = f"Misreading changes up to {count(most, 'tool')}, but only ones that sampling "
+        answer = f"{moved}noise changes too." if most else "No misreading changes the keep list."
+        return Section(answer, [folded])
     error = tools["error"].iloc[0]
     first = tools["id"][tools["error"] == error].tolist()
     frame = pd.DataFrame(
@@ -246,9 +257,7 @@ def _draw_shift(shift: GradientShift, first: float | None) -> go.Figure:
 
 def _value_bound(bound: BeliefBound | None) -> Iterator[Block]:
     if bound is None:
-        yield Text(
-            "With a `reward` column, this also shows Theorem 5's bound on lost value.", "aside"
-        )
+        yield Text("With a `reward` that varies, this also shows Theorem 5's bound.", "aside")
         return
     room = bound.outcome_range - (bound.learning or 0)
     if bound.learning is None:
@@ -271,14 +280,16 @@ def _value_bound(bound: BeliefBound | None) -> Iterator[Block]:
 
 
 def _draw_bound(bound: BeliefBound) -> go.Figure:
-    chart, errors = charts.figure(_AXIS, "Lost value, at most", 320), np.linspace(0, 2, 21)
+    """The terms differ by orders of magnitude, so the axis is logarithmic and the least lowest."""
+    chart, errors = charts.figure(_AXIS, "Lost value, at most", 320), np.linspace(0.02, 2, 100)
     terms = {
         "Misjudged outcome": bound.reward_slope * errors,
         "Error carried into later steps": bound.transition_slope * errors,
+        "Learning from a finite log": np.full(len(errors), bound.learning or 0),
     }
-    if bound.learning is not None:
-        terms = {"Learning from a finite log": np.full(len(errors), bound.learning), **terms}
-    for name, values in terms.items():
-        chart.add_scatter(x=errors, y=values, name=name, stackgroup="terms", mode="lines")
+    for name, values in sorted(terms.items(), key=lambda term: term[1][-1]):
+        if values.any():
+            chart.add_scatter(x=errors, y=values, name=name, stackgroup="terms", mode="lines")
     _level(chart, bound.outcome_range, "Range of outcomes")
+    chart.update_yaxes(type="log", dtick=1, exponentformat="none")
     return chart

@@ -171,9 +171,9 @@ def learning_section(curve: LearningCurve) -> Section:
         if later[name] - now[name] >= WORTHWHILE
     ]
     answer = (
-        f"Going from {tasks:,} to {more:,} tasks could raise {' and '.join(gains)}."
+        f"Having {more // tasks} times as many tasks could raise {' and '.join(gains)}."
         if gains
-        else f"Little: {more:,} tasks would give about as good a list as these {tasks:,}."
+        else f"Little: {more // tasks} times as many tasks would give about as good a list."
     )
     both = pd.concat([curve.measured, curve.extrapolated]).rename(columns=MEASURE_NAMES)
     both.insert(0, "Extrapolated", both.index >= tasks)

@@ -134,7 +134,7 @@ def _break_even(replay: Replay) -> str:
     if not kept["gap"]:
         return f"The cut saves {kept['tokens']:,.0f} tokens an episode, and touched no success."
     return (
-        f"Even at worst, the cut pays if {unit} is worth less to you than "
+        f"If every touched episode fails, the cut pays only where {unit} is worth less than "
         f"{float(f'{kept.tokens / kept.gap:.2g}'):,.0f} input tokens."
     )
 
@@ -145,8 +145,9 @@ def _best(replay: Replay, utility: Utility) -> str:
     best, gain = replay.lists.iloc[utility.best], utility.lists.iloc[utility.best]
     doubt = "" if gain["gain_low"] > 0 else ", though that is within sampling error"
     return (
-        f"At these prices, the best list has {count(best['tools'], 'tool')}. Even if every "
-        f"touched episode fails, it gains {number(1000 * gain['gain'])} in 1,000 episodes{doubt}."
+        f"At these prices, the best list has {count(best['tools'], 'tool')} "
+        f"(λ = {number(best['lam'])}). Even if every touched episode fails, it beats no cut by "
+        f"{number(1000 * gain['gain'])} in 1,000 episodes{doubt}."
     )
 
 
@@ -251,7 +252,7 @@ def _bound(replay: Replay, theory: ValueBound) -> Iterator[Block]:
         f"outcomes span {number(theory.outcome_range)}. L = {number(theory.lipschitz)} is how "
         f"fast the outcome changes with one tool's weights{' (on a sample)' * theory.sampled}, "
         f"λ = {number(row['lam'])} is the penalty, k = {row['entrants']:,.0f} is the tools "
-        f"selected, and μ = {number(theory.curvature)} is the curvature from Conditions. The bound "
+        f"in the model there, and μ = {number(theory.curvature)} is the curvature from Conditions. The bound "
         "is optimistic: μ is the least that a search found, and the theorem needs λ to be at "
         f"least the theoretical {number(theory.theoretical_lam)}."
     )
