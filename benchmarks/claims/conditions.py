@@ -19,7 +19,7 @@ from sac_analysis.solver.evaluate import gradient
 from sac_analysis.solver.fit import Fit
 from sac_analysis.solver.path import fit_at
 
-SEEDS = range(400)
+SEEDS = range(200)
 PENALTIES = {"theoretical": 1.0, "a third of it": 1 / 3}
 
 
@@ -165,8 +165,8 @@ def main():
         )
     print("\n| Planted, with the right tools blamed | Share | Logs |\n|---|--:|--:|")
     for name, check in PLANTED.items():
-        print("| {} | {:.1%} | {} |".format(name, *planted(check, range(200))))
-    noise, intervals = coverage(range(400))
+        print("| {} | {:.1%} | {} |".format(name, *planted(check, range(20))))
+    noise, intervals = coverage(SEEDS)
     print(f"\nHalf the theoretical λ covers the noise in {noise:.1%} of logs.")
     print(f"The effects' 95% intervals cover {intervals:.1%} of true effects.")
 

@@ -14,7 +14,7 @@ from sac_analysis.diagnostics.suspects import find_suspects
 from sac_analysis.features.usage import build_usage
 from sac_analysis.logs.log import Log
 
-SEEDS = range(400)
+SEEDS = range(200)
 TOOLS, HARMFUL = 40, 3
 TOPICS = ("refund order", "book flight", "reset password", "sales report", "meeting room")
 

@@ -9,8 +9,14 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import chdtrc, fdtrc
 
-from sac_analysis.arrays import Floats, Ints
-from sac_analysis.diagnostics.geometry import Geometry, Status, unit_blocks
+from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.diagnostics.geometry import (
+    Geometry,
+    Status,
+    inverted_hessian,
+    padded,
+    unit_blocks,
+)
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem, Problem
 from sac_analysis.features.steps import combined
 from sac_analysis.features.usage import indicator, row_of_entries
@@ -19,6 +25,7 @@ from sac_analysis.solver.evaluate import gradient, inclusion, residuals
 from sac_analysis.solver.fit import Fit
 from sac_analysis.solver.nuisance import Nuisance
 
+MOST_RIVALS = 10
 _CELLS = 4_000_000
 
 
@@ -42,21 +49,43 @@ class BetaMin:
     level: float = np.nan  # that each p-value must be under: 0.05 / M
     paper_level: float = np.nan  # 8 λ √k / μ
     tools: tuple[int, ...] = ()  # to blame, the weakest first
+    rivals: tuple[int, ...] = ()  # tools outside that those may only stand in for
     detectable: float = np.nan  # the least effect that is sure to be selected, for a typical tool
     detectable_by_tool: dict[int, float] = field(default_factory=dict)
 
 
 def outcome_beta_min(shape: Geometry, mu: float, noise_lam: float) -> BetaMin:
-    """Fails where a tool could be zero; undecided where one only just passed the penalty."""
-    by_tool = _detectable(shape, noise_lam)
+    """Fails where a tool could be zero. Undecided where it may be a stand-in, or just got in."""
+    problem, fit, by_tool = shape.problem, shape.fit, _detectable(shape, noise_lam)
     found = BetaMin("not_applicable")
     if shape.k:
-        effects = _outcome_effects(shape)
-        found = _judged(shape.problem, shape.fit, effects, mu)
-        marginal = effects.tool[shape.fit.norms < Z_ONE_SIDED * effects.error]
-        if found.status == "holds" and len(marginal):
-            found = replace(found, status="undecided", tools=tuple(marginal.tolist()))
-    return replace(found, detectable=_typical(shape.problem, by_tool), detectable_by_tool=by_tool)
+        effects = _outcome_effects(problem, fit)
+        found = _judged(problem, fit, effects, mu)
+        marginal = effects.tool[fit.norms < Z_ONE_SIDED * effects.error].tolist()
+        if found.status == "holds":
+            found = _against_rivals(shape, found)
+        if found.status == "holds" and marginal:
+            found = replace(found, status="undecided", tools=tuple(marginal))
+    return replace(found, detectable=_typical(problem, by_tool), detectable_by_tool=by_tool)
+
+
+def _against_rivals(shape: Geometry, found: BetaMin) -> BetaMin:
+    """Test again beside the outside tools that the support resembles most.
+
+    A blend of several true tools can be selected in their place, and then passes every test that
+    looks at the support alone.
+    """
+    problem, fit, q, varies = shape.problem, shape.fit, shape.width, _varies(shape)
+    distinct = shape.unexplained[varies] / shape.matrix.diagonal()[shape.k * q :: q][varies]
+    most = min(MOST_RIVALS, problem.n_rows // (10 * q))
+    rivals = shape.tools[shape.k :][varies][np.argsort(distinct, kind="stable")[:most]]
+    effects = _outcome_effects(problem, padded(fit, rivals))
+    doubted = np.intersect1d(effects.tool[effects.p_value > found.level], fit.support)
+    if not len(doubted):
+        return found
+    clearest = effects.tool[np.argsort(effects.p_value, kind="stable")]
+    named = tuple(clearest[np.isin(clearest, rivals)][:3].tolist())
+    return replace(found, status="undecided", tools=tuple(doubted.tolist()), rivals=named)
 
 
 def choice_beta_min(problem: ChoiceProblem, fit: Fit, tools: Ints, mu: float) -> BetaMin:
@@ -78,9 +107,14 @@ def _detectable(shape: Geometry, noise_lam: float) -> dict[int, float]:
     """An outside tool enters once its pull beats λ, the support's shrinkage and the noise."""
     needed = shape.fit.lam * (1 + np.minimum(shape.mimicry, 1)) + noise_lam / 2
     own = shape.unexplained
-    varies = own > 1e-10 * shape.matrix.diagonal().max()
+    varies = _varies(shape)
     tools, sizes = shape.tools[shape.k :][varies], needed[varies] / own[varies]
     return dict(zip(tools.tolist(), sizes.tolist(), strict=True))
+
+
+def _varies(shape: Geometry) -> Bools:
+    """For each outside tool, whether its calls hold anything that the support's do not."""
+    return shape.unexplained > 1e-10 * shape.matrix.diagonal().max()
 
 
 def _typical(problem: Problem, by_tool: dict[int, float]) -> float:
@@ -98,12 +132,12 @@ def _by_task(problem: Problem) -> csr_array:
     return indicator(task, np.arange(len(task)), (task.max() + 1, len(task)))
 
 
-def _outcome_effects(shape: Geometry) -> Effects:
+def _outcome_effects(problem: Problem, fit: Fit) -> Effects:
     """Least squares on the support, with the larger of the clustered and the plain variance."""
-    problem, fit, k, q = shape.problem, shape.fit, shape.k, shape.width
     assert isinstance(problem, OutcomeProblem)
+    (k, q), (inverse, null) = fit.blocks.shape, inverted_hessian(problem, fit)
     pull = gradient(problem, fit)[fit.support].ravel()
-    blocks = fit.blocks - (shape.inverse @ pull).reshape(k, q)
+    blocks = fit.blocks - (inverse @ pull).reshape(k, q)
     left = residuals(problem, replace(fit, blocks=blocks, baseline=None))
     nuisance, inside, by_task = Nuisance(problem), problem.used[:, fit.support], _by_task(problem)
     shares, inflation = problem.shares, len(left) / max(len(left) - k * q - q, 1)
@@ -113,7 +147,7 @@ def _outcome_effects(shape: Geometry) -> Effects:
     usual = inside.T @ (shares[:, None] * problem.context)
     usual /= np.maximum(shares @ inside, 1e-300)[:, None]
     for i, block in enumerate(blocks):
-        mixed = inside @ shape.inverse[:, i * q : (i + 1) * q].reshape(k, q * q)
+        mixed = inside @ inverse[:, i * q : (i + 1) * q].reshape(k, q * q)
         columns = np.einsum("ta,tab->tb", problem.context, mixed.reshape(-1, q, q))
         influence = shares[:, None] * nuisance.remove(columns)
         parts = by_task @ (influence * left[:, None])
@@ -122,9 +156,9 @@ def _outcome_effects(shape: Geometry) -> Effects:
         wald[i] = walds.min() if parts.any() else walds[1]
         error[i] = np.sqrt((covariances @ block @ block).max() / max(block @ block, 1e-300))
         signed_error[i] = np.sqrt((covariances @ usual[i] @ usual[i]).max())
-    unseen = np.abs(shape.null) > 1e-6 * np.abs(shape.null).max(axis=0, initial=0)
+    unseen = np.abs(null) > 1e-6 * np.abs(null).max(axis=0, initial=0)
     tangled = unseen.reshape(k, -1).any(axis=1)
-    p_value = np.where(tangled, 1, fdtrc(q, max(shape.n_tasks - 1, 1), wald / q))
+    p_value = np.where(tangled, 1, fdtrc(q, max(by_task.shape[0] - 1, 1), wald / q))
     tasks = (by_task @ inside > 0).sum(axis=0)
     error[tangled] = signed_error[tangled] = np.inf
     sizes, signed = np.linalg.norm(blocks, axis=1), np.einsum("ja,ja->j", usual, blocks)

@@ -73,7 +73,7 @@ def geometry(problem: Problem, fit: Fit) -> Geometry:
             f"The support has {k:,} tools of {q} numbers each, and the conditions take at most "
             f"{MOST_INSIDE:,} numbers. Diagnose a fit at a larger λ."
         )
-    inverse, null = _inverted(hessian(problem, fit), _floor(problem, fit.support))
+    inverse, null = inverted_hessian(problem, fit)
     calls = problem.shares @ problem.used
     others = _distinct_outside(problem, fit, calls)
     mimicry = _mimicry(problem, fit, others, inverse)
@@ -122,14 +122,10 @@ def block_norms(matrix: Floats, q: int) -> Floats:
     return np.linalg.svd(blocks, compute_uv=False)[..., 0]
 
 
-def _floor(problem: Problem, tools: Ints) -> Floats:
-    """For each column, a curvature that can only be rounding."""
-    squares = problem.shares[:, None] * problem.context**2
-    return 1e-12 * (problem.used[:, tools].T @ squares).ravel()
-
-
-def _inverted(matrix: Floats, floor: Floats) -> tuple[Floats, Floats]:
-    real = matrix.diagonal() > floor
+def inverted_hessian(problem: Problem, fit: Fit) -> tuple[Floats, Floats]:
+    """The inverse of H_SS on the directions that it can see, and the other directions."""
+    matrix, squares = hessian(problem, fit), problem.shares[:, None] * problem.context**2
+    real = matrix.diagonal() > 1e-12 * (problem.used[:, fit.support].T @ squares).ravel()
     unit = 1 / np.sqrt(np.where(real, matrix.diagonal(), 1))
     values, vectors = np.linalg.eigh(matrix * np.outer(unit * real, unit * real))
     vectors, seen = vectors * unit[:, None], values > SINGULAR

@@ -16,7 +16,7 @@ from sac_analysis.diagnostics.trust import Checked, Point
 from sac_analysis.errors import Lacks
 from sac_analysis.features.usage import Usage
 
-_TOOL_FIELDS = ("tool", "tools", "like")
+_TOOL_FIELDS = ("tool", "tools", "like", "rivals")
 
 
 @dataclass(frozen=True, eq=False)

@@ -136,6 +136,16 @@ def test_the_signed_effect_is_the_one_where_the_tool_is_called():
     assert effects.signed == pytest.approx([1 - 4 * 0.75], abs=0.05)
 
 
+def test_a_blend_that_is_selected_in_place_of_the_true_tools_is_doubted():
+    simulated = simulate_outcomes(Scenario(tools=30, active=3, calls=3), 1500)
+    problem, true = simulated.problem, simulated.truth.support
+    blend = np.setdiff1d(range(30), true)[0]
+    problem = claims.with_column(problem, blend, problem.used[:, true].sum(axis=1) > 0)
+    found = sac.diagnose(problem, fit_at(problem, 0.12))
+    assert found.statuses[1:] == ("holds", "undecided")
+    assert (found.beta_min.tools, set(found.beta_min.rivals)) == ((blend,), set(true))
+
+
 def test_the_witness_passes_for_the_true_set_and_names_what_another_lacks():
     simulated = simulate_outcomes(Scenario(tools=20, active=3), 1000)
     fit = fit_at(simulated.problem, 0.1)

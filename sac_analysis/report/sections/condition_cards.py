@@ -127,6 +127,12 @@ class Cards:
             return [Text("There is no tool to test.")]
         if found.status == "holds":
             advice = f"Yes. Chance alone would not explain any {self._chosen} tool."
+        elif found.rivals:
+            advice = (
+                f"{self._names(found.tools)} may only be standing in for other tools, such as "
+                f"{self._names(found.rivals)}: beside them, it is no longer clear. Run some "
+                "tasks with one and not the others before acting on it."
+            )
         elif found.status == "undecided":
             advice = (
                 f"{self._names(found.tools)} only just got in: the link to the outcome is real, "
