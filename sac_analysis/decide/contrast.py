@@ -45,7 +45,7 @@ def paired(a: Floats, b: Floats) -> Contrast:
     reach = np.abs(change).max() or high - low
     padded = np.append(change, [reach, -reach])
     error = padded.std(ddof=1) / np.sqrt(len(padded))
-    difference, detectable = _interval(change.mean(), padded.mean(), error, len(padded) - 1)
+    difference, detectable = _interval(a, b, padded.mean(), error, len(padded) - 1)
     p_value = min(1.0, 2 * float(bdtr(min(gained, lost), gained + lost, 0.5)))
     means = float(a.mean()), float(b.mean())
     return Contrast(*means, len(a), len(b), difference, p_value, detectable, gained, lost)
@@ -61,7 +61,7 @@ def unpaired(a: Floats, b: Floats) -> Contrast:
     variances = np.array([side.var(ddof=1) for side in padded]) / sizes
     error, centre = np.sqrt(variances.sum()), padded[1].mean() - padded[0].mean()
     freedom = 1 / ((variances / variances.sum()) ** 2 / (sizes - 1)).sum()
-    difference, detectable = _interval(b.mean() - a.mean(), centre, error, freedom)
+    difference, detectable = _interval(a, b, centre, error, freedom)
     p_value = 2 * float(stdtr(freedom, -abs(centre) / error))
     return Contrast(
         float(a.mean()), float(b.mean()), len(a), len(b), difference, p_value, detectable
@@ -74,7 +74,12 @@ def _range(a: Floats, b: Floats) -> tuple[float, float]:
     return (low, high) if low < high else (min(low, 0.0), max(high, 1.0))
 
 
-def _interval(mean: float, centre: float, error: float, freedom: float) -> tuple[Interval, float]:
-    half = stdtrit(freedom, 1 - LEVEL / 2) * error
-    limits = float(min(centre - half, mean)), float(max(centre + half, mean))
-    return Interval(float(mean), *limits), float(half + stdtrit(freedom, POWER) * error)
+def _interval(
+    a: Floats, b: Floats, centre: float, error: float, freedom: float
+) -> tuple[Interval, float]:
+    """And the detectable difference. Two shares cannot differ by more than 1."""
+    mean, half = b.mean() - a.mean(), stdtrit(freedom, 1 - LEVEL / 2) * error
+    low, high = _range(a, b)
+    most = 1 if 0 <= low <= high <= 1 else np.inf
+    limits = np.clip([min(centre - half, mean), max(centre + half, mean)], -most, most)
+    return Interval(float(mean), *limits.tolist()), float(half + stdtrit(freedom, POWER) * error)

@@ -92,6 +92,7 @@ def test_swapping_sides_mirrors_the_result_and_no_interval_is_empty(outcomes):
         assert forth.difference.low == pytest.approx(-back.difference.high)
         assert forth.p_value == pytest.approx(back.p_value)
         assert forth.difference.low < forth.difference.high
+        assert min(a.min(), b.min()) < 0 or forth.difference.high <= 1
 
 
 def test_reruns_add_no_evidence():

@@ -12,6 +12,7 @@ from sac_analysis.report.blocks import Text
 from sac_analysis.words import code, count, listing, number, percent
 
 WORTH_SAVING = 0.05
+FEWEST_TASKS = 6  # a sign test on fewer can show nothing
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,7 @@ class Units:
 def headline(comparison: Comparison) -> str:
     (a, b), outcome = map(code, comparison.names), comparison.outcome
     if outcome is None:
-        moved = count(comparison.moved["clear"].sum(), "tool")
-        return f"Without outcomes, the log cannot say whether {b} beats {a}. Use moved for {moved}."
+        return f"Without outcomes, the log cannot say whether {b} did better than {a}."
     units = Units(comparison.is_rate)
     levels = f"{units.name.lower()} went from {units.level(outcome.a)} to {units.level(outcome.b)}"
     if mixed := comparison.unfair:
@@ -102,6 +102,8 @@ def _action(comparison: Comparison, outcome: Contrast) -> str:
             + (f" Start by asking why it calls {listing(fell)} less." if fell else "")
             + _exceptions(comparison, -1)
         )
+    if comparison.tasks < FEWEST_TASKS:
+        return f"It takes more than {count(comparison.tasks, 'task')} to tell. Run more on both."
     worst = f"at worst it loses {units.size(min(low, 0))}"
     more = (
         f"These tasks can show a difference of about {units.size(outcome.detectable)}; half that "

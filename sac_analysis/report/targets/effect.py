@@ -20,12 +20,14 @@ def effect(verdict: Verdict, client: str, spared: Sequence[str]) -> list[str]:
         found = ["This export changes nothing: it removes no tool and defers none."]
     else:
         found = [_saved(saving, dropped, deferred)]
-    if saving.kind == ALREADY_DEFERS:
+    if deferred:
+        found.append("The search tool, and each tool that it finds, add to that.")
+    elif saving.kind == ALREADY_DEFERS:
         found.append(
             "By default this client loads MCP tools on demand, so an unused one costs its name at "
             "most, and keep and defer need no rule."
         )
-    elif waiting and not deferred:
+    elif waiting:
         found.append(
             f"This target cannot defer, so {count(waiting, 'deferred or unknown tool')} must stay "
             "loaded."
