@@ -16,6 +16,7 @@ from sac_analysis.selection.held_out_loss import HeldOutLoss, held_out_loss
 from sac_analysis.selection.keep import KeepSet, choose_keep
 from sac_analysis.selection.sweep import Sweep, sweep_choice
 
+MOST_EPISODES = 50_000
 SAMPLE_EPISODES, SAMPLE_TOOLS = 2_000, 100
 SAMPLE_PAIRS = 10
 
@@ -29,8 +30,9 @@ class BeliefModel:
 
 
 def sample_design(design: ChoiceDesign, seed: int) -> ChoiceDesign | None:
-    """A large log's model ignores the request, so there a sample is modelled in its place."""
-    sample = None if design.source else choice_design(_busiest_part(design.usage, seed))
+    """A large log is slow to refit and its model may ignore requests, so a sample stands in."""
+    small = design.source is not None and design.usage.n_episodes <= MOST_EPISODES
+    sample = None if small else choice_design(_busiest_part(design.usage, seed))
     if (sample or design).contexts().shape[1] == 1:
         raise Lacks(
             "The log says nothing that tells one request from another: it has no varying "

@@ -99,7 +99,7 @@ def _fold(
     ties = 1e-9 * np.arange(len(order))  # equal scores go in order of entry
     needs = np.empty((len(DIRECTIONS), len(ERRORS), len(episodes)))
     for d, e in np.ndindex(needs.shape[:2]):
-        scores = misreading.contexts(DIRECTIONS[d], ERRORS[e]) @ blocks.T - ties
+        scores = misreading.contexts(DIRECTIONS[d], float(ERRORS[e])) @ blocks.T - ties
         lowest = np.where(called, scores, np.inf).min(axis=1, keepdims=True)
         needs[d, e] = ((scores >= lowest) & offered).sum(axis=1)
     needs[..., unseen] = np.inf

@@ -45,7 +45,9 @@ class Flakiness:
 
 def flakiness(usage: Usage, runs: Runs) -> Flakiness | None:
     passed, failed = usage.success == 1, usage.success == 0
-    passes, fails = (np.bincount(runs.group, rows, len(runs.sizes)) for rows in (passed, failed))
+    passes, fails = (
+        np.bincount(runs.group, rows, len(runs.sizes)).astype(float) for rows in (passed, failed)
+    )
     tries = passes + fails
     if not (rerun := tries > 1).any():
         return None

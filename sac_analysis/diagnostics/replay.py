@@ -117,7 +117,7 @@ class _Tally:
         cells = np.bincount(
             row * width + np.searchsorted(self.sizes, needed), amount, n_rows * width
         )
-        return np.cumsum(cells.reshape(n_rows, width)[:, :0:-1], axis=1)[:, ::-1]
+        return np.cumsum(cells.reshape(n_rows, width)[:, :0:-1], axis=1, dtype=float)[:, ::-1]
 
 
 def _narrowed(episodes: Bools, drawn: Bools) -> Bools:

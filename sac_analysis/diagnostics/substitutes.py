@@ -86,7 +86,7 @@ def find_substitutes(usage: Usage, halved: HalfSamples | None) -> Substitutes:
         plausible = (alike >= ALIKE) & (server[:, None] != server) & runs.untested()
         candidates = _best_first(alike * plausible)[:MOST_PAIRS]
         found += [pair(i, j, "resamples") for i, j in candidates if _trade_places(places, i, j)]
-    return Substitutes(tuple(found), len(tools), np.count_nonzero(calls), runs.rerun_tasks)
+    return Substitutes(tuple(found), len(tools), int(np.count_nonzero(calls)), runs.rerun_tasks)
 
 
 class _Runs:

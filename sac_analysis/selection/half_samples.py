@@ -128,7 +128,7 @@ class Sampler:
         order = self.tools[np.argsort(places)[: np.count_nonzero(places < len(places))]]
         needed = longest(list_lengths(usage, order), usage.used[np.flatnonzero(chosen)])
         needed = np.minimum(needed, len(self.tools) + 1).astype(np.int64)
-        return np.bincount(needed, self._weights[chosen], len(self.tools) + 2)
+        return np.bincount(needed, self._weights[chosen], len(self.tools) + 2).astype(float)
 
 
 def _calls_by_task(design: ChoiceDesign) -> csr_array:

@@ -45,9 +45,14 @@ def charts(blocks):
             yield block
 
 
-@pytest.mark.parametrize("name", LOGS)
-def test_no_page_shows_nan_or_an_empty_chart(name):
-    study = sac.Study(by_hand.log(**LOGS[name]), token_price=3)
+OTHER_MODEL = {"history": True, "rows": "advantage", "budget": 2, "max_tools": 1, "pins": "f"}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [*((name, {}) for name in LOGS), ("ten episodes", OTHER_MODEL)]
+)
+def test_no_page_shows_nan_or_an_empty_chart(name, settings):
+    study = sac.Study(by_hand.log(**LOGS[name]), token_price=3, **settings)
     pages = (study.stability_sections(), study.value_sections(), study.belief_sections())
     for title, step in (item for page in pages for item in page.items()):
         section = step.attempt()

@@ -222,7 +222,7 @@ def _draw_flips(tools: pd.DataFrame) -> go.Figure:
 
 def _draw_passes(outcomes: Flakiness) -> go.Figure:
     chart = charts.figure("Runs of the same task", "Share of tasks", 320)
-    runs = np.arange(1, len(outcomes.pass_k) + 1)
+    runs = np.arange(1.0, len(outcomes.pass_k) + 1)
     lines = (
         ("Every run passes (pass^k)", outcomes.pass_k, charts.BLUE),
         ("At least one passes (pass@k)", outcomes.any_k, charts.ORANGE),

@@ -96,13 +96,13 @@ def _advice(usage: Usage, found: Stability) -> Iterator[Block]:
             "notice",
         )
     elif len(found.shaky) or len(found.contenders):
-        leaving = f"Least sure to stay: {listing(usage.ids[found.shaky])}. " * bool(
-            len(found.shaky)
-        )
-        joining = f"Likeliest to join: {listing(usage.ids[found.contenders])}. "
-        yield Text(
-            f"{leaving}{joining * bool(len(found.contenders))}Pin any that you cannot do without."
-        )
+        sides = {"Least sure to stay": found.shaky, "Likeliest to join": found.contenders}
+        named = [
+            f"{side}: {listing(usage.ids[tools].tolist())}."
+            for side, tools in sides.items()
+            if len(tools)
+        ]
+        yield Text(" ".join([*named, "Pin any that you cannot do without."]))
     if found.index and found.index.estimate < 0.2 and found.overlap >= 0.7:
         yield Text(
             "The index is low because the list holds most of the tools that were called: any "

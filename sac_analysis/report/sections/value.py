@@ -252,9 +252,9 @@ def _bound(replay: Replay, theory: ValueBound) -> Iterator[Block]:
         f"outcomes span {number(theory.outcome_range)}. L = {number(theory.lipschitz)} is how "
         f"fast the outcome changes with one tool's weights{' (on a sample)' * theory.sampled}, "
         f"λ = {number(row['lam'])} is the penalty, k = {row['entrants']:,.0f} is the tools "
-        f"in the model there, and μ = {number(theory.curvature)} is the curvature from Conditions. The bound "
-        "is optimistic: μ is the least that a search found, and the theorem needs λ to be at "
-        f"least the theoretical {number(theory.theoretical_lam)}."
+        f"in the model there, and μ = {number(theory.curvature)} is the curvature from "
+        "Conditions. The bound is optimistic: μ is the least that a search found, and the "
+        f"theorem needs λ to be at least the theoretical {number(theory.theoretical_lam)}."
     )
     yield Chart(
         "The bound beside the measured gap",
