@@ -33,11 +33,13 @@ class Form:
     answers: Options = field(default_factory=Options)
     job: tuple[str, partial[Imported]] | None = None
     problem: SacError | None = None
+    in_use: bool = False
     last: Imported | None = None  # what the form before this one saved
 
     def forget(self) -> None:
         """What was asked and answered was about other files."""
         self.answers, self.problem, self.job, self.last = Options(), None, None, None
+        self.in_use = True
 
 
 def draw() -> None:
@@ -47,7 +49,7 @@ def draw() -> None:
         result.success(markdown(form.last.sentence))
         if result.button("See the verdict", type="primary", key="see_verdict"):
             st.switch_page("views/verdict.py")
-    with st.expander("Add a log", expanded=not state.dataset()):
+    with st.expander("Add a log", expanded=form.in_use or not state.dataset()):
         files = _uploads(form)
         if any(files.values()):
             _ask(form, files)
