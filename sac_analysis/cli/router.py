@@ -53,7 +53,7 @@ def fit_router(
         say(f"\nTo save it, add {code('-o FILE')}.", error=True)
         return
     say(f"\nWrote {code(output)}. Try it with {code('sac route')}, or in Python:", error=True)
-    for line in snippet(str(output)).text.splitlines():
+    for line in snippet(fit, str(output)).text.splitlines():
         say(line, "dim", error=True)
 
 

@@ -40,7 +40,7 @@ class Trial:
         reachable = order[self.needed[order] >= 0]
         if not len(reachable):
             return 0.0
-        at = np.searchsorted(self.weight[reachable].cumsum(), coverage - ROUNDING)
+        at = int(self.weight[reachable].cumsum().searchsorted(coverage - ROUNDING))
         return float(self.needed[reachable[min(at, len(reachable) - 1)]])
 
     def coverage(self, cutoff: float) -> float:
@@ -66,7 +66,7 @@ class Trial:
 
     @cached_property
     def _shares(self) -> Floats:
-        return np.bincount(self.request, self.weight)
+        return np.bincount(self.request, self.weight).astype(float)
 
 
 def try_methods(
@@ -85,8 +85,8 @@ def try_methods(
         }
         needs = _needs(examples, request)
         for name, values in methods.items():
-            fewest = scoring.fewest(signals) if name == ROUTER else 1
-            levels = priorities(values, pinned, fewest, most)
+            strangeness = scoring.strangeness(signals) if name == ROUTER else 0
+            levels = priorities(values, strangeness, pinned, most)
             hardest = np.array([tools[levels[tools].argmin()] for tools in needs])
             order = np.argsort(-levels)
             ladder = levels[order[ranks - 1]], tokens[order].cumsum()[ranks - 1].astype(np.float32)

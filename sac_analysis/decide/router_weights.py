@@ -25,17 +25,17 @@ USUAL_WEIGHTS = {
     "kin": 1.2,
     "words": 2.0,
     "pieces": 2.5,
-    "meaning": 4.0,
+    "meaning": 3.0,
     "server_frequency": 0.5,
     "server_neighbours": 0.0,
     "server_size": -1.2,
     "server_words": 1.7,
     "server_name": 1.4,
-    "server_meaning": 1.0,
+    "server_meaning": 0.5,
 }
 PULL = 1.0  # towards those weights; a tenth of it for the constant
 LEADING, DRAWN = 64, 48  # tools of a request that enter the fit: the likeliest, and at random
-UNFAMILIAR_SHARE, LEAST_FAMILIAR = 0.05, 0.05
+UNFAMILIAR_SHARE, LEAST_FAMILIAR = 0.02, 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Weighting:
     held_out: dict[int, Scoring]  # for each tried task, fitted without it
 
     def by_frequency(self) -> Weighting:
-        """The same tools for every familiar request."""
+        """The same scores for every request."""
         weights = dict.fromkeys(self.scoring.weights, 0.0) | {"frequency": float(SCALE)}
         scoring = Scoring(weights, self.scoring.familiar)
         return Weighting(scoring, dict.fromkeys(self.held_out, scoring))
@@ -66,7 +66,8 @@ def fit_weights(examples: Examples, seed: int) -> Weighting:
         found = _logistic(design, called, weight * ~np.isin(task, tasks), usual, start)
         return Scoring(dict(zip(names, found.tolist(), strict=True)), familiar)
 
-    whole, held_out = without(task[:0], usual), {}
+    whole = without(task[:0], usual)
+    held_out: dict[int, Scoring] = {}
     for tasks in folds(np.unique(task), seed):
         held_out |= dict.fromkeys(
             tasks.tolist(), without(tasks, np.array([*whole.weights.values()]))

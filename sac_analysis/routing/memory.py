@@ -26,6 +26,10 @@ class Neighbours:
     similarity: Floats  # (k,) cosines with the new request
     gram: Floats  # (k, k) cosines with each other
 
+    @property
+    def nearest(self) -> float:
+        return float(self.similarity[0]) if len(self.similarity) else 0.0
+
 
 @dataclass(frozen=True, eq=False)
 class Memory:
@@ -51,10 +55,12 @@ class Memory:
         tasks[found] = others * ((others >= LEAST_TASKS) | self.public[places])
         return tasks
 
-    def nearest(self, hashes: Ints, kind: Ints, spread: Ints, without: Ints) -> Neighbours:
-        """The requests most like one with these features, other than those ``without``."""
-        values = _vector(kind, spread, self.n_tasks)
-        strongest = largest(values * (spread > 0), MOST_FEATURES)
+    def nearest(self, hashes: Ints, values: Floats, without: Ints) -> Neighbours:
+        """The requests most like this vector, other than those ``without``.
+
+        Its values are zero for features that no task has.
+        """
+        strongest = largest(values, MOST_FEATURES)
         places, values = self.features.searchsorted(hashes[strongest]), values[strongest]
         read = self.postings.lengths[places].cumsum() <= BUDGET
         rough = self.postings.combine(places[read], values[read])
@@ -89,8 +95,9 @@ def remember(texts: Sequence[str], task: Ints, called: Rows, public_features: In
     tasks = np.bincount(summed(task[request], feature, np.ones(len(feature)))[1])
     public = find(public_features, features)[1]
     kept = (tasks >= LEAST_TASKS) | public
-    values = _vector(part, (tasks * kept)[feature], np.count_nonzero(runs))
-    request, values, feature = (column[kept[feature]] for column in (request, values, feature))
+    values = tf_idf(part, (tasks * kept)[feature], int(np.count_nonzero(runs)))
+    stays = kept[feature]
+    request, values, feature = request[stays], values[stays], feature[stays]
     shape = (len(texts), int(kept.sum()))
     vectors = Rows.of(request, (kept.cumsum() - 1)[feature], values, shape, MOST_FEATURES)
     return Memory(
@@ -104,7 +111,7 @@ def remember(texts: Sequence[str], task: Ints, called: Rows, public_features: In
     )
 
 
-def _vector(part: Ints, spread: Ints, n_tasks: float) -> Floats:
+def tf_idf(part: Ints, spread: Ints, n_tasks: float) -> Floats:
     """Inverse document frequencies, scaled so that a request's parts together have length 1."""
     rarity = 1 + np.log((1 + n_tasks) / (1 + spread))
     return rarity / np.sqrt(KINDS * np.bincount(part, rarity**2))[part]

@@ -17,10 +17,12 @@ from sac_analysis.routing.reasons import Choice, Explanation, reasons
 from sac_analysis.routing.scoring import Scoring, priorities
 from sac_analysis.routing.signals import Knowledge, Signals
 from sac_analysis.routing.sparse import largest
+from sac_analysis.words import code
 
 BEST_DESCRIBED = 3  # an added tool is shown when it is among this many best matches
 LEAST_MATCH = 0.25
 NEAR_MISSES = 5
+CHAT_LIMIT = 128  # tools in one request to OpenAI's Chat Completions
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +43,23 @@ class Router:
     def select(self, request: str) -> list[str]:
         """The ids to show: never none, and in catalog order so that prompt caches hold."""
         ids = self.knowledge.tools.ids
-        return [ids[place] for place in self._places(request)]
+        return [ids[place] for place in self._places(request, self.max_tools)]
 
     def definitions(self, request: str, dialect: str = "mcp") -> list[Entry]:
-        """The same tools, ready for "openai-chat", "openai-responses", "anthropic" or "mcp"."""
-        return [self.knowledge.tools.definition(place, dialect) for place in self._places(request)]
+        """The same tools, ready for "openai-chat", "openai-responses", "anthropic" or "mcp".
+
+        The first refuses over 128 tools, so it gets the best 128.
+        """
+        most = self.max_tools
+        if dialect == "openai-chat" and len(self.knowledge.tools) > CHAT_LIMIT:
+            most = min(most or CHAT_LIMIT, CHAT_LIMIT)
+        return [self.knowledge.tools.definition(j, dialect) for j in self._places(request, most)]
 
     def id_of(self, api_name: str) -> str:
         """The id of the tool that `definitions` gave this name for OpenAI or Anthropic."""
         tools = self.knowledge.tools
+        if api_name not in tools.api_names:
+            raise SacError(f"The router has no tool named {code(api_name)}.")
         return tools.ids[tools.api_names.index(api_name)]
 
     def scores(self, request: str) -> dict[str, float]:
@@ -61,7 +71,7 @@ class Router:
         """The tools to show and the nearest misses, each with its score and the reason."""
         signals, tools = self._signals(request), self.knowledge.tools
         scores = self._scores(signals)
-        shown = self._shown(signals, scores)
+        shown = self._shown(signals, scores, self.max_tools)
         places = largest(scores + shown, int(shown.sum()) + NEAR_MISSES)
         found = reasons(signals, self.scoring.weights, places)
         choices = [
@@ -89,9 +99,9 @@ class Router:
 
         write_whole(path, self.to_bytes(), overwrite=overwrite)
 
-    def _places(self, request: str) -> list[int]:
+    def _places(self, request: str, most: int | None) -> list[int]:
         signals = self._signals(request)
-        return self._shown(signals, self._scores(signals)).nonzero()[0].tolist()
+        return self._shown(signals, self._scores(signals), most).nonzero()[0].tolist()
 
     def _signals(self, request: str) -> Signals:
         if not isinstance(request, str):
@@ -108,6 +118,6 @@ class Router:
                 scores[best] = np.maximum(scores[best], self.cutoff * added[best])
         return scores
 
-    def _shown(self, signals: Signals, scores: Floats) -> Bools:
-        pinned, fewest = self.knowledge.tools.pinned, self.scoring.fewest(signals)
-        return priorities(scores, pinned, fewest, self.max_tools) >= self.cutoff
+    def _shown(self, signals: Signals, scores: Floats, most: int | None) -> Bools:
+        strangeness, pinned = self.scoring.strangeness(signals), self.knowledge.tools.pinned
+        return priorities(scores, strangeness, pinned, most) >= self.cutoff

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,35 +13,33 @@ from sac_analysis.routing.sparse import largest
 # A request with no likely tool still needs one, and a request is served only if it gets them all.
 # So each tool's odds are set against the number of tools that the request is expected to call.
 SHARING = 0.6
-# A request unlike any in the log: every tool gains these log-odds, and at least so many are shown.
-CAUTION, WIDE = 3.0, 50
+# For a request unlike any in the log, the cut-off is this many times lower, and at least so many
+# tools are shown.
+CAUTION, WIDE = 12, 16
 
 
 @dataclass(frozen=True)
 class Scoring:
     weights: dict[str, float]  # of each signal, in the log-odds that a tool is called
-    familiar: float  # nearly every request of the log had another at least this similar
+    familiar: float  # nearly every held-out request was at least this familiar
 
     def scores(self, signals: Signals) -> Floats:
         """(M,) between 0 and 1."""
         odds = np.exp(signals.weighted(self.weights).clip(-30, 20), dtype=np.float64)
         expected = float((odds / (1 + odds)).sum())
-        odds *= math.exp(CAUTION * self.strangeness(signals)) / expected**SHARING
+        odds /= expected**SHARING
         return odds / (1 + odds)
 
     def strangeness(self, signals: Signals) -> float:
-        """0 for a familiar request, rising to 1 where the nearest one is half as similar."""
+        """0 for a familiar request, rising to 1 for one that is half as familiar as that."""
         return min(max(2 - 2 * signals.familiarity / self.familiar, 0), 1)
 
-    def fewest(self, signals: Signals) -> int:
-        """How many of the best tools are shown, whatever their scores."""
-        return round(min(WIDE, len(signals.group)) ** self.strangeness(signals))
 
-
-def priorities(scores: Floats, pinned: Bools, fewest: int, most: int | None) -> Floats:
+def priorities(scores: Floats, strangeness: float, pinned: Bools, most: int | None) -> Floats:
     """What is held against the cut-off: infinity for a tool that is always shown, -1 for never."""
-    levels = np.where(pinned, np.inf, scores)
-    levels[largest(scores, fewest)] = np.inf
+    levels = scores * CAUTION**strangeness
+    levels[largest(scores, round(WIDE**strangeness)) if strangeness else scores.argmax()] = np.inf
+    levels[pinned] = np.inf
     if most is None:
         return levels
     limited, allowed = np.full(len(levels), -1.0), largest(scores + 2 * pinned, most)

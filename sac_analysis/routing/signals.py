@@ -11,8 +11,8 @@ from sac_analysis.arrays import Floats, Ints
 from sac_analysis.routing import hashing
 from sac_analysis.routing.descriptions import Descriptions, index_descriptions
 from sac_analysis.routing.embeddings import Meanings
-from sac_analysis.routing.memory import Memory, Neighbours
-from sac_analysis.routing.sparse import Rows, flattened, summed
+from sac_analysis.routing.memory import KINDS, Memory, Neighbours, tf_idf
+from sac_analysis.routing.sparse import Rows, find, flattened, summed
 from sac_analysis.routing.tools import Tools
 
 NOTHING = np.zeros(0, dtype=np.intp)
@@ -20,6 +20,7 @@ FAINT = 0.1  # a neighbour of this similarity counts as much as having none
 SLACK = 0.02  # keeps the log-odds of a unanimous vote finite
 RIDGE = 0.1
 SCALE = 4  # log-odds are divided by this, so that every signal spans about 1
+_NO_VOTE = np.log(SLACK / (1 + SLACK)) / SCALE
 
 Named = dict[str, Floats]
 
@@ -30,11 +31,7 @@ class Signals:
     of_servers: Named  # each (S,)
     group: Ints  # (M,) each tool's server
     neighbours: Neighbours
-
-    @property
-    def familiarity(self) -> float:
-        """The similarity of the nearest past request."""
-        return float(self.neighbours.similarity.max(initial=0))
+    familiarity: float  # 1 for a past request; near 0 for one that is like none, or in new words
 
     @property
     def matches(self) -> list[Floats]:
@@ -68,9 +65,12 @@ class Knowledge:
         """As if the past requests ``without``, which are this one's task, had never been seen."""
         kind, hashes = flattened(hashing.features(request))
         spread = self.memory.spread(hashes, own=len(without) > 0)
-        neighbours = self.memory.nearest(hashes, kind, spread, without)
+        values = tf_idf(kind, spread, self.memory.n_tasks)
+        neighbours = self.memory.nearest(hashes, values * (spread > 0), without)
+        n_words, described = kind.searchsorted([1, 2])  # descriptions have no pairs
+        known = (spread[:n_words] > 0) | find(self.descriptions.features, hashes[:n_words])[1]
+        familiarity = neighbours.nearest * (KINDS * float(values[:n_words] ** 2 @ known)) ** 2
         # What many requests say, such as "please", tells little about any tool.
-        described = kind.searchsorted(2)  # descriptions have no pairs
         weights = 1 / (1 + spread[:described] * (10 / (self.memory.n_tasks + 10)))
         matches = self.descriptions.match(hashes[:described], weights)
         of_tools, of_servers = self._history(neighbours, without)
@@ -83,7 +83,7 @@ class Knowledge:
             of_tools["meaning"] = cosines - cosines.mean()
             of_servers["server_meaning"] = np.full(len(self.tools.group_sizes), -1, np.float32)
             np.maximum.at(of_servers["server_meaning"], self.tools.group, of_tools["meaning"])
-        return Signals(of_tools, of_servers, self.tools.group, neighbours)
+        return Signals(of_tools, of_servers, self.tools.group, neighbours, familiarity)
 
     def call_shares(self, without: Ints) -> tuple[Floats, Floats]:
         """The smoothed share of tasks that call each tool, and each server."""
@@ -106,7 +106,7 @@ class Knowledge:
         called = np.zeros((len(near.requests), len(tools)), dtype=np.float32)
         called[request, tool] = share
         sharp, broad = self._votes(near, 3), self._votes(near, 2)
-        voted = np.full(len(shares), _log_odds(np.float32(0), SLACK))
+        voted = np.full(len(shares), _NO_VOTE, dtype=np.float32)
         voted[tools] = _log_odds(sharp @ called, SLACK)
         # Ridge regression on the neighbours discounts those that only repeat each other.
         mix = np.linalg.solve(near.gram + RIDGE * np.eye(len(sharp)), near.similarity)
@@ -115,7 +115,7 @@ class Knowledge:
         of_tools = {
             "frequency": frequency,
             "neighbours": voted,
-            "close_neighbours": voted * near.similarity.max(initial=0),
+            "close_neighbours": voted * near.nearest,
             "regression": regression,
             "kin": np.sqrt(self.descriptions.kin.combine(tools, broad @ called)),
         }

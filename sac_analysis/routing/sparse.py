@@ -117,7 +117,7 @@ def flattened(lists: Iterable[Sequence[int]]) -> tuple[Ints, Ints]:
 def summed(rows: Ints, columns: Ints, values: Floats) -> tuple[Ints, Ints, Floats]:
     """The entries, with those in one cell added up."""
     cells, which = np.unique(rows.astype(np.int64) << 32 | columns, return_inverse=True)
-    return cells >> 32, cells & 0xFFFFFFFF, np.bincount(which, values, len(cells))
+    return cells >> 32, cells & 0xFFFFFFFF, np.bincount(which, values).astype(float)
 
 
 def _ranges(starts: Ints, lengths: Ints) -> Ints:

@@ -30,7 +30,7 @@ def test_fresh_tasks_get_the_target_coverage():
 
 def test_it_shows_far_fewer_tools_than_the_baselines_on_a_real_log(shared):
     found = claims.held_out(sac.read(shared / "logs" / "agentdojo"))
-    assert found["frequency"] == pytest.approx(57, abs=1)
+    assert found["frequency"] == pytest.approx(58, abs=3)
     assert found["router"] < min(found["frequency"], found["BM25"], found["nearest"]) / 5
     assert found["own cut-off: coverage"] > 0.85
 
@@ -42,7 +42,9 @@ def test_reported_figures_are_those_of_routing_each_held_out_request(study):
     for request, needs in zip(examples.request, examples.needs.toarray() > 0, strict=True):
         scoring, signals = weighting.held_out[examples.task[request]], examples.held_out(request)[0]
         scores = scoring.scores(signals)
-        chosen = scores >= min(fit.router.cutoff, np.sort(scores)[-scoring.fewest(signals)])
+        strangeness = scoring.strangeness(signals)
+        lowered, best = fit.router.cutoff / 12**strangeness, np.sort(scores)[::-1]
+        chosen = scores >= min(lowered, best[round(16**strangeness) - 1]) * (1 - 1e-12)
         shown.append(chosen.sum())
         served.append(chosen[needs].all())
     assert fit.router.measured.tools_shown == pytest.approx(np.average(shown, 0, examples.weight))

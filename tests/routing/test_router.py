@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -74,6 +75,14 @@ def test_definitions_are_in_the_dialect_of_the_api(router):
         router.definitions(REFUND, "gemini")
 
 
+def test_chat_completions_gets_no_more_than_it_takes(router):
+    many = [{"name": f"job_{n}", "inputSchema": {}} for n in range(200)]
+    everything = replace(router.with_tools(many), cutoff=0)
+    assert len(everything.definitions(REFUND, "anthropic")) == 209
+    names = [tool["function"]["name"] for tool in everything.definitions(REFUND, "openai-chat")]
+    assert (len(names), names[:2]) == (128, ["find_order", "refund_order"])
+
+
 def test_an_added_tool_is_found_by_its_description_alone(router):
     wider = router.with_tools([{"type": "function", "function": CURRENCY}], server="bank")
     assert wider.tools == [*router.tools, "bank/exchange_rate"]
@@ -98,9 +107,9 @@ def test_the_reason_names_the_evidence(router):
     assert "description matches" in section.blocks[-1].frame["Why"][0]
 
 
-def test_the_snippet_runs(saved):
+def test_the_snippet_runs(study, saved):
     names = {"request": REFUND}
-    exec(snippet(str(saved)).text, names)
+    exec(snippet(study.router_fit(), str(saved)).text, names)
     assert len(names["ids"]) == len(names["tools"]) == 2
 
 

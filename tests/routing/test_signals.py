@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sac_analysis.routing import hashing
 from sac_analysis.routing.descriptions import index_descriptions
-from sac_analysis.routing.memory import remember
+from sac_analysis.routing.memory import remember, tf_idf
 from sac_analysis.routing.signals import NOTHING
 from sac_analysis.routing.sparse import Rows, flattened, largest
 from sac_analysis.routing.tools import Tool, Tools
@@ -62,7 +62,8 @@ def test_neighbours_are_tf_idf_cosines():
     every = np.arange(5)
     memory = remember(texts, every, Rows.of(every, every, np.ones(5), (5, 5)), NOTHING)
     kind, hashes = flattened(hashing.features("pay my rent"))
-    near = memory.nearest(hashes, kind, memory.spread(hashes, own=False), NOTHING)
+    spread = memory.spread(hashes, own=False)
+    near = memory.nearest(hashes, tf_idf(kind, spread, 5) * (spread > 0), NOTHING)
     assert near.requests.tolist() == np.argsort(cosines)[::-1][:3].tolist()
     assert near.similarity == pytest.approx(sorted(cosines, reverse=True)[:3], rel=1e-5)
 

@@ -4,6 +4,7 @@ import streamlit as st
 
 from sac_analysis.report.sections import router as sections
 from sac_analysis.routing.embeddings import EXAMPLE
+from sac_analysis.routing.router import CHAT_LIMIT
 from sac_dashboard import jobs, state, verdict_controls, widgets
 
 widgets.heading("Which tools should this request see?")
@@ -27,8 +28,13 @@ with answer:
     if (fit := jobs.result(study.router_fit, "Fitting the router")) is None:
         st.stop()
     widgets.show(study.router_fit.then(sections.summary_section)(), "summary")
+    if fit.most_shown > CHAT_LIMIT and study.settings.max_tools is None:
+        limit = {"max_tools": CHAT_LIMIT}
+        st.button(f"Show at most {CHAT_LIMIT} tools", on_click=state.update, kwargs=limit)
     with st.container(border=True):
-        request = st.text_input("Try a request", key="request", placeholder="Type, then press Enter")
+        request = st.text_input(
+            "Try a request", key="request", placeholder="Type, then press Enter"
+        )
         if request.strip():
             widgets.show(sections.request_section(fit.router, request), "request")
 
@@ -39,5 +45,5 @@ with st.container(border=True):
             on_click="ignore", type="primary",
         )  # fmt: skip
         st.caption("One data file. It holds hashes of your requests' words, not their text.")
-    widgets.draw([sections.snippet()], "snippet")
+    widgets.draw([sections.snippet(fit)], "snippet")
 widgets.draw(study.router_fit.then(sections.evidence_section)().blocks, "evidence")

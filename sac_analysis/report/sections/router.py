@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from functools import partial
 
@@ -22,11 +23,10 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.routing.router import Router
-from sac_analysis.words import code, count, number, percent
+from sac_analysis.routing.router import CHAT_LIMIT, Router
+from sac_analysis.words import count, number, percent
 
 CLEARLY_FEWER = 2 / 3  # of a fixed list's tools, for a router to be worth deploying
-API_LIMIT = 128  # tools in one request to OpenAI's Chat Completions
 FILE_NAME = "tools.router"
 
 
@@ -56,7 +56,8 @@ def evidence_section(fit: RouterFit) -> Section:
         Table(
             f"Tools that each method shows for {percent(target)} coverage",
             methods.dropna(),
-            "Each at its best cut-off. The router's own cut-off keeps a margin for new tasks.",
+            "Each at its best cut-off. Only the router's figure includes showing more to strange "
+            "requests, and its own cut-off adds a margin for new tasks.",
         ),
         Table(
             "Requests that it missed",
@@ -75,7 +76,7 @@ def request_section(router: Router, request: str) -> Section:
     explanation = router.explain(request)
     rows = [(c.id, c.shown, c.score, c.why) for c in explanation.choices]
     table = pd.DataFrame(rows, columns=["Tool", "Shown", "Score", "Why"])
-    caption = f"A tool is shown from a score of {number(router.cutoff)}."
+    caption = f"A familiar request sees a tool from a score of {number(router.cutoff)}."
     if not table["Shown"].all():
         caption += " The last rows are the nearest misses."
     blocks: list[Block] = [Table("", table, caption)]
@@ -85,14 +86,15 @@ def request_section(router: Router, request: str) -> Section:
     return Section(f"This request sees {shown:,} of {tools}.", blocks)
 
 
-def snippet(path: str = FILE_NAME) -> Code:
+def snippet(fit: RouterFit, path: str = FILE_NAME) -> Code:
     lines = [
         "import sac_analysis as sac",
         "",
-        f"router = sac.load_router({path!r})  # once, at start-up",
+        f"router = sac.load_router({json.dumps(path, ensure_ascii=False)})  # once, at start-up",
         "ids = router.select(request)  # once an episode, on its first request",
-        'tools = router.definitions(request, "openai-chat")  # or "anthropic", "mcp"',
     ]
+    if not math.isnan(fit.tokens_shown):  # the catalog has definitions
+        lines.append('tools = router.definitions(request, "anthropic")  # or "openai-chat", "mcp"')
     return Code("\n".join(lines), "python")
 
 
@@ -167,13 +169,13 @@ def _advice(fit: RouterFit) -> list[Block]:
     else:
         beside = "" if math.isnan(fixed) else f" A fixed list would need {count(fixed, 'tool')}."
         sentence = (
-            "Deploy the router, and give the agent a way to search for a tool that it was not "
-            f"shown.{beside}"
+            "Deploy the router in the code that calls your model, and give the agent a way to "
+            f"search for a tool that it was not shown.{beside}"
         )
-        if fit.most_shown > API_LIMIT:
+        if fit.most_shown > CHAT_LIMIT:
             sentence += (
-                f" Some requests get over {API_LIMIT} tools; if your API takes no more, limit them "
-                f"({code('--max-tools')})."
+                f" Some requests get over the {CHAT_LIMIT} tools that OpenAI's Chat Completions "
+                "takes; if you use it, set that limit to see what it costs."
             )
     return [*advice, Text(sentence)]
 
@@ -189,6 +191,8 @@ def _method(fit: RouterFit) -> list[Block]:
         "target even if one more task were missed. Tasks weigh equally, and the interval is "
         "Wilson's at 95%. It assumes that new tasks resemble logged ones, and that the agent "
         "would call the same tools when it sees fewer; check that with Compare once deployed.",
+        "The saving is in tokens sent. A prompt cache holds within an episode, but episodes with "
+        "different tools do not share one, so the bill falls less if most tokens are cached now.",
     ]
     if fit.by_frequency:
         sentences.append(
