@@ -168,4 +168,8 @@ def run(megabytes: float = 1024, clients: tuple[str, ...] = tuple(CLIENTS)) -> l
 
 if __name__ == "__main__":
     for row in run(*map(float, sys.argv[1:2])):
-        print(", ".join(f"{k} {v:.2f}" if isinstance(v, float) else v for k, v in row.items()))
+        print(
+            ", ".join(
+                f"{k} {v:.2f}" if isinstance(v, float) else f"{k} {v}" for k, v in row.items()
+            )
+        )

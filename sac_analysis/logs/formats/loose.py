@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -46,12 +47,15 @@ def _literal(source: str) -> Any:
 
 
 def mapping(value: Any) -> Json:
-    value = decoded(value)
+    if isinstance(value, str):
+        value = decoded(value)
     return value if isinstance(value, dict) else {}
 
 
 def objects(value: Any) -> list[Json]:
     """The objects in a list, or in the ``{"0": ..., "1": ...}`` that `nested` makes of one."""
+    if not value:
+        return []
     value = decoded(value)
     if isinstance(value, dict):
         places = [key for key in value if str(key).isdecimal()]
@@ -61,21 +65,31 @@ def objects(value: Any) -> list[Json]:
 
 def at(value: Any, *paths: str) -> Any:
     """The value at the first dotted path that has one. Paths lead through encoded JSON too."""
-    for path in paths:
-        found = value
-        for key in path.split("."):
-            found = (found if isinstance(found, dict) else mapping(found)).get(key)
-            if found is None:
-                break
-        else:
-            if found != "":
-                return found
-    return None
+    return _first(value, paths)
 
 
 def word(value: Any, *paths: str) -> str:
     """`text` `at` a path."""
-    return text(at(value, *paths))
+    found = _first(value, paths)
+    return "" if found is None else text(found)
+
+
+def _first(value: Any, paths: tuple[str, ...]) -> Any:
+    if not isinstance(value, dict):
+        value = mapping(value)
+    for head, rest in _split(paths):
+        if head in value:
+            found = value[head]
+            for key in rest:
+                found = (found if isinstance(found, dict) else mapping(found)).get(key)
+            if found is not None and found != "":
+                return found
+    return None
+
+
+@cache
+def _split(paths: tuple[str, ...]) -> list[tuple[str, list[str]]]:
+    return [(head, rest) for head, *rest in (path.split(".") for path in paths)]
 
 
 def text(value: Any) -> str:

@@ -87,6 +87,8 @@ def _event(event: Json) -> tuple[str, Json]:
 
 
 def _attributes(given: Any) -> Json:
+    if not given:
+        return {}
     given = decoded(given)
     return nested(given if isinstance(given, dict) else _pairs(given))
 
