@@ -67,6 +67,7 @@ class Geometry:
 
 
 def geometry(problem: Problem, fit: Fit) -> Geometry:
+    problem, fit = _at_full_rank(problem, fit)
     k, q = fit.blocks.shape
     if k * q > MOST_INSIDE:
         raise SacError(
@@ -130,6 +131,25 @@ def inverted_hessian(problem: Problem, fit: Fit) -> tuple[Floats, Floats]:
     values, vectors = np.linalg.eigh(matrix * np.outer(unit * real, unit * real))
     vectors, seen = vectors * unit[:, None], values > SINGULAR
     return (vectors[:, seen] / values[seen]) @ vectors[:, seen].T, vectors[:, ~seen]
+
+
+def _at_full_rank(problem: Problem, fit: Fit) -> tuple[Problem, Fit]:
+    """The same fit without directions that no context takes, as where beliefs sum to 1.
+
+    They would make every block singular, through no fault of a tool.
+    """
+    gram = problem.context.T @ problem.context
+    unit = 1 / np.sqrt(np.maximum(gram.diagonal(), 1e-300))
+    values, vectors = np.linalg.eigh(gram * unit * unit[:, None])
+    seen = values > SINGULAR
+    if seen.all() or not seen.any():
+        return problem, fit
+    span = np.linalg.qr(vectors[:, seen] / unit[:, None])[0]
+    # Turned within the span, so that the constant stays first.
+    basis = span @ np.linalg.svd(span[:1])[2].T
+    basis[:, 0] *= np.sign(basis[0, 0]) or 1
+    reduced = replace(fit, blocks=fit.blocks @ basis, baseline=None)
+    return replace(problem, context=problem.context @ basis), reduced
 
 
 def _distinct_outside(problem: Problem, fit: Fit, calls: Floats) -> Ints:

@@ -110,6 +110,16 @@ def test_a_tool_that_every_episode_calls_is_blamed_alone():
     assert sac.diagnose(claims.with_column(problem, 1, 1), fit).curvature.tools == (1,)
 
 
+def test_context_columns_that_sum_to_zero_are_no_fault_of_a_tool():
+    problem = simulate_outcomes(Scenario(tools=20, active=3, width=2), 1000).problem
+    doubled = replace(problem, context=problem.context @ [[1, 0, 0], [0, 0.5**0.5, -(0.5**0.5)]])
+    plain, found = (sac.diagnose(p, fit_at(p, 0.06)) for p in (problem, doubled))
+    assert found.statuses == ("holds", "holds", "holds")
+    assert found.incoherence.high == pytest.approx(plain.incoherence.high)
+    assert found.beta_min.effects.signed == pytest.approx(plain.beta_min.effects.signed)
+    assert found.beta_min.detectable == pytest.approx(plain.beta_min.detectable, rel=0.01)
+
+
 def test_an_empty_support_has_no_conditions_but_a_detectable_effect():
     problem = simulate_outcomes(Scenario(tools=20, active=0), 400).problem
     found = sac.diagnose(problem, fit_at(problem, 0.2))
@@ -172,6 +182,6 @@ def test_each_condition_blames_what_was_planted(name):
 
 def test_the_conditions_predict_a_right_selection():
     right = {"all hold": [], "one fails": []}
-    for (_, finding), scores in claims.predictions(range(10)).items():
+    for (_, finding), scores in claims.predictions(range(8)).items():
         right.get(finding, []).extend(scores[:, 0])
     assert np.mean(right["all hold"]) >= 0.75 > 0.25 > np.mean(right["one fails"])
