@@ -28,7 +28,8 @@ class ChoiceLoss:
         across = csc_array((weighted, used.indices, used.indptr), shape=used.shape[::-1])
         self._observed = across @ problem.context
         self._outside = norms(self._observed)  # −∞ once admitted
-        self.moments, self.tools = self._rows.moments(), np.empty(0, np.int64)
+        self.moments = self._rows.moments()
+        self.tools: Ints = np.empty(0, np.int64)
         self.admit(self.tools)
 
     def admit(self, tools: Ints) -> None:
@@ -58,7 +59,7 @@ class ChoiceLoss:
         tools = np.flatnonzero(bounds > _NEAR * level)
         gradient = (expected if self._offers is None else expected[tools]) - self._observed[tools]
         pulls = norms(gradient)
-        wanted = np.count_nonzero(pulls > level)
+        wanted = int(np.count_nonzero(pulls > level))
         near = np.argsort(-pulls, kind="stable")[: max(wanted, batch) if wanted else 0]
         near = near[pulls[near] > _NEAR * level]
         return tools[near], gradient[near]

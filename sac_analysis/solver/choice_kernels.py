@@ -31,7 +31,7 @@ def _power_of_two(_: Any, rounded: Any) -> Any:
     return types.float64(types.float64), build
 
 
-@njit(fastmath={"contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@njit(fastmath={"contract"})  # Reordering these sums would undo the rounding.
 def _exp(x: float) -> float:
     """exp on [_FLOOR, 0] to 14 digits. Unlike a call to libm, it lets a loop vectorise."""
     x = x if x > _FLOOR else _FLOOR
@@ -40,7 +40,7 @@ def _exp(x: float) -> float:
     total = 0.0
     for coefficient in _TAYLOR:
         total = total * r + coefficient
-    return total * _power_of_two(rounded)
+    return total * _power_of_two(rounded)  # type: ignore[call-arg]
 
 
 @kernel

@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
-from sac_analysis.arrays import Floats, Ints
+from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.solver import newton_kernels as kernels
 
+_DRIFT = 1.2  # The change of a block's trace at which remembered moves are rescaled.
 _MEMORY = 16  # Moves remembered.
 _LEAST = 1e-14  # The smallest eigenvalue of a shape, whose trace is 1.
 _SKEW = 0.1  # Squared correlation, summed for a column, up to which a block counts as diagonal.
@@ -30,6 +31,7 @@ class Curvature:
         self._pooled_shape = np.maximum(values, _LEAST)[:, None]
         self._shape, self._basis = np.zeros((q, 0)), np.zeros((q, q, 0))
         self._pairs = np.zeros((2, 1 + _MEMORY, q, 0))  # the point, then each move; their gradients
+        self._traces: Floats = np.empty(0)  # those that the remembered moves are scaled to
         self._weights = np.zeros((2, 1 + _MEMORY))
         self.forget()
 
@@ -41,6 +43,7 @@ class Curvature:
             [self._basis, self._pooled_basis[..., None].repeat(n, 2)], axis=2
         )
         self._pairs = np.concatenate([self._pairs, np.zeros((*self._pairs.shape[:3], n))], axis=3)
+        self._traces = np.append(self._traces, np.ones(n))
         self.point = self._pairs[:, 0]
         self.point[..., -n:] = (np.stack([blocks, gradient]) @ self._pooled_basis).swapaxes(1, 2)
         bent, self._unit = np.empty(self._pairs.shape[1:]), np.empty(self._shape.shape)
@@ -84,14 +87,23 @@ class Curvature:
         pair = np.subtract(trial, self.point, out=self._pairs[:, self._order[0]])
         return float(np.vdot(pair[0], pair[1]))
 
-    def propose(self, trace: Floats, lam: float, trial: Floats) -> float:
+    def leapt(self, old: Floats, new: Floats) -> Bools:
+        """(k,) whether a tool went from zero to scores at which its curvature is another."""
+        return ~old.any(axis=0) & ((self._shape * new * new).sum(axis=0) > (self._reach / 4) ** 2)
+
+    def propose(self, trace: Floats, damping: float, lam: float, trial: Floats) -> float:
         """Step from the point to a trial; return the objective's change were the loss linear.
 
         Each block is first solved alone, which says which are zero. L-BFGS corrects the others.
         """
         x, g, step, moves, turns, bent = self._views
         shape, unit, sums = self._shape, self._unit, self._sums
-        curve = shape * trace
+        growth = trace / self._traces
+        # Where the curvature has grown, a shorter move now gives the remembered change.
+        if not 1 / _DRIFT < growth.min() <= growth.max() < _DRIFT:
+            self._pairs[0, 1:] /= growth.clip(0.1, 10)
+            self._traces = trace
+        curve = shape * (damping * trace)
         kernels.solve_blocks(x, g, curve, lam, unit, sums)
         kernels.two_loops(moves, turns, self._order, curve, lam, unit, sums, bent, self._weights)
         return kernels.place(x, g, step, lam, unit, shape, self._reach, sums, trial)

@@ -66,7 +66,8 @@ class Design:
         if 40 * self.used.nnz * other.used.nnz > rows * rows * n * m > 0:  # Dense enough for BLAS.
             step = 1 + _CELLS // ((n + m) * q)
             parts = (slice(low, low + step) for low in range(0, rows, step))
-            return sum((self._dense(part).T * shares[part]) @ other._dense(part) for part in parts)
+            terms = ((self._dense(part).T * shares[part]) @ other._dense(part) for part in parts)
+            return sum(terms, np.zeros((n * q, m * q)))
         out = np.zeros((n, m, q * (q + 1) // 2))
         kernels.add_products(*self._table, *other._table, self.context, shares, out)
         return symmetric(out, q).transpose(0, 2, 1, 3).reshape(n * q, m * q)

@@ -94,7 +94,7 @@ def _choice_hessian(problem: ChoiceProblem, fit: Fit, tools: Ints) -> Floats:
         psi, chances = problem.context[tile.rows], tile.chances()
         outer = np.einsum("t,ta,tb->tab", shares[tile.rows], psi, psi).reshape(len(psi), -1)
         offered = _offered(problem, tile.rows, tools)
-        for i in np.flatnonzero(chances[:k].any(axis=1)):
+        for i in np.flatnonzero(chances[:k].any(axis=1)).tolist():
             # Each chance is a mixture over whether i is in the set, so doubling i's odds gives
             # the covariances exactly.
             covariance = (tile.chances(doubled=i) - chances) * (1 + chances[i])

@@ -17,7 +17,7 @@ from sac_analysis.solver.proximal import ProximalGradient
 _STRIDE = 2.5  # A larger change of λ is made in several steps,
 _ROUGH = 0.05  # each solved to this tolerance.
 _MARGIN = 0.98  # Leaves room for the rounding of whoever checks the fit.
-_FIRST_CELLS = 512  # Numbers in the first working set, which then at most doubles at a time.
+_SMALL = 512  # With no more unknowns than this, a working set is not worth growing by stages.
 _ROUNDING = 1e-12  # A gradient this small, next to the data, is no evidence.
 
 
@@ -30,6 +30,8 @@ class Follower:
             QuasiNewton(loss) if penalty == ToolPenalty() else ProximalGradient(loss, penalty)
         )
         self._order = np.empty(0, np.int64)
+        small = loss.n_tools * loss.width <= _SMALL
+        self._first_batch = loss.n_tools if small else max(32, 128 // loss.width)
         loss.gradient(self._descent.blocks)
         self.top = self._lam = _top(loss, penalty)
 
@@ -37,38 +39,34 @@ class Follower:
         """Begin from these blocks, rather than from zero at the top."""
         if len(tools):
             self._admit(tools, blocks, np.zeros(blocks.shape))
-            self._lam = 0.0
+            self._lam = 0.0  # The λ that these blocks suit is unknown.
 
     def fit(self, lam: float, tolerance: float) -> Fit:
-        goal = min(lam, 2 * self.top)
-        if self._lam and goal:
-            strides = math.ceil(abs(math.log(goal / self._lam)) / math.log(_STRIDE))
-            for stride in range(1, strides):
-                if (
-                    self._solve(self._lam * (goal / self._lam) ** (stride / strides), _ROUGH)
-                    > _ROUGH
-                ):
-                    break
-        worst, self._lam = self._solve(lam, _MARGIN * tolerance), goal
-        blocks = self._descent.blocks
-        live = self._order[blocks.any(axis=1)[self._order]]
-        loss = self._loss
-        return Fit(
-            lam,
-            loss.tools[live],
-            blocks[live],
-            loss.n_tools,
-            worst,
-            worst < tolerance,
-            loss.baseline(),
-        )
+        self._approach(min(lam, 2 * self.top))
+        worst = self._solve(lam, _MARGIN * tolerance)
+        loss, blocks = self._loss, self._descent.blocks
+        live = self._order[blocks.any(axis=1).take(self._order)]
+        support, converged = loss.tools[live], worst < tolerance
+        return Fit(lam, support, blocks[live], loss.n_tools, worst, converged, loss.baseline())
+
+    def _approach(self, goal: float) -> None:
+        """Come within a stride of a λ."""
+        start, self._lam = self._lam, goal
+        span = math.log(goal) - math.log(start) if start and goal else 0
+        strides = math.ceil(abs(span) / math.log(_STRIDE))
+        for stride in range(1, strides):
+            if not self._solve(start * math.exp(span * stride / strides), _ROUGH) <= _ROUGH:
+                break
 
     def _solve(self, lam: float, tolerance: float) -> float:
-        """Descend and admit tools in turn, until none outside the working set should move."""
+        """Descend and admit tools in turn, until none outside the working set should move.
+
+        The set at most doubles at a time, so that a poor start does not bring in every tool.
+        """
         loss, descent = self._loss, self._descent
         while True:
             inside = descent.descend(lam, tolerance)
-            batch = max(len(loss.tools), 32, min(128, _FIRST_CELLS // loss.width))
+            batch = max(len(loss.tools), self._first_batch)
             tools, gradient = loss.candidates(lam * self._penalty.tool_weight, batch)
             if not len(tools):
                 return inside

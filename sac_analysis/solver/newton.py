@@ -28,7 +28,8 @@ class QuasiNewton:
         self._past = np.zeros((_PAST, 2, loss.width, 0))  # solutions, each with its gradient
         self._solved: list[float] = []  # log λ of those solutions, newest first
         self._damping, self._overdue = 1.0, 0
-        self.blocks = self.gradient = np.zeros((0, loss.width))
+        self.blocks: Floats = np.zeros((0, loss.width))
+        self.gradient: Floats = self.blocks
 
     def extend(self, blocks: Floats, gradient: Floats) -> None:
         new = self._model.extend(blocks, gradient)
@@ -36,7 +37,7 @@ class QuasiNewton:
         self._point, self._trial = self._model.point, np.empty(self._past.shape[1:])
         self._x, self._g = self._trial
         self._sums = np.empty((2, self._past.shape[3]))
-        self._trace: Floats | None = None
+        self._trace: Floats = np.empty(0)  # Unknown until the next pass.
 
     def descend(self, lam: float, tolerance: float) -> float:
         if not len(self._loss.tools):
@@ -67,12 +68,14 @@ class QuasiNewton:
 
     def _begin(self, lam: float) -> float:
         """Extrapolate the solution and its gradient, and step from there before the first pass."""
-        if self._trace is None:
+        if not len(self._trace):
             self._trial[0] = self._point[0]
         else:
             weights = _extrapolation(self._solved, math.log(lam))
-            past = self._past[: len(weights)].reshape(len(weights), -1)
-            self._point[:] = np.dot(weights, past).reshape(self._point.shape)
+            past = self._past[: len(weights)]
+            guess = np.dot(weights, past.reshape(len(past), -1)).reshape(past.shape[1:])
+            # A tool that has just leapt in follows no polynomial, and stays where it is.
+            np.copyto(self._point, guess, where=~self._model.leapt(past[-1, 0], past[0, 0]))
             self._propose(lam)
         worst, self._trace = self._evaluate(lam)
         self._point[:] = self._trial
@@ -85,8 +88,7 @@ class QuasiNewton:
         self._past[0] = self._point
 
     def _propose(self, lam: float) -> float:
-        """Set the trial; return the objective's change if the loss were linear."""
-        return self._model.propose(self._damping * self._trace + self._least, lam, self._x)
+        return self._model.propose(self._trace, self._damping, lam, self._x)
 
     def _evaluate(self, lam: float) -> tuple[float, Floats]:
         """Make a pass at the trial; return its worst excess in units of λ, and the traces."""
@@ -94,7 +96,7 @@ class QuasiNewton:
         self.blocks = self._model.blocks(x)
         self.gradient, trace = self._loss.gradient(self.blocks)
         self._model.read(self.gradient, g)
-        return kernels.worst_excess(x, g, lam, self._sums) / lam, trace
+        return kernels.worst_excess(x, g, lam, self._sums) / lam, trace + self._least
 
     def _fall_behind(self) -> None:
         """Measure the blocks' shapes anew once slow progress has cost as much as that would."""

@@ -83,13 +83,13 @@ def two_loops(
                 bent[i, at] = sums[0, j] * turns[i, at] + sums[1, j] * across + radial * unit[a, j]
     for i in order:
         curved = along = 0.0
-        for at in range(cells):
-            curved += moves[i, at] * bent[i, at]
-            along += moves[i, at] * bent[0, at]
+        for cell in range(cells):
+            curved += moves[i, cell] * bent[i, cell]
+            along += moves[i, cell] * bent[0, cell]
         weights[0, i] = 1 / curved if curved > _TINY else 0.0
         weights[1, i] = along = along * weights[0, i]
-        for at in range(cells):
-            bent[0, at] -= along * bent[i, at]
+        for cell in range(cells):
+            bent[0, cell] -= along * bent[i, cell]
     for a in range(q):  # Divide each block by its own Hessian, as Sherman and Morrison do.
         for j in range(k):
             share = unit[a, j] / (curve[a, j] + sums[1, j])
@@ -99,13 +99,13 @@ def two_loops(
         for j in range(k):
             at, radial = np.uint64(a * k + j), unit[a, j] * sums[1, j] * sums[2, j] / sums[3, j]
             bent[0, at] = (bent[0, at] + radial) / (curve[a, j] + sums[1, j])
-    for place in range(len(order) - 1, -1, -1):
-        i, along = order[place], 0.0
-        for at in range(cells):
-            along += bent[i, at] * bent[0, at]
+    for age in range(len(order) - 1, -1, -1):
+        i, along = order[age], 0.0
+        for cell in range(cells):
+            along += bent[i, cell] * bent[0, cell]
         along = weights[1, i] - along * weights[0, i]
-        for at in range(cells):
-            bent[0, at] += along * moves[i, at]
+        for cell in range(cells):
+            bent[0, cell] += along * moves[i, cell]
 
 
 @kernel

@@ -38,18 +38,19 @@ class Nuisance:
     def __init__(self, problem: OutcomeProblem) -> None:
         self.shares = shares = problem.shares
         self._factors = _Factors(problem.effects, shares) if problem.effects else None
-        self._context = context = problem.context
+        context: Floats = problem.context
         self.moments = gram = (context.T * shares) @ context
         if self._factors:
-            self._context = context = self._factors.remove(context)
+            context = self._factors.remove(context)
             gram = (context.T * shares) @ context
         root = _inverse_root(gram, self.moments.diagonal())
         self._inverse = self._to_baseline = root @ root.T
         if self._inverse.diagonal() @ self.moments.diagonal() > _ILL:
             # Nearly dependent columns would cost twice their digits in every product.
-            self._context = context = context @ root
+            context = context @ root
             self._inverse = np.linalg.inv((context.T * shares) @ context)
             self._to_baseline = root @ self._inverse
+        self._context = context
 
     def remove(self, values: Floats) -> Floats:
         """What the fit leaves of (T,) or (T, n) values."""

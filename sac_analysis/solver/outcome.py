@@ -22,7 +22,6 @@ class _Anchor(NamedTuple):
 
     blocks: Floats
     gradient: Floats  # (M, q)
-    pulls: Floats  # (M,) its lengths
 
 
 class OutcomeLoss:
@@ -34,28 +33,30 @@ class OutcomeLoss:
         self.n_tools, self.width = problem.n_tools, problem.width
         self._nuisance = nuisance = Nuisance(problem)
         self.moments, self._all = nuisance.moments, Design(problem.used, problem.context)
-        self._reward, self._base = (
-            nuisance.remove(problem.reward),
-            nuisance.baseline(problem.reward),
-        )
+        self._reward = nuisance.remove(problem.reward)
+        self._base = nuisance.baseline(problem.reward)
         self.scale = math.sqrt(nuisance.shares @ problem.reward**2)
         self._lengths = np.sqrt(self._all.squares(nuisance.shares))
-        self._outside = np.ones(self.n_tools, dtype=bool)
-        self.tools, self._trace = np.empty(0, np.int64), np.empty(0)
+        self.tools: Ints = np.empty(0, np.int64)
+        self._trace: Floats = np.empty(0)
         self._gram: Floats | None = np.empty((0, 0))
         self._columns: Columns | None = None
-        self._blocks = self._inside = self._at_zero = np.empty((0, self.width))
+        self._blocks: Floats = np.empty((0, self.width))  # the last point; its gradient is inside
+        self._inside = self._at_zero = self._blocks
         self._origin = self._all.pulls(-nuisance.shares * self._reward)
-        self._anchors = [_Anchor(self._blocks, self._origin, norms(self._origin))]
+        self._anchors = [_Anchor(self._blocks, self._origin)] * 2
+        # For each tool, the products near·near, near·far and far·far of its gradients at the
+        # two anchors, and the length of its columns. All are 0 once it is admitted.
+        self._terms = np.array([*[norms(self._origin) ** 2] * 3, self._lengths])
 
     def admit(self, tools: Ints) -> None:
-        self.tools, self._outside[tools] = np.concatenate([self.tools, tools]), False
+        self.tools, self._terms[:, tools] = np.concatenate([self.tools, tools]), 0
         new = self._nuisance.columns(self._all.of(tools))
         self._columns = self._columns.beside(new) if self._columns else new
         self._design = self._columns.design
         self._at_zero, self._trace = self._origin[self.tools], self._lengths[self.tools] ** 2
         side, used = self._at_zero.size, self._design.used
-        rows_cost = 20 * self.width * (used.nnz + used.shape[0]) + 100_000
+        rows_cost = 20 * self.width * (used.nnz + used.shape[0]) + 100_000  # in cells of a Gram
         if self._gram is None or side > _WIDEST_GRAM or side**2 > rows_cost:
             self._gram = None
             return
@@ -78,9 +79,8 @@ class OutcomeLoss:
         k, q = blocks.shape
         if self._gram is not None:
             return self._gram.reshape(k, q, k, q)[range(k), :, range(k)]
-        return self._design.with_columns(self._all.context, self._nuisance.shares).T.reshape(
-            k, q, q
-        )
+        own = self._design.with_columns(self._all.context, self._nuisance.shares)
+        return own.T.reshape(k, q, q)
 
     def full_gradient(self) -> Floats:
         if not self._blocks.any():
@@ -89,19 +89,20 @@ class OutcomeLoss:
 
     def candidates(self, level: float, batch: int) -> tuple[Ints, Floats]:
         nobody = self.tools[:0], self._inside[:0]
-        if (
-            len(self.tools) == self.n_tools
-            or self._bounds().max(where=self._outside, initial=0) <= level
-        ):
+        if len(self.tools) == self.n_tools or not self._suspects(level):
             return nobody
         gradient = self.full_gradient()
-        self._anchors = [_Anchor(self._blocks, gradient, norms(gradient)), self._anchors[0]]
-        tools = np.flatnonzero(self._outside & (self._lengths > 0))
-        # How far the residual must move before each tool could enter.
-        room = (level - self._anchors[0].pulls[tools]) / self._lengths[tools]
-        wanted = np.count_nonzero(room < 0)
+        self._anchors = [_Anchor(self._blocks, gradient), self._anchors[0]]
+        near, cross, far, lengths = self._terms
+        far[:] = near
+        for term, anchor in zip((near, cross), self._anchors, strict=True):
+            term[:] = np.einsum("ja,ja->j", gradient, anchor.gradient) * (lengths > 0)
+        pulls = np.sqrt(near)
+        wanted = int(np.count_nonzero(pulls > level))
         if not wanted:
             return nobody
+        tools = np.flatnonzero(lengths)
+        room = (level - pulls[tools]) / lengths[tools]  # how far the residual must move first
         wanted = min(max(wanted, batch), len(tools))
         nearest = np.argpartition(room, wanted - 1)[:wanted]
         tools = tools[nearest[np.argsort(room[nearest], kind="stable")]]
@@ -117,20 +118,21 @@ class OutcomeLoss:
         nuisance = self._nuisance
         return nuisance.shares * (nuisance.remove(self._design.times(self._blocks)) - self._reward)
 
-    def _bounds(self) -> Floats:
-        """(M,) proved limits on each gradient's length, which spare most passes over the rows.
+    def _suspects(self, level: float) -> bool:
+        """Whether a proved bound lets an outside gradient pass a level; if not, no row is read.
 
         The gradient is affine, so it is known all along the line through the last two anchors.
         Off that line, a tool's moves by at most its columns' length times the residual's move.
         """
-        near, far = self._anchors[0], self._anchors[-1]
+        near, far = self._anchors
         move, turn = self._from(near)
         far_move, far_turn = self._from(far)
         line, line_turn = far_move - move, far_turn - turn
         length = np.vdot(line, line_turn)
-        along = np.clip(np.vdot(move, line_turn) / length, -10, 10) if length > 0 else 0.0
+        along = min(max(np.vdot(move, line_turn) / length, -10), 10) if length > 0 else 0.0
         off = math.sqrt(abs(np.vdot(move - along * line, turn - along * line_turn)))
-        return abs(1 + along) * near.pulls + abs(along) * far.pulls + off * self._lengths
+        squares = np.dot([(1 + along) ** 2, -2 * along * (1 + along), along**2], self._terms[:3])
+        return not (np.sqrt(abs(squares)) + off * self._terms[3]).max() <= level
 
     def _from(self, anchor: _Anchor) -> tuple[Floats, Floats]:
         """How the working set's blocks and gradients have changed since an anchor."""

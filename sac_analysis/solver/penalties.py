@@ -12,7 +12,7 @@ from sac_analysis.errors import SacError
 from sac_analysis.solver.blocks import TINY, norms, shrink
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToolPenalty:
     """λ × tool_weight × Σ_j ‖θ_j‖."""
 

@@ -18,7 +18,8 @@ class ProximalGradient:
     def __init__(self, loss: Loss, penalty: Penalty) -> None:
         self._loss, self._penalty, self._step = loss, penalty, 1.0
         self._least = 1e-12 * float(np.trace(loss.moments)) or 1.0
-        self.blocks = self.gradient = np.zeros((0, loss.width))
+        self.blocks: Floats = np.zeros((0, loss.width))
+        self.gradient: Floats = self.blocks
 
     def extend(self, blocks: Floats, gradient: Floats) -> None:
         self.blocks = np.concatenate([self.blocks, blocks])

@@ -38,7 +38,7 @@ class Rows:
         self._starts, starts = ends - self.largest - 1, np.empty(n, np.int64)
         starts[kept] = self._starts
         self.cells = starts[first] + sizes  # (T,) each original row's place in ``weights``
-        self.weights = np.bincount(self.cells, problem.shares, ends[-1])
+        self.weights = np.asarray(np.bincount(self.cells, problem.shares, ends[-1]), np.float64)
         self.totals = np.add.reduceat(self.weights, self._starts)
 
     def table(self, rows: slice | Ints) -> tuple[Ints, Bools]:

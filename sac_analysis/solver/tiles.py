@@ -82,9 +82,9 @@ class OwnOffers:
     def add(self, blocks: Floats, sums: Sums) -> None:
         tile, lines, z = self._tile, self._lines, np.empty(self._lines.shape)
         kernels.gather(blocks, lines, tile.context, z)
-        z, features = tile.factors(z, self._zeros, np.zeros(len(z)), sums)
+        left, features = tile.factors(z, self._zeros, np.zeros(len(z)), sums)
         features = np.ascontiguousarray(features)
-        kernels.scatter(z, lines, features, tile.sets.terms, sums.main, sums.trace)
+        kernels.scatter(left, lines, features, tile.sets.terms, sums.main, sums.trace)
 
 
 def tile(rows: Rows, offered: Ints, menus: csc_array | int) -> Iterator[SharedOffer | OwnOffers]:
