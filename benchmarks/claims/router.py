@@ -103,22 +103,22 @@ def generated_log(tasks: int, seed: int, informative: bool = True) -> Log:
 
 
 def calibration(tasks: int, seeds: int, fresh: int = 100, informative: bool = True) -> dict:
-    """Coverage of fresh tasks, and how often the reported interval is wholly above it."""
+    """Coverage of fresh tasks, and how often it lies outside the stated interval."""
     found = []
     for seed in range(seeds):
         router = sac.Study(generated_log(tasks, seed, informative), coverage=TARGET).router()
         new = generated(fresh, np.random.default_rng([1, seed]), informative).groupby("episode_id")
         needs = zip(new["task_text"].first(), new["tool"].agg(set), strict=True)
         served = np.mean([tools <= set(router.select(text)) for text, tools in needs])
-        found.append((served, served < router.measured.low, served > router.measured.high))
-    served, below, above = np.transpose(found)
+        found.append((served, router.measured.coverage, router.measured.low, router.measured.high))
+    served, stated, low, high = np.transpose(found)
     return {
         "tasks": tasks,
         "requests help": informative,
         "mean coverage": served.mean(),
         "standard error": served.std(ddof=1) / np.sqrt(seeds),
-        "below the interval": below.mean(),
-        "above it": above.mean(),
+        "mean stated": stated.mean(),
+        "outside the interval": np.mean((served < low) | (served > high)),
     }
 
 
@@ -140,8 +140,8 @@ def main() -> None:
         runs = [held_out(log, s, embeddings=given.embeddings) for s in range(given.seeds or 3)]
         row = {"log": folder.name, "catalog": log.n_tools, **pd.DataFrame(runs).mean()}
         rows.append(row | {"times fewer": min(row["frequency"], row["BM25"]) / row["router"]})
-    cases = () if given.logs else ((30, True), (100, True), (100, False))
-    _print(rows + [calibration(n, given.seeds or 200, 400, helps) for n, helps in cases])
+    cases = () if given.logs else ((30, True), (100, True), (30, False))
+    _print(rows + [calibration(n, given.seeds or 200, 200, helps) for n, helps in cases])
 
 
 if __name__ == "__main__":

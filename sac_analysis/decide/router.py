@@ -25,7 +25,8 @@ from sac_analysis.words import count
 
 FEWEST_TASKS = 9  # below this no cut-off can be trusted, and every tool is shown
 HIGHEST_CUTOFF = 0.75  # hiding a tool that is this likely would only throw coverage away
-COMPARED_AT = np.linspace(0.7, 0.95, 6)  # one coverage alone would be noisy
+COMPARED_AT = np.linspace(0.6, 0.95, 8)  # one coverage alone would be noisy
+CLEARLY_WORSE = 1.05
 CURVE = np.linspace(0.5, 1, 51)
 
 
@@ -130,9 +131,9 @@ def _enough(examples: Examples) -> bool:
 
 
 def _is_worse(trial: Trial, other: Trial) -> bool:
-    """Whether it shows more tools for the same coverage, over the range that both reach."""
+    """Whether it shows clearly more tools for the same coverage, over the range that both reach."""
     ratios = np.array([trial.tools_for(share) / other.tools_for(share) for share in COMPARED_AT])
-    return bool(np.nansum(np.log(ratios)) > 0)
+    return bool(np.nansum(np.log(ratios / CLEARLY_WORSE)) > 0)
 
 
 def _cutoff(trial: Trial, target: float, examples: Examples) -> tuple[float, Measured]:
@@ -140,9 +141,11 @@ def _cutoff(trial: Trial, target: float, examples: Examples) -> tuple[float, Mea
     tasks = _tasks(examples)
     wanted = target * (tasks + 1) / tasks
     cutoff = min(trial.cutoff(wanted), HIGHEST_CUTOFF) if _enough(examples) else 0.0
-    coverage = wilson(trial.coverage(cutoff), tasks)
+    reached = trial.coverage(cutoff)
+    # These tasks chose the cut-off, so their own coverage would flatter it by that one task.
+    coverage = wilson(reached * tasks / (tasks + 1) if cutoff else reached, tasks)
     obstacle: Obstacle | None = None
-    if coverage.estimate < min(wanted, 1) - ROUNDING:
+    if reached < min(wanted, 1) - ROUNDING:
         obstacle = "max_tools"
     elif wanted > 1 + ROUNDING or not _enough(examples):
         obstacle = "few_tasks"

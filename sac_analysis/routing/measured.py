@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sac_analysis.words import count, number, percent
+from sac_analysis.words import count, percent
 
 Obstacle = Literal["few_tasks", "max_tools"]
 
@@ -11,7 +11,7 @@ Obstacle = Literal["few_tasks", "max_tools"]
 @dataclass(frozen=True)
 class Measured:
     target: float
-    coverage: float  # share of good episodes that were shown all the tools that they called
+    coverage: float  # estimated share of new good episodes shown every tool that they call
     low: float  # its 95% interval
     high: float
     tools_shown: float  # mean for a request
@@ -21,15 +21,6 @@ class Measured:
     @property
     def in_reach(self) -> bool:
         return self.obstacle is None
-
-    @property
-    def sentence(self) -> str:
-        reached = (
-            f"On {count(self.tasks, 'held-out task')}, the router showed {number(self.tools_shown)}"
-            f" tools a request and served {percent(self.coverage)} of good episodes "
-            f"({percent(self.low)} to {percent(self.high)})."
-        )
-        return f"{reached} {self.caveat}".strip()
 
     @property
     def caveat(self) -> str:

@@ -24,8 +24,8 @@ def study():
 
 
 def test_fresh_tasks_get_the_target_coverage():
-    found = claims.calibration(tasks=40, seeds=12, fresh=60)
-    assert abs(found["mean coverage"] - 0.91) < 3 * found["standard error"]
+    found = claims.calibration(tasks=30, seeds=16, fresh=40)
+    assert abs(found["mean coverage"] - 0.9) < 3 * found["standard error"]
 
 
 def test_it_shows_far_fewer_tools_than_the_baselines_on_a_real_log(shared):
@@ -48,8 +48,9 @@ def test_reported_figures_are_those_of_routing_each_held_out_request(study):
         shown.append(chosen.sum())
         served.append(chosen[needs].all())
     assert fit.router.measured.tools_shown == pytest.approx(np.average(shown, 0, examples.weight))
-    assert fit.router.measured.coverage == pytest.approx(np.average(served, 0, examples.weight))
-    assert fit.router.measured.coverage == pytest.approx(0.9 * 151 / 150, abs=1 / 150)
+    reached = np.average(served, 0, examples.weight)
+    assert fit.router.measured.coverage == pytest.approx(reached * 150 / 151)
+    assert 0.9 <= fit.router.measured.coverage < 0.9 + 1 / 150
     assert fit.misses["episodes"].sum() == len(served) - sum(served)
     assert (fit.curves.diff().dropna() >= 0).all(axis=None)
 

@@ -119,7 +119,8 @@ def test_commands_fit_and_route(sac_command, tmp_path):
     traces.write_text("\n".join(["episode_id,tool,task_text", *rows]))
     status, out, _ = sac_command("router", traces, "-o", file, "--json")
     found = json.loads(out)
-    assert (status, found["in_reach"], found["coverage"]["estimate"]) == (0, True, 1)
+    assert (status, found["in_reach"]) == (0, True)
+    assert found["coverage"]["estimate"] == pytest.approx(40 / 41)
     assert found["tools_per_request"] == pytest.approx({"before": 2, "after": 1})
     assert json.loads(sac_command("route", file, "bill 3", "--json")[1]) == {"tools": ["pay"]}
     assert sac_command("route", file, "parcel 3")[:2] == (0, "ship\n")

@@ -196,7 +196,7 @@ def _method(fit: RouterFit) -> list[Block]:
     ]
     if fit.by_frequency:
         sentences.append(
-            "Here that did no better than call frequency, so the router uses frequency alone."
+            "Here that did worse than call frequency, so the router uses frequency alone."
         )
     if fit.remembered_tasks < fit.logged_tasks:
         sentences.append(
