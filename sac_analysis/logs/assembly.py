@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Ints
+from sac_analysis.logs.builtins import builtin_ids
 from sac_analysis.logs.contents import Contents, offer_matrix
 from sac_analysis.logs.log import Log
 from sac_analysis.logs.names import among, match, name_table, positions, text
@@ -55,6 +56,7 @@ def _tools(contents: Contents) -> tuple[pd.DataFrame, Ints]:
     outside = positions(others["id"], names["id"])
     rows = np.where((rows < 0) & (outside >= 0), outside + len(catalog), rows)
     tools["mentioned"] = _mentioned(tools, contents.mentioned)
+    tools["builtin"] |= tools["known"] & tools["id"].isin(builtin_ids(contents.formats))
     return tools[_COLUMNS], rows.astype(np.int32)
 
 

@@ -144,7 +144,8 @@ def _method(verdict: Verdict) -> list[Block]:
         "A sparse model of which tools the agent calls was fitted with an ever weaker penalty λ, "
         f"and tools were ranked by when they entered. The first {keep.size:,} are kept (λ = "
         f"{number(keep.lam)}). Coverage comes from five-fold cross-validation over "
-        f"{count(keep.tasks, 'task')}, and the promise is the lower end of a 95% Wilson interval. For a fixed list this ranking "
+        f"{count(keep.tasks, 'task')}, and the promise is the lower end of a 95% Wilson "
+        "interval. For a fixed list this ranking "
         "is much like ranking by call frequency, and no gain over that is claimed.",
         f"Of {count(tools.tasks, 'task')} with a call, {tools.alone:,} called a tool that no other "
         f"task did. From that, at most {percent(tools.bound)} of new tasks would call some "

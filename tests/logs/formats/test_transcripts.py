@@ -72,6 +72,11 @@ def test_deferred_names_are_a_catalog_and_built_ins_stand_apart():
     assert list(tools.index[tools["builtin"]]) == ["Read"]
 
 
+def test_a_built_in_that_the_catalog_lists_is_one_even_if_never_called():
+    tools = read(file_of(claude(0, "mcp__shop__find")), catalog=["WebFetch", "find", "purge"]).tools
+    assert tools.loc[tools["builtin"], "id"].tolist() == ["WebFetch"]
+
+
 def test_stream_json_output():
     stream = [{"type": "system", "session_id": "s", "mcp_servers": [], "tools": ["mcp__a__b"]}]
     stream += [
