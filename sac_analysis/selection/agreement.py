@@ -62,7 +62,8 @@ def index_error(calls: csr_array, size: int, most_pairs: int, seed: int) -> Floa
 
     Resamples rank by calls, which moves with the tasks as the order of entry does. A bootstrap
     repeats tasks, so it is too calm about rare tools; a jackknife is too calm about near ties.
-    The larger of their two errors is taken.
+    Even the larger of their errors falls short at a length chosen on the same tasks, so the two
+    variances are added.
     """
     n_tasks, rng = calls.shape[0], np.random.default_rng(seed)
     work = 2 * (calls.nnz + 40 * sum(calls.shape))
@@ -75,7 +76,7 @@ def index_error(calls: csr_array, size: int, most_pairs: int, seed: int) -> Floa
     kinds = [0] * RESAMPLES + [left_out] * RESAMPLES
     indices = each(partial(_resampled_index, calls, member), kinds, seed, "Resampling tasks")
     bootstrap, jackknife = np.reshape(indices, (2, RESAMPLES, -1)).std(axis=1, ddof=1)
-    return np.maximum(bootstrap, jackknife * np.sqrt(n_tasks / left_out - 1))
+    return np.hypot(bootstrap, jackknife * np.sqrt(n_tasks / left_out - 1))
 
 
 def _resampled_index(

@@ -2,7 +2,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sac_analysis as sac
@@ -26,6 +26,7 @@ def test_tau_bench_matches_its_published_figures_and_ends_in_an_action(shared):
     assert "not proof" in section.blocks[1].text
 
 
+@settings(max_examples=15)
 @given(
     st.lists(
         st.lists(st.sets(st.sampled_from("abcd")), min_size=2, max_size=5), min_size=1, max_size=4

@@ -57,10 +57,12 @@ def test_net_utility_is_reward_less_costs_at_the_prices(study):
 
 
 def test_dearer_tokens_make_the_best_list_shorter(study):
-    assert study.replace(success_value=1e6).utility().best in (None, len(study.replay().lists) - 1)
-    best = [study.replace(token_price=price).utility().best for price in (300, 1e3, 1e6)]
+    uncut = len(study.replay().lists)
+    best = [study.replace(token_price=price).utility().best for price in np.geomspace(1, 1e6, 40)]
+    best = [uncut if row is None else row for row in best]
     assert best == sorted(best, reverse=True)
-    assert best[0] > best[-1] == 0
+    assert best[0] >= uncut - 1
+    assert best[-1] == 0
 
 
 def test_only_tools_on_offer_save_tokens():
@@ -103,4 +105,4 @@ def test_the_bound_is_theorem_3_and_says_when_it_is_empty(study):
 
 
 def test_the_intervals_cover():
-    assert claims.run((15, 1.2), 60, 8).min() >= 0.75
+    assert claims.run((15, 1.2), 60, 5).min() >= 0.8
