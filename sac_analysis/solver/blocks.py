@@ -16,9 +16,3 @@ def shrink(blocks: Floats, by: float | Floats) -> Floats:
     """Each block shortened by an amount, down to exactly zero: the tool penalty's proximal map."""
     sizes = norms(blocks)
     return blocks * (np.maximum(sizes - by, 0) / (sizes + TINY))[:, None]
-
-
-def symmetric(triangles: Floats, q: int) -> Floats:
-    """(..., q, q) matrices from their (..., q(q + 1)/2) lower triangles, row by row."""
-    high, low = np.maximum.outer(range(q), range(q)), np.minimum.outer(range(q), range(q))
-    return triangles.take(high * (high + 1) // 2 + low, axis=-1)

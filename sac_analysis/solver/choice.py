@@ -7,7 +7,7 @@ from scipy.sparse import csc_array
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import ChoiceProblem
-from sac_analysis.solver.blocks import norms, symmetric
+from sac_analysis.solver.blocks import norms
 from sac_analysis.solver.rows import Rows
 from sac_analysis.solver.tiles import OwnOffers, SharedOffer, Sums, tile
 
@@ -28,7 +28,7 @@ class ChoiceLoss:
         across = csc_array((weighted, used.indices, used.indptr), shape=used.shape[::-1])
         self._observed = across @ problem.context
         self._outside = norms(self._observed)  # −∞ once admitted
-        self.moments = self._rows.moments()
+        self.moments: Floats = self._rows.moments()
         self.tools: Ints = np.empty(0, np.int64)
         self.admit(self.tools)
 
@@ -43,8 +43,10 @@ class ChoiceLoss:
         return self._inside, abs(sums.trace[:k])
 
     def curvature(self, blocks: Floats) -> Floats:
-        q = self.width
-        return symmetric(self._pass(blocks, q * (q + 1) // 2).main[: len(blocks)], q)
+        (k, q), (left, right) = blocks.shape, np.tril_indices(self.width)
+        own = np.empty((k, q, q))
+        own[:, left, right] = own[:, right, left] = self._pass(blocks, len(left)).main[:k]
+        return own
 
     def full_gradient(self) -> Floats:
         gradient = self._expected_of_zero_tools() - self._observed

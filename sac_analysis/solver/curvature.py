@@ -31,7 +31,9 @@ class Curvature:
         self._pooled_shape = np.maximum(values, _LEAST)[:, None]
         self._shape, self._basis = np.zeros((q, 0)), np.zeros((q, q, 0))
         self._pairs = np.zeros((2, 1 + _MEMORY, q, 0))  # the point, then each move; their gradients
-        self._traces: Floats = np.empty(0)  # those that the remembered moves are scaled to
+        self._least = 1e-16 * scale
+        self._trace: Floats = np.empty(0)
+        self._scaled_to: Floats = np.empty(0)  # the traces that the remembered moves suit
         self._weights = np.zeros((2, 1 + _MEMORY))
         self.forget()
 
@@ -43,7 +45,7 @@ class Curvature:
             [self._basis, self._pooled_basis[..., None].repeat(n, 2)], axis=2
         )
         self._pairs = np.concatenate([self._pairs, np.zeros((*self._pairs.shape[:3], n))], axis=3)
-        self._traces = np.append(self._traces, np.ones(n))
+        self._scaled_to = np.append(self._scaled_to, np.ones(n))
         self.point = self._pairs[:, 0]
         self.point[..., -n:] = (np.stack([blocks, gradient]) @ self._pooled_basis).swapaxes(1, 2)
         bent, self._unit = np.empty(self._pairs.shape[1:]), np.empty(self._shape.shape)
@@ -98,12 +100,17 @@ class Curvature:
         """
         x, g, step, moves, turns, bent = self._views
         shape, unit, sums = self._shape, self._unit, self._sums
-        growth = trace / self._traces
-        # Where the curvature has grown, a shorter move now gives the remembered change.
-        if not 1 / _DRIFT < growth.min() <= growth.max() < _DRIFT:
-            self._pairs[0, 1:] /= growth.clip(0.1, 10)
-            self._traces = trace
-        curve = shape * (damping * trace)
+        if trace is not self._trace:
+            self._rescale(trace)
+        curve = shape * (damping * self._floored)
         kernels.solve_blocks(x, g, curve, lam, unit, sums)
         kernels.two_loops(moves, turns, self._order, curve, lam, unit, sums, bent, self._weights)
         return kernels.place(x, g, step, lam, unit, shape, self._reach, sums, trial)
+
+    def _rescale(self, trace: Floats) -> None:
+        """Where the curvature has grown, a shorter move now gives the remembered change."""
+        self._trace, self._floored = trace, trace + self._least
+        growth = self._floored / self._scaled_to
+        if not 1 / _DRIFT < growth.min() <= growth.max() < _DRIFT:
+            self._pairs[0, 1:] /= growth.clip(0.1, 10)
+            self._scaled_to = self._floored

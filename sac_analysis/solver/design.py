@@ -9,7 +9,6 @@ from scipy.sparse import bsr_array, csc_array, csr_array, hstack
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.solver import outcome_kernels as kernels
-from sac_analysis.solver.blocks import symmetric
 
 _CELLS = 1_000_000  # Numbers in one temporary table.
 
@@ -68,9 +67,12 @@ class Design:
             parts = (slice(low, low + step) for low in range(0, rows, step))
             terms = ((self._dense(part).T * shares[part]) @ other._dense(part) for part in parts)
             return sum(terms, np.zeros((n * q, m * q)))
-        out = np.zeros((n, m, q * (q + 1) // 2))
+        out: Floats = np.zeros((n, m, q * (q + 1) // 2))
         kernels.add_products(*self._table, *other._table, self.context, shares, out)
-        return symmetric(out, q).transpose(0, 2, 1, 3).reshape(n * q, m * q)
+        if q > 1:
+            triangles, out = out, np.empty((n, q, m, q))
+            kernels.unfold(triangles, out)
+        return out.reshape(n * q, m * q)
 
     def with_columns(self, columns: Floats, shares: Floats) -> Floats:
         """(p, n × q) columnsᵀWX, for (T, p) columns."""

@@ -24,7 +24,6 @@ class QuasiNewton:
 
     def __init__(self, loss: Loss) -> None:
         self._loss, self._model = loss, Curvature(loss.moments, loss.reach)
-        self._least = 1e-16 * float(np.trace(loss.moments)) or 1.0
         self._past = np.zeros((_PAST, 2, loss.width, 0))  # solutions, each with its gradient
         self._solved: list[float] = []  # log λ of those solutions, newest first
         self._damping, self._overdue = 1.0, 0
@@ -74,8 +73,9 @@ class QuasiNewton:
             weights = _extrapolation(self._solved, math.log(lam))
             past = self._past[: len(weights)]
             guess = np.dot(weights, past.reshape(len(past), -1)).reshape(past.shape[1:])
-            # A tool that has just leapt in follows no polynomial, and stays where it is.
-            np.copyto(self._point, guess, where=~self._model.leapt(past[-1, 0], past[0, 0]))
+            if self._loss.reach < math.inf:  # A tool that has just leapt in follows no polynomial.
+                np.copyto(guess, self._point, where=self._model.leapt(past[-1, 0], past[0, 0]))
+            self._point[:] = guess
             self._propose(lam)
         worst, self._trace = self._evaluate(lam)
         self._point[:] = self._trial
@@ -96,7 +96,7 @@ class QuasiNewton:
         self.blocks = self._model.blocks(x)
         self.gradient, trace = self._loss.gradient(self.blocks)
         self._model.read(self.gradient, g)
-        return kernels.worst_excess(x, g, lam, self._sums) / lam, trace + self._least
+        return kernels.worst_excess(x, g, lam, self._sums) / lam, trace
 
     def _fall_behind(self) -> None:
         """Measure the blocks' shapes anew once slow progress has cost as much as that would."""

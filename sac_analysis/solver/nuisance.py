@@ -69,7 +69,9 @@ class Nuisance:
     def products(self, left: Columns, right: Columns) -> Floats:
         """The weighted products of two designs' columns, as `remove` would leave them."""
         products = left.design.products(right.design, self.shares)
-        products -= left.sums.T @ (self._inverse @ right.sums)
+        explained = self._inverse @ right.sums
+        for low in range(0, len(products), 64):  # By parts, to need no second matrix.
+            products[low : low + 64] -= left.sums.T[low : low + 64] @ explained
         if self._factors:
             products -= self._factors.explained(left.design.matrix(), right.design.matrix())
         return products

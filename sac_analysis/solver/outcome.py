@@ -14,7 +14,7 @@ from sac_analysis.solver.blocks import norms
 from sac_analysis.solver.design import Design
 from sac_analysis.solver.nuisance import Columns, Nuisance
 
-_WIDEST_GRAM = 4_000  # columns; 128 MB
+_SMALL_GRAM, _LARGEST_GRAM = 400_000, 16_000_000  # Numbers in it: always, and never, worth it.
 
 
 class _Anchor(NamedTuple):
@@ -32,7 +32,8 @@ class OutcomeLoss:
     def __init__(self, problem: OutcomeProblem) -> None:
         self.n_tools, self.width = problem.n_tools, problem.width
         self._nuisance = nuisance = Nuisance(problem)
-        self.moments, self._all = nuisance.moments, Design(problem.used, problem.context)
+        self.moments: Floats = nuisance.moments
+        self._all = Design(problem.used, problem.context)
         self._reward = nuisance.remove(problem.reward)
         self._base = nuisance.baseline(problem.reward)
         self.scale = math.sqrt(nuisance.shares @ problem.reward**2)
@@ -40,6 +41,8 @@ class OutcomeLoss:
         self.tools: Ints = np.empty(0, np.int64)
         self._trace: Floats = np.empty(0)
         self._gram: Floats | None = np.empty((0, 0))
+        # Reading a row or a call costs about as much as this many numbers of the Gram matrix.
+        self._row_cost = 2 * (self.width + 2) * (1 + len(problem.effects))
         self._columns: Columns | None = None
         self._blocks: Floats = np.empty((0, self.width))  # the last point; its gradient is inside
         self._inside = self._at_zero = self._blocks
@@ -56,13 +59,14 @@ class OutcomeLoss:
         self._design = self._columns.design
         self._at_zero, self._trace = self._origin[self.tools], self._lengths[self.tools] ** 2
         side, used = self._at_zero.size, self._design.used
-        rows_cost = 20 * self.width * (used.nnz + used.shape[0]) + 100_000  # in cells of a Gram
-        if self._gram is None or side > _WIDEST_GRAM or side**2 > rows_cost:
+        rows_cost = self._row_cost * (used.nnz + used.shape[0]) + _SMALL_GRAM
+        if self._gram is None or side**2 > min(rows_cost, _LARGEST_GRAM):
             self._gram = None
             return
-        old, gram = len(self._gram), np.empty((side, side))
-        gram[old:] = self._nuisance.products(new, self._columns)
-        gram[:old, :old], gram[:old, old:] = self._gram, gram[old:, :old].T
+        gram = self._nuisance.products(new, self._columns)
+        if old := len(self._gram):
+            rows, gram = gram, np.empty((side, side))
+            gram[old:], gram[:old, :old], gram[:old, old:] = rows, self._gram, rows[:, :old].T
         own = gram.diagonal().reshape(-1, self.width).sum(axis=1)
         self._gram, self._trace = gram, np.maximum(own, 1e-10 * self._trace)
 
@@ -128,8 +132,8 @@ class OutcomeLoss:
         move, turn = self._from(near)
         far_move, far_turn = self._from(far)
         line, line_turn = far_move - move, far_turn - turn
-        length = np.vdot(line, line_turn)
-        along = min(max(np.vdot(move, line_turn) / length, -10), 10) if length > 0 else 0.0
+        length = float(np.vdot(line, line_turn))
+        along = min(max(float(np.vdot(move, line_turn)) / length, -10), 10) if length > 0 else 0.0
         off = math.sqrt(abs(np.vdot(move - along * line, turn - along * line_turn)))
         squares = np.dot([(1 + along) ** 2, -2 * along * (1 + along), along**2], self._terms[:3])
         return not (np.sqrt(abs(squares)) + off * self._terms[3]).max() <= level

@@ -77,6 +77,19 @@ def add_products(
 
 
 @kernel
+def unfold(triangles: Floats, out: Floats) -> None:
+    """out[i, :, j, :] is the symmetric matrix whose lower triangle is triangles[i, j]."""
+    n, q, m, _ = out.shape
+    for i in range(n):
+        for j in range(m):
+            cell = 0
+            for a in range(q):
+                for b in range(a + 1):
+                    out[i, a, j, b] = out[i, b, j, a] = triangles[i, j, cell]
+                    cell += 1
+
+
+@kernel
 def add_rows(matrix: Floats, factors: Floats, out: Floats) -> None:
     """out += factors @ matrix, reading only the rows whose factor is not zero."""
     for i in range(len(factors)):
