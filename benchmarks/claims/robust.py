@@ -17,12 +17,7 @@ SEEDS = range(200)
 EPISODES = 1000
 SCENARIO = Scenario(tools=100, active=4, calls=20)
 # The share of rewards that are replaced, and the values that replace them.
-CORRUPTIONS = {
-    "none": (0, [0]),
-    "2% at ±50": (0.02, [-50, 50]),
-    "2% at 1,000,000": (0.02, [1e6]),
-    "8% at −20": (0.08, [-20]),
-}
+CORRUPTIONS = {"none": (0, [0]), "2% at ±50": (0.02, [-50, 50])}
 
 
 def trial(share, values, seed):

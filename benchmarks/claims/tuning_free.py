@@ -4,6 +4,7 @@ Run as ``python -m benchmarks.claims.tuning_free``.
 """
 
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 
@@ -34,11 +35,10 @@ def trial(scenario, seed):
 
 
 def main():
-    print("| Log | Same support at ×0.01 and ×100 | Error ratio, median | Worst |")
-    print("|---|--:|--:|--:|")
-    for name, scenario in SCENARIOS.items():
-        same, ratio = np.transpose([trial(scenario, seed) for seed in SEEDS])
-        print(f"| {name} | {same.mean():.0%} | {np.median(ratio):.2f} | {ratio.max():.2f} |")
+    scenarios = cycle(SCENARIOS.values())
+    same, ratio = np.transpose([trial(next(scenarios), seed) for seed in SEEDS])
+    print("| Same support at ×0.01 and ×100 | Error ratio, median | Worst |\n|--:|--:|--:|")
+    print(f"| {same.mean():.0%} | {np.median(ratio):.2f} | {ratio.max():.2f} |")
 
 
 if __name__ == "__main__":

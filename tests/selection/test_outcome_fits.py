@@ -71,11 +71,13 @@ def test_rewards_without_noise_or_without_variation():
         assert not len(fit(constant).support)
 
 
-@pytest.mark.parametrize("name", robust.CORRUPTIONS)
-def test_the_robust_fit_recovers_what_outliers_hide(name):
-    plain, resistant = robust.trial(*robust.CORRUPTIONS[name], 0)
+@pytest.mark.parametrize(
+    ("share", "values"), [*robust.CORRUPTIONS.values(), (0.02, [1e6]), (0.08, [-20])]
+)
+def test_the_robust_fit_recovers_what_outliers_hide(share, values):
+    plain, resistant = robust.trial(share, values, 0)
     assert resistant[0]
-    assert plain[0] == (name == "none")
+    assert plain[0] == (not share)
 
 
 def test_only_corrupt_rows_are_suspect_not_those_of_a_rare_strong_tool():
