@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 Row = dict[str, Any]
 SAC = [sys.executable, "-m", "sac_analysis"]
@@ -53,6 +54,36 @@ def through_cli(folder: Path) -> Iterator[Row]:
         for name, arguments in commands.items():
             seconds, peak = timed_process(SAC + arguments, home)
             yield {"feature": name, "seconds": seconds, "peak MB": peak}
+
+
+def import_against_duckdb(folder: Path) -> Iterator[Row]:
+    """``sac import`` beside DuckDB loading the same CSV into a file, with no checks."""
+    with tempfile.TemporaryDirectory() as home:
+        load = "import duckdb, sys; duckdb.connect(sys.argv[1]).execute(sys.argv[2], sys.argv[3:])"
+        query = "CREATE TABLE calls AS FROM read_csv(?)"
+        commands = {
+            "DuckDB": [sys.executable, "-c", load, f"{home}/bare", query, f"{folder}/traces.csv"],
+            "sac import": [*SAC, "import", str(folder), "--name", "log"],
+        }
+        for name, command in commands.items():
+            seconds, peak = timed_process(command, home)
+            yield {"loader": name, "seconds": seconds, "peak MB": peak}
+
+
+def on_one_core_and_all(folder: Path) -> Row:
+    """The hundred half-sample refits behind Stability."""
+    import sac_analysis as sac
+
+    seconds = []
+    for cores in (1, os.cpu_count()):
+        study = sac.Study(sac.read(folder))
+        study.sweep()
+        with patch.dict(os.environ, LOKY_MAX_CPU_COUNT=str(cores)):
+            start = time.perf_counter()
+            study.half_samples()
+        seconds.append(time.perf_counter() - start)
+    one, every = seconds
+    return {"log": folder.name, "one core": one, "all cores": every, "speedup": one / every}
 
 
 def _measure(folder: str) -> None:
