@@ -14,7 +14,7 @@ from sac_analysis.diagnostics.drift_changes import LEVEL, MOST_CHANGES, MOST_TOO
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Text
 from sac_analysis.report.sections.advice import headline
-from sac_analysis.words import code, count, listing, percent
+from sac_analysis.words import count, listing, percent
 
 
 def changes_section(changes: Changes) -> Section:
@@ -122,7 +122,6 @@ def since_section(changes: Changes, whole: Verdict, recent: Verdict | None) -> S
         if steps
         else "The change does not call for other tools to be kept than on the whole log."
     )
-    option = code(f"--where since={last.time.isoformat()}")
     blocks: list[Block] = [
         Text(advice, "notice"),
         Table(
@@ -130,7 +129,7 @@ def since_section(changes: Changes, whole: Verdict, recent: Verdict | None) -> S
         ),
         Text(
             f"This rests on {count(recent.basis.tasks, 'task')} of {whole.basis.tasks:,}, so it is "
-            f"less sure, and rare tools may look unused. Any command takes it as {option}.",
+            "less sure, and rare tools may look unused.",
             "aside",
         ),
     ]
