@@ -1,7 +1,5 @@
 """The dashboard's frame: navigation, the shared bar, and the one place that shows errors."""
 
-from pathlib import Path
-
 import streamlit as st
 
 from sac_analysis.errors import Lacks, SacError
@@ -21,7 +19,6 @@ page = st.navigation(
         group: [
             st.Page(f"views/{title.lower()}.py", title=title, default=title == "Verdict")
             for title in titles
-            if Path(__file__).with_name("views").joinpath(f"{title.lower()}.py").exists()
         ]
         for group, titles in GROUPS.items()
     },

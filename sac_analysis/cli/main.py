@@ -1,19 +1,27 @@
 """The ``sac`` entry point: the list of commands, and the one place that shows errors."""
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
+from sac_analysis.cli import (
+    analyze,
+    catalog,
+    change,
+    dashboard,
+    data,
+    diagnose,
+    export,
+    lab,
+    router,
+    simulate,
+)
 from sac_analysis.cli.options import expanded
+from sac_analysis.cli.printing import say, showing_progress
 from sac_analysis.errors import SacError
 
 BAD_INPUT = 2
-MODULES = (
-    "dashboard", "analyze", "diagnose", "export", "router", "change", "data", "catalog",
-    "simulate", "lab",
-)  # fmt: skip
+MODULES = (dashboard, analyze, diagnose, export, router, change, data, catalog, simulate, lab)
 
 
 def build() -> typer.Typer:
@@ -24,15 +32,12 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     for module in MODULES:
-        if find_spec(f"sac_analysis.cli.{module}"):
-            for name, command in import_module(f"sac_analysis.cli.{module}").COMMANDS.items():
-                app.command(name)(expanded(command))
+        for name, command in module.COMMANDS.items():
+            app.command(name)(expanded(command))
     return app
 
 
 def main(arguments: list[str] | None = None) -> None:
-    from sac_analysis.cli.printing import say, showing_progress
-
     arguments = sys.argv[1:] if arguments is None else arguments
     if not arguments or (arguments[0].startswith("-") and arguments[0] != "--help"):
         arguments = ["open", *arguments]
