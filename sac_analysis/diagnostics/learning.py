@@ -9,8 +9,11 @@ import pandas as pd
 
 from sac_analysis.arrays import Floats
 from sac_analysis.errors import Lacks
+from sac_analysis.features.usage import Usage
+from sac_analysis.selection.coverage import held_out_coverage
 from sac_analysis.selection.half_samples import FEWEST_TASKS, HalfSamples, Samples
 from sac_analysis.selection.keep import KeepSet
+from sac_analysis.selection.sweep import Sweep, covered
 from sac_analysis.words import count
 
 MEASURES = ("overlap", "index", "coverage")
@@ -24,7 +27,9 @@ class LearningCurve:
     size: int  # of the list, without pins
 
 
-def learning_curve(samples: list[Samples], halved: HalfSamples, keep: KeepSet) -> LearningCurve:
+def learning_curve(
+    samples: list[Samples], halved: HalfSamples, usage: Usage, sweep: Sweep, keep: KeepSet
+) -> LearningCurve:
     if len(samples) < 2:
         raise Lacks(
             f"{count(halved.all_tasks, 'task')} are too few to show a trend. With "
@@ -41,7 +46,18 @@ def learning_curve(samples: list[Samples], halved: HalfSamples, keep: KeepSet) -
         name: extrapolate(measured.index.to_numpy(), values.to_numpy(), ahead)
         for name, values in measured.items()
     }
+    ceiling = max(_best_coverage(usage, sweep, k), measured["coverage"].iloc[-1])
+    extrapolated["coverage"] = np.minimum(extrapolated["coverage"], ceiling)
     return LearningCurve(measured, pd.DataFrame(extrapolated, index=ahead), k)
+
+
+def _best_coverage(usage: Usage, sweep: Sweep, size: int) -> float:
+    """What the best list of this size would cover, which no amount of logging can pass.
+
+    The list flatters its own tasks by about as much as it falls short on held-out ones.
+    """
+    own = usage.task_means(covered(usage, sweep.ranking.order[:size]), usage.scored).mean()
+    return float(own + held_out_coverage(usage, sweep).by_size[size]) / 2
 
 
 def extrapolate(tasks: Floats, values: Floats, ahead: Floats) -> Floats:

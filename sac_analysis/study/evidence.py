@@ -66,7 +66,7 @@ class EvidenceSteps(ConditionSteps):
         """What more tasks would add."""
         halved, seed = self.half_samples, self.settings.seed
         samples = self.step(smaller_samples, self.design, self.sweep, halved, seed)
-        return samples.then(learning_curve, halved, self.keep)
+        return samples.then(learning_curve, halved, self.usage, self.sweep, self.keep)
 
     @property
     def substitutes(self) -> Step[Substitutes]:

@@ -163,17 +163,13 @@ def _edges(lambdas: Floats) -> Floats:
 
 
 def learning_section(curve: LearningCurve) -> Section:
-    now, later = curve.extrapolated.iloc[0], curve.extrapolated.iloc[-1]
     tasks, more = curve.extrapolated.index[[0, -1]]
-    gains = [
-        f"{MEASURE_NAMES[name].lower()} by about {100 * (later[name] - now[name]):.0f} points"
-        for name in ("coverage", "overlap")
-        if later[name] - now[name] >= WORTHWHILE
-    ]
+    gain = np.ptp(curve.extrapolated["coverage"])
+    having = f"{more // tasks} times as many tasks"
     answer = (
-        f"Having {more // tasks} times as many tasks could raise {' and '.join(gains)}."
-        if gains
-        else f"Little: {more // tasks} times as many tasks would give about as good a list."
+        f"With {having}, a list this long might cover {100 * gain:.0f} points more of new tasks."
+        if gain >= WORTHWHILE
+        else f"Little: with {having}, a list this long would cover about the same."
     )
     both = pd.concat([curve.measured, curve.extrapolated]).rename(columns=MEASURE_NAMES)
     both.insert(0, "Extrapolated", both.index >= tasks)
@@ -185,7 +181,7 @@ def learning_section(curve: LearningCurve) -> Section:
                 f"A list of {count(curve.size, 'tool')}, chosen from fewer or more tasks",
                 partial(_draw_learning, curve),
                 "Solid lines are measured on samples of this log. Dotted lines are extrapolation, "
-                "and assume that new tasks resemble these. Only tasks behind the list are counted.",
+                "and can be 10 points off. Only tasks behind the list are counted.",
             ),
             Details("The figures", [Table("", both.reset_index(names="Tasks"), percent=shares)]),
         ],
