@@ -1,5 +1,6 @@
 """The docs' commands and snippets run, their links lead somewhere, and nothing is left out."""
 
+import csv
 import json
 import re
 import shlex
@@ -46,7 +47,8 @@ def users_files():
     files[".claude.json"] = files[".mcp.json"] = json.dumps({"mcpServers": {"shop": server}})
     entries = (f"{key} = {json.dumps(value)}" for key, value in server.items())
     files[".codex/config.toml"] = "\n".join(["[mcp_servers.shop]", *entries])
-    files["scores.csv"] = "span_id,annotation_name,annotator_kind,result.score\n"
+    span = next(csv.DictReader(files["spans.csv"].splitlines()))["context.span_id"]
+    files["scores.csv"] = f"span_id,annotation_name,annotator_kind,result.score\n{span},ok,CODE,1\n"
     return files
 
 
