@@ -3,7 +3,7 @@
 from numba import njit
 
 # Sums may be reordered so that loops vectorise. Infinities and NaN keep their meaning.
-kernel = njit(
+kernel = njit(  # type: ignore[call-overload]
     cache=True,
     nogil=True,
     error_model="numpy",

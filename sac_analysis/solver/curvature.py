@@ -11,6 +11,7 @@ from sac_analysis.solver import newton_kernels as kernels
 
 _DRIFT = 1.2  # The change of a block's trace at which remembered moves are rescaled.
 _MEMORY = 16  # Moves remembered.
+_SLOTS = np.tile(np.arange(_MEMORY, 0, -1), 2)  # A slice of this lists them, newest first.
 _LEAST = 1e-14  # The smallest eigenvalue of a shape, whose trace is 1.
 _SKEW = 0.1  # Squared correlation, summed for a column, up to which a block counts as diagonal.
 _MIX = 3e-3  # The share of the pooled shape in a tool's own, which keeps it of full rank.
@@ -40,10 +41,8 @@ class Curvature:
     def extend(self, blocks: Floats, gradient: Floats) -> Floats:
         """Take in n more tools at these (n, q) values; return their (2, q, n) part of the point."""
         n = len(blocks)
-        self._shape = np.concatenate([self._shape, self._pooled_shape.repeat(n, 1)], axis=1)
-        self._basis = np.concatenate(
-            [self._basis, self._pooled_basis[..., None].repeat(n, 2)], axis=2
-        )
+        self._shape = np.hstack([self._shape, self._pooled_shape.repeat(n, 1)])
+        self._basis = np.dstack([self._basis, self._pooled_basis[..., None].repeat(n, 2)])
         self._pairs = np.concatenate([self._pairs, np.zeros((*self._pairs.shape[:3], n))], axis=3)
         self._scaled_to = np.append(self._scaled_to, np.ones(n))
         self.point = self._pairs[:, 0]
@@ -73,6 +72,7 @@ class Curvature:
         stale = skew > _SKEW  # A basis that still nearly diagonalises its block is kept.
         tools, (values, turn) = tools[stale], np.linalg.eigh(own[stale])
         self._shape[:, tools] = np.maximum(values.T, _LEAST)
+        self._trace = np.empty(0)  # The next step must combine it with the new shapes.
         self._basis[:, :, tools] = (basis[stale] @ turn).transpose(1, 2, 0)
         for stack in (self._pairs, vectors):
             flat = stack.reshape(-1, *self._shape.shape)
@@ -80,14 +80,13 @@ class Curvature:
             flat[:, :, tools] = turned.transpose(1, 2, 0)
 
     def forget(self) -> None:
-        self._order = np.empty(0, np.int64)
+        self._order, self._newest = _SLOTS[:0], 0
 
     def learn(self, trial: Floats) -> float:
         """Remember the move from the point to a trial; return it times the change of gradient."""
-        known = self._order.tolist()
-        self._order = np.array([known.pop() if len(known) == _MEMORY else len(known) + 1, *known])
-        pair = np.subtract(trial, self.point, out=self._pairs[:, self._order[0]])
-        return float(np.vdot(pair[0], pair[1]))
+        self._newest = slot = self._newest % _MEMORY + 1
+        self._order = _SLOTS[_MEMORY - slot :][: min(len(self._order) + 1, _MEMORY)]
+        return kernels.remember(trial.reshape(2, -1), slot, *self._views[3:5])
 
     def leapt(self, old: Floats, new: Floats) -> Bools:
         """(k,) whether a tool went from zero to scores at which its curvature is another."""
@@ -102,15 +101,15 @@ class Curvature:
         shape, unit, sums = self._shape, self._unit, self._sums
         if trace is not self._trace:
             self._rescale(trace)
-        curve = shape * (damping * self._floored)
+        curve = self._curve if damping == 1 else damping * self._curve
         kernels.solve_blocks(x, g, curve, lam, unit, sums)
         kernels.two_loops(moves, turns, self._order, curve, lam, unit, sums, bent, self._weights)
         return kernels.place(x, g, step, lam, unit, shape, self._reach, sums, trial)
 
     def _rescale(self, trace: Floats) -> None:
         """Where the curvature has grown, a shorter move now gives the remembered change."""
-        self._trace, self._floored = trace, trace + self._least
-        growth = self._floored / self._scaled_to
+        self._trace, floored = trace, trace + self._least
+        self._curve, growth = self._shape * floored, floored / self._scaled_to
         if not 1 / _DRIFT < growth.min() <= growth.max() < _DRIFT:
             self._pairs[0, 1:] /= growth.clip(0.1, 10)
-            self._scaled_to = self._floored
+            self._scaled_to = floored

@@ -29,7 +29,7 @@ class Follower:
         self._descent: Descent = (
             QuasiNewton(loss) if penalty == ToolPenalty() else ProximalGradient(loss, penalty)
         )
-        self._order = np.empty(0, np.int64)
+        self._order, self._ones = np.empty(0, np.int64), np.ones(loss.width)
         small = loss.n_tools * loss.width <= _SMALL
         self._first_batch = loss.n_tools if small else max(32, 128 // loss.width)
         loss.gradient(self._descent.blocks)
@@ -45,9 +45,9 @@ class Follower:
         self._approach(min(lam, 2 * self.top))
         worst = self._solve(lam, _MARGIN * tolerance)
         loss, blocks = self._loss, self._descent.blocks
-        live = self._order[blocks.any(axis=1).take(self._order)]
-        support, converged = loss.tools[live], worst < tolerance
-        return Fit(lam, support, blocks[live], loss.n_tools, worst, converged, loss.baseline())
+        live = self._order[np.dot(abs(blocks), self._ones).take(self._order) > 0]
+        support, blocks = loss.tools.take(live), blocks.take(live, axis=0)
+        return Fit(lam, support, blocks, loss.n_tools, worst, worst < tolerance, loss.baseline())
 
     def _approach(self, goal: float) -> None:
         """Come within a stride of a λ."""
@@ -66,11 +66,13 @@ class Follower:
         loss, descent = self._loss, self._descent
         while True:
             inside = descent.descend(lam, tolerance)
-            batch = max(len(loss.tools), self._first_batch)
+            k = len(loss.tools)
+            if k == loss.n_tools:
+                return inside
+            batch = max(k, self._first_batch)
             tools, gradient = loss.candidates(lam * self._penalty.tool_weight, batch)
             if not len(tools):
                 return inside
-            k = len(loss.tools)
             excess = self._penalty.excess(
                 np.concatenate([loss.tools, tools]),
                 np.concatenate([descent.blocks, np.zeros(gradient.shape)]),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import permutations
 
 import numpy as np
 
@@ -112,4 +113,7 @@ def _extrapolation(past: list[float], at: float) -> list[float]:
     n = 1
     while n < len(past) and 0 < (at - past[0]) / (past[n - 1] - past[n]) < 2.5:
         n += 1
-    return [math.prod([(at - y) / (x - y) for y in past[:n] if y != x]) for x in past[:n]]
+    weights = [1.0] * n
+    for i, j in permutations(range(n), 2):
+        weights[i] *= (at - past[j]) / (past[i] - past[j])
+    return weights

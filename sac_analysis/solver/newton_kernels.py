@@ -161,6 +161,18 @@ def rotate(basis: Floats, vector: Floats, back: bool, out: Floats) -> None:
 
 
 @kernel
+def remember(trial: Floats, slot: int, moves: Floats, turns: Floats) -> float:
+    """Store the move from the point to a (2, q × k) trial; return it times its turn."""
+    curved = 0.0
+    for cell in range(trial.shape[1]):
+        moves[slot, cell] = trial[0, cell] - moves[0, cell]
+    for cell in range(trial.shape[1]):
+        turns[slot, cell] = trial[1, cell] - turns[0, cell]
+        curved += moves[slot, cell] * turns[slot, cell]
+    return curved
+
+
+@kernel
 def worst_excess(x: Floats, g: Floats, lam: float, sums: Floats) -> float:
     """The largest distance of a block from optimality, at x with gradient g."""
     q, k = x.shape

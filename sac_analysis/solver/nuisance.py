@@ -44,7 +44,8 @@ class Nuisance:
             context = self._factors.remove(context)
             gram = (context.T * shares) @ context
         root = _inverse_root(gram, self.moments.diagonal())
-        self._inverse = self._to_baseline = root @ root.T
+        self._inverse: Floats = root @ root.T
+        self._to_baseline: Floats = self._inverse
         if self._inverse.diagonal() @ self.moments.diagonal() > _ILL:
             # Nearly dependent columns would cost twice their digits in every product.
             context = context @ root

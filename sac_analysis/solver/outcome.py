@@ -45,7 +45,8 @@ class OutcomeLoss:
         self._row_cost = 2 * (self.width + 2) * (1 + len(problem.effects))
         self._columns: Columns | None = None
         self._blocks: Floats = np.empty((0, self.width))  # the last point; its gradient is inside
-        self._inside = self._at_zero = self._blocks
+        self._inside: Floats = self._blocks
+        self._at_zero: Floats = self._blocks
         self._origin = self._all.pulls(-nuisance.shares * self._reward)
         self._anchors = [_Anchor(self._blocks, self._origin)] * 2
         # For each tool, the products near·near, near·far and far·far of its gradients at the
@@ -76,7 +77,7 @@ class OutcomeLoss:
             self._inside = self._design.pulls(self._excess())
         else:
             self._inside = self._at_zero.copy()
-            kernels.add_rows(self._gram, blocks.reshape(-1), self._inside.reshape(-1))
+            kernels.add_rows(self._gram, blocks.ravel(), self._inside.ravel())
         return self._inside, self._trace
 
     def curvature(self, blocks: Floats) -> Floats:
@@ -93,7 +94,7 @@ class OutcomeLoss:
 
     def candidates(self, level: float, batch: int) -> tuple[Ints, Floats]:
         nobody = self.tools[:0], self._inside[:0]
-        if len(self.tools) == self.n_tools or not self._suspects(level):
+        if not self._suspects(level):
             return nobody
         gradient = self.full_gradient()
         self._anchors = [_Anchor(self._blocks, gradient), self._anchors[0]]
@@ -115,7 +116,7 @@ class OutcomeLoss:
     def baseline(self) -> Floats:
         if self._columns is None:
             return self._base
-        return self._base - self._columns.baselines @ self._blocks.reshape(-1)
+        return self._base - self._columns.baselines.dot(self._blocks.ravel())
 
     def _excess(self) -> Floats:
         """(T,) each row's share times its prediction less its reward."""
