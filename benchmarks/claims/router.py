@@ -20,6 +20,7 @@ from sac_analysis.features.usage import Usage, build_usage
 from sac_analysis.logs.log import Log
 from sac_analysis.selection.resample import folds
 from sac_analysis.terms import terms
+from sac_analysis.words import number
 
 TARGET = 0.9
 Method = Callable[[Usage, list[str]], np.ndarray]  # training usage, requests -> (requests, M)
@@ -93,8 +94,8 @@ def generated(tasks: int, rng: np.random.Generator, informative: bool = True) ->
     return pd.DataFrame(rows, columns=["episode_id", "tool", "task_text"])
 
 
-def _word(number: int) -> str:
-    return "bcdfghjklmnpqrstvwxzaeiouy"[number] + "ao"[number % 2] + "klmnr"[number % 5]
+def _word(n: int) -> str:
+    return "bcdfghjklmnpqrstvwxzaeiouy"[n] + "ao"[n % 2] + "klmnr"[n % 5]
 
 
 def generated_log(tasks: int, seed: int, informative: bool = True) -> Log:
@@ -102,30 +103,30 @@ def generated_log(tasks: int, seed: int, informative: bool = True) -> Log:
     return sac.read(traces, catalog=[{"name": f"tool_{tool}"} for tool in range(40)])
 
 
-def calibration(tasks: int, seeds: int, fresh: int = 100, informative: bool = True) -> dict:
+def calibration(tasks: int, seeds: int, fresh: int = 100) -> dict[str, float]:
     """Coverage of fresh tasks, and how often it lies outside the stated interval."""
     found = []
     for seed in range(seeds):
-        router = sac.Study(generated_log(tasks, seed, informative), coverage=TARGET).router()
-        new = generated(fresh, np.random.default_rng([1, seed]), informative).groupby("episode_id")
+        router = sac.Study(generated_log(tasks, seed), coverage=TARGET).router()
+        new = generated(fresh, np.random.default_rng([1, seed])).groupby("episode_id")
         needs = zip(new["task_text"].first(), new["tool"].agg(set), strict=True)
         served = np.mean([tools <= set(router.select(text)) for text, tools in needs])
         found.append((served, router.measured.coverage, router.measured.low, router.measured.high))
     served, stated, low, high = np.transpose(found)
     return {
         "tasks": tasks,
-        "requests help": informative,
         "mean coverage": served.mean(),
         "standard error": served.std(ddof=1) / np.sqrt(seeds),
         "mean stated": stated.mean(),
-        "outside the interval": np.mean((served < low) | (served > high)),
+        "below the interval": np.mean(served < low),
+        "above it": np.mean(served > high),
     }
 
 
 def _print(rows: list[dict[str, Any]]) -> None:
     print("|", " | ".join(rows[0]), "|\n" + "|---" * len(rows[0]) + "|")
     for row in rows:
-        cells = (f"{v:.3g}" if isinstance(v, float) else str(v) for v in row.values())
+        cells = (number(v) if isinstance(v, float) else str(v) for v in row.values())
         print("|", " | ".join(cells), "|")
 
 
@@ -140,8 +141,8 @@ def main() -> None:
         runs = [held_out(log, s, embeddings=given.embeddings) for s in range(given.seeds or 3)]
         row = {"log": folder.name, "catalog": log.n_tools, **pd.DataFrame(runs).mean()}
         rows.append(row | {"times fewer": min(row["frequency"], row["BM25"]) / row["router"]})
-    cases = () if given.logs else ((30, True), (100, True), (30, False))
-    _print(rows + [calibration(n, given.seeds or 200, 200, helps) for n, helps in cases])
+    sizes = () if given.logs else (30, 100)
+    _print(rows + [calibration(tasks, given.seeds or 200, 200) for tasks in sizes])
 
 
 if __name__ == "__main__":

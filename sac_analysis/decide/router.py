@@ -25,6 +25,7 @@ from sac_analysis.words import count
 
 FEWEST_TASKS = 9  # below this no cut-off can be trusted, and every tool is shown
 HIGHEST_CUTOFF = 0.75  # hiding a tool that is this likely would only throw coverage away
+LEAST_SLACK = 0.95
 COMPARED_AT = np.linspace(0.6, 0.95, 8)  # one coverage alone would be noisy
 CLEARLY_WORSE = 1.05
 CURVE = np.linspace(0.5, 1, 51)
@@ -91,9 +92,12 @@ def try_router(
         )
     conditions = (pinned, most, definition_tokens(usage))
     trials = try_methods(examples, weighting, *conditions)
-    if by_frequency := _is_worse(trials[ROUTER], trials[FREQUENCY]) and _enough(examples):
-        weighting = weighting.by_frequency()
-        trials = try_methods(examples, weighting, *conditions)
+    by_frequency = False
+    if _enough(examples) and _is_worse(trials[ROUTER], trials[FREQUENCY]):
+        # That baseline breaks ties by catalog order, which a router does not, so try the real one.
+        plain = try_methods(examples, weighting.by_frequency(), *conditions)
+        if by_frequency := _is_worse(trials[ROUTER], plain[ROUTER]):
+            weighting, trials = weighting.by_frequency(), plain
     curves = {name: [trial.tools_for(share) for share in CURVE] for name, trial in trials.items()}
     table = pd.DataFrame(curves, index=CURVE)
     return Candidate(weighting.scoring, pinned, most, trials, table, by_frequency)
@@ -140,7 +144,10 @@ def _cutoff(trial: Trial, target: float, examples: Examples) -> tuple[float, Mea
     """Conformal risk control: the target must hold even if the next task is missed."""
     tasks = _tasks(examples)
     wanted = target * (tasks + 1) / tasks
-    cutoff = min(trial.cutoff(wanted), HIGHEST_CUTOFF) if _enough(examples) else 0.0
+    # The final fit has one task more, which shifts scores a little. Without some slack, all the
+    # tools that tie at the cut-off could fall under it together.
+    slack = min(tasks / (tasks + 2), LEAST_SLACK)
+    cutoff = min(trial.cutoff(wanted) * slack, HIGHEST_CUTOFF) if _enough(examples) else 0.0
     reached = trial.coverage(cutoff)
     # These tasks chose the cut-off, so their own coverage would flatter it by that one task.
     coverage = wilson(reached * tasks / (tasks + 1) if cutoff else reached, tasks)

@@ -67,8 +67,8 @@ class Memory:
         rough[without] = 0
         requests = largest(rough, NEIGHBOURS)
         cosines = self._cosines(requests, places, values)
-        order = np.argsort(-cosines[-1, :-1], kind="stable")
-        gram = cosines[order][:, order]
+        order = (-cosines[-1, :-1]).argsort(kind="stable")
+        gram = cosines.take(order, 0).take(order, 1)
         gram.flat[:: len(order) + 1] = 1  # features not kept count towards the length
         return Neighbours(requests[order], cosines[-1, order], gram)
 
@@ -82,7 +82,7 @@ class Memory:
         distinct = features[column[features] == numbers]
         column[distinct] = numbers[: len(distinct)]
         block = np.zeros((len(requests) + 1, len(distinct)), dtype=np.float32)
-        block.put(row * len(distinct) + column[features[: len(row)]], stored)
+        block.ravel()[row * len(distinct) + column[features[: len(row)]]] = stored
         block[-1, column[places]] = values
         return block @ block.T
 

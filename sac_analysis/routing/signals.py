@@ -102,9 +102,9 @@ class Knowledge:
     def _history(self, near: Neighbours, without: Ints) -> tuple[Named, Named]:
         shares, frequency, of_servers = self._usual(without) if len(without) else self._always
         request, tool, share = self.memory.called.entries(near.requests)
-        tools, tool = np.unique(tool, return_inverse=True)  # all others get no vote
+        tools = np.array(sorted(set(tool.tolist())), dtype=np.intp)  # all others get no vote
         called = np.zeros((len(near.requests), len(tools)), dtype=np.float32)
-        called[request, tool] = share
+        called[request, tools.searchsorted(tool)] = share
         sharp, broad = self._votes(near, 3), self._votes(near, 2)
         voted = np.full(len(shares), _NO_VOTE, dtype=np.float32)
         voted[tools] = _log_odds(sharp @ called, SLACK)

@@ -92,7 +92,7 @@ def find(keys: Ints, hashes: Ints) -> tuple[Ints, Bools]:
     """The place of each hash among the sorted ``keys``, and whether it is really there."""
     if not len(keys):
         return np.zeros(len(hashes), dtype=int), np.zeros(len(hashes), dtype=bool)
-    places = np.minimum(keys.searchsorted(hashes), len(keys) - 1)
+    places = keys[:-1].searchsorted(hashes)
     return places, keys[places] == hashes
 
 

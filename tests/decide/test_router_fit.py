@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 import sac_analysis as sac
 from benchmarks.claims import router as claims
 from sac_analysis.decide import router_examples, router_trial, router_weights
+from sac_analysis.decide.router import calibrate, try_router
 from sac_analysis.report.markdown import document
 
 
@@ -25,7 +26,8 @@ def study():
 
 def test_fresh_tasks_get_the_target_coverage():
     found = claims.calibration(tasks=30, seeds=16, fresh=40)
-    assert abs(found["mean coverage"] - 0.9) < 3 * found["standard error"]
+    assert found["mean coverage"] > 0.9 - 2 * found["standard error"]
+    assert abs(found["mean coverage"] - found["mean stated"]) < 3 * found["standard error"] + 1 / 30
 
 
 def test_it_shows_far_fewer_tools_than_the_baselines_on_a_real_log(shared):
@@ -50,7 +52,7 @@ def test_reported_figures_are_those_of_routing_each_held_out_request(study):
     assert fit.router.measured.tools_shown == pytest.approx(np.average(shown, 0, examples.weight))
     reached = np.average(served, 0, examples.weight)
     assert fit.router.measured.coverage == pytest.approx(reached * 150 / 151)
-    assert 0.9 <= fit.router.measured.coverage < 0.9 + 1 / 150
+    assert 0.9 <= fit.router.measured.coverage < 0.93
     assert fit.misses["episodes"].sum() == len(served) - sum(served)
     assert (fit.curves.diff().dropna() >= 0).all(axis=None)
 
@@ -70,6 +72,18 @@ def test_requests_that_say_nothing_cost_no_more_than_a_fixed_list():
     found = study.router_fit().at_target
     assert found["Router"] <= 1.1 * found["Most called"]
     assert "Use the Verdict's list instead" in words(study)
+
+
+def test_tools_that_tie_at_the_cutoff_stay_shown():
+    """Every task calls a tool that no other does, so only showing all tools serves a new one."""
+    study = small(
+        [(str(n), f"t{n}", "Run the job") for n in range(20)], [f"t{n}" for n in range(40)]
+    )
+    examples = router_examples.router_examples(study.usage(), None, 0)
+    plain = router_weights.fit_weights(examples, 0).by_frequency()
+    candidate = try_router(study.usage(), examples, plain, (), None)
+    router = calibrate(study.usage(), examples, candidate, 0.9).router
+    assert len(router.select("Run the job")) == 40
 
 
 def test_a_target_out_of_reach_is_said_so(study):
