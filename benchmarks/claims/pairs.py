@@ -62,6 +62,14 @@ def kinds_of_task(rng: np.random.Generator) -> sac.OutcomeProblem:
     return sac.OutcomeProblem(np.ones((600, 1)), csr_array(used), reward, None, (task,), task)
 
 
+def effects_by_task(rng: np.random.Generator) -> sac.OutcomeProblem:
+    """A few tasks with many runs, each with its own habits and its own effect of each tool."""
+    task = np.repeat(np.arange(15), 30)
+    used = rng.random((450, 10)) < rng.beta(1, 1, (15, 10))[task]
+    reward = (used * rng.standard_normal((15, 10))[task]).sum(axis=1) + rng.standard_normal(450)
+    return sac.OutcomeProblem(np.ones((450, 1)), csr_array(used), reward, None, (task,), task)
+
+
 def copied_runs(rng: np.random.Generator) -> sac.OutcomeProblem:
     """Each task's ten runs are copies, so there are 80 observations and not 800."""
     task = np.repeat(np.arange(80), 10)
@@ -73,6 +81,7 @@ NO_PAIRS = {
     "Effects that add up, with look-alikes": additive,
     "One success in ten, small cells": rare_success,
     "A tool that helps in one kind of task": kinds_of_task,
+    "Effects that differ by task": effects_by_task,
     "Reruns that are copies": copied_runs,
 }
 
@@ -93,11 +102,11 @@ def peak_bytes(tools: int, episodes: int = 200) -> int:
 
 
 def main(seeds: int = 200) -> None:
-    cases = PLANTED.items()
-    rows = pd.DataFrame({name: planted(*case, seeds // fewer) for name, (*case, fewer) in cases})
-    print(f"| 3 pairs among 1,000 tools | {' | '.join(rows.index)} |\n|---|{'--:|' * len(rows)}")
-    for name, row in rows.items():
-        print(f"| {name} | {' | '.join(f'{share:.1%}' for share in row)} |", flush=True)
+    print("| 3 pairs among 1,000 tools | All found | A false pair | Heredity | Interval covers |")
+    print("|---|--:|--:|--:|--:|")
+    for name, (scenario, episodes, fewer) in PLANTED.items():
+        shares = planted(scenario, episodes, seeds // fewer)
+        print(f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
     print("\n| No pair matters | Logs with a pair |\n|---|--:|")
     for name, draw in NO_PAIRS.items():
         print(f"| {name} | {false_alarms(draw, seeds):.1%} |", flush=True)

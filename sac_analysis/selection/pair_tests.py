@@ -103,10 +103,15 @@ class _Refit:
         """A pair must pass with its own tasks' spread and with the pooled one.
 
         The first allows for tasks that differ; the second guards small cells without any spread.
+        The larger is never under their mean, in which the pooled one counts for as many degrees
+        of freedom again.
         """
         problem, (inverse, blocks) = self._problem, self._solve(kept)
         left, rows = self._residuals(kept), np.arange(problem.n_rows)
         by_task = indicator(problem.clusters, rows, (problem.clusters.max() + 1, len(rows)))
+        runs = np.bincount(problem.clusters)
+        shared = ((by_task @ left) ** 2).sum() - left @ left  # by two runs of one task
+        shared = np.clip(shared / max(runs @ (runs - 1), 1), 0, 0.99 * self._variance(left))
         found = []
         for pair, block, at in zip(kept, blocks, self._places(kept), strict=True):
             # The estimate is the sum over rows of these weights times the reward.
@@ -114,10 +119,11 @@ class _Refit:
             weights *= problem.shares[:, None]
             errors, leverage = by_task @ (weights * left[:, None]), by_task @ (weights**2).sum(1)
             freedom = max(leverage.sum() ** 2 / (leverage**2).sum() - 1, 1)
-            pooled = self._variance(left) * weights.T @ weights
+            pooled = (self._variance(left) - shared) * weights.T @ weights
+            pooled += shared * (by_task @ weights).T @ (by_task @ weights)
             own = errors.T @ errors * (1 + 1 / freedom) + _FLAT * pooled
             strength = min(block @ np.linalg.solve(spread, block) for spread in (own, pooled))
-            p_value = tested * fdtrc(len(block), freedom, strength / len(block))
+            p_value = tested * fdtrc(len(block), 2 * freedom, strength / len(block))
             half = stdtrit(freedom, 1 - LEVEL / 2) * np.sqrt(max(own[0, 0], pooled[0, 0]))
             gain = Interval(*map(float, block[0] + half * np.array([0, -1, 1])))
             found.append(Interaction(self._pairs[pair], block, gain, min(float(p_value), 1.0)))

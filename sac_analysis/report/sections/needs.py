@@ -48,7 +48,7 @@ def _answer(need: Need) -> str:
     amount = "More than" if need.basis == "at least" else "About"
     return (
         f"{amount} {about(need.episodes)} episodes to single out {tools} that {verb} "
-        f"among {scenario.tools:,}, 9 times in 10."
+        f"among {scenario.tools:,}, nine times in ten."
     )
 
 

@@ -151,9 +151,9 @@ def draw_links(links: pd.DataFrame) -> go.Figure:
             chart.add_scatter(x=x, y=y, mode="lines", line=line, name=kind, hoverinfo="skip")
     chart.add_scatter(
         x=[0] * len(tools), y=list(range(len(tools))), mode="markers", showlegend=False,
-        marker={"size": 11, "color": charts.GREY}, hoverinfo="skip",
+        marker={"size": 11, "color": charts.GREY}, hoverinfo="skip", cliponaxis=False,
     )  # fmt: skip
     charts.name_rows(chart, tools)
-    chart.update_xaxes(visible=False, range=[-0.1, max(1.1 * widest, 7)], fixedrange=True)
+    chart.update_xaxes(visible=False, range=[-0.25, max(1.1 * widest, 6)], fixedrange=True)
     chart.update_layout(showlegend=True, height=80 + 32 * len(tools))
     return chart
