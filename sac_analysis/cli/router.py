@@ -16,10 +16,10 @@ def _destination(
     force: Force = False,
 ) -> tuple[Path | None, bool]:
     """Checked before the log is read, which can take a while."""
-    from sac_analysis.files import refuse_existing
+    from sac_analysis.files import check_destination
 
-    if output and not force:
-        refuse_existing(output)
+    if output:
+        check_destination(output, force)
     return output, force
 
 

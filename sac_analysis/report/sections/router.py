@@ -187,8 +187,9 @@ def _method(fit: RouterFit) -> list[Block]:
         "well its description and its server match the request, and what is called among tools "
         "described like it. A logistic regression weighs these, fitted on signals that leave out "
         "the request's own task.",
-        f"The cut-off, {number(router.cutoff)}, is just under the highest at which held-out tasks reach the "
-        "target even if one more task were missed. Tasks weigh equally, and the interval is "
+        f"The cut-off, {number(router.cutoff)}, is just under the highest at which held-out "
+        "tasks reach the target even if one more task were missed. "
+        "Tasks weigh equally, and the interval is "
         "Wilson's at 95%. It assumes that new tasks resemble logged ones, and that the agent "
         "would call the same tools when it sees fewer; check that with Compare once deployed.",
         "The saving is in tokens sent. A prompt cache holds within an episode, but episodes with "
