@@ -42,7 +42,9 @@ def choose_keep(
     max_tools: int | None = None,
     max_tokens: int | None = None,
     lam: float | None = None,
+    hard_cut: bool = False,
 ) -> KeepSet:
+    """A ``hard_cut`` drops whatever is not kept, so its list goes as far as the budget allows."""
     ranking, pinned = sweep.ranking, matching(usage, pins)
     curve = held_out_coverage(usage, sweep)
     size, basis = _smallest_reaching(curve, target)
@@ -52,7 +54,7 @@ def choose_keep(
         index = int(np.argmin(np.abs(np.log(sweep.lambdas / lam))))
         size, basis = int(ranking.entered[index]), "lambda"
     allowed = _within_budget(usage, ranking.order, pinned, max_tools, max_tokens)
-    if allowed < size:
+    if allowed < size or (hard_cut and lam is None):
         size, basis = allowed, "budget"
     if basis != "lambda":
         index = min(int(np.searchsorted(ranking.entered, size)), len(sweep.lambdas) - 1)

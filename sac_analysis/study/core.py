@@ -78,5 +78,5 @@ class Core:
     @property
     def keep(self) -> Step[KeepSet]:
         s = self.settings
-        limits = (s.coverage, s.pins, s.max_tools, s.max_tokens, s.lam)
+        limits = (s.coverage, s.pins, s.max_tools, s.max_tokens, s.lam, s.hard_cut)
         return self.step(choose_keep, self.usage, self.sweep, *limits)

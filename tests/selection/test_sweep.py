@@ -60,3 +60,11 @@ def test_intervals_cover_as_often_as_they_claim(n):
     assert min(binom.pmf(hits, n, p) @ (p <= np.array(limits)) for p in shares) >= 0.95
     means = [mean_interval(row) for row in np.random.default_rng(n).normal(size=(1000, n))]
     assert np.mean([i.low <= 0 <= i.high for i in means]) == pytest.approx(0.95, abs=0.02)
+
+
+@pytest.mark.parametrize("budget", [3, 29, 128])
+def test_a_hard_cut_drops_no_used_tool_that_its_budget_has_room_for(study, budget):
+    called = int(study.usage().called.sum())
+    assert 3 < study.keep().size < 29 < called
+    counts = study.replace(max_tools=budget, hard_cut=True).verdict().counts
+    assert (counts["keep"], counts["drop"]) == (min(budget, called), max(called - budget, 0))
