@@ -1,13 +1,13 @@
-"""Intervals over tasks, all at 95% confidence."""
+"""Intervals and tests over tasks, all at 95% confidence."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
+from scipy.special import bdtr, betaincinv, stdtrit
 
-from sac_analysis.arrays import Floats
+from sac_analysis.arrays import Floats, Ints
 
 LEVEL = 0.05
 Z = 1.959964  # two-sided
@@ -40,6 +40,11 @@ def wilson(share: float, n: float) -> Interval:
 def upper_limit(hits: float, n: float) -> float:
     """The one-sided Clopper–Pearson limit for ``hits`` of n."""
     return 1.0 if hits >= n else float(betaincinv(hits + 1, n - hits, 1 - LEVEL))
+
+
+def sign_test(gained: Ints | int, lost: Ints | int) -> Floats:
+    """The exact two-sided p-value of as uneven a split by the toss of a coin."""
+    return np.minimum(2 * bdtr(np.minimum(gained, lost), np.add(gained, lost), 0.5), 1)
 
 
 def mean_interval(values: Floats) -> Interval:

@@ -98,7 +98,7 @@ def belief_bound(
 ) -> BeliefBound | None:
     """L_r is half the spread of the states' mean outcomes, since beliefs differ by up to 2."""
     own = model.design.usage
-    known = ~np.isnan(own.reward)
+    known = own.has_outcome
     if not known.any() or not np.ptp(own.reward[known]):
         return None
     weights = states.beliefs.T * own.weights(known)

@@ -83,7 +83,7 @@ def _fold(
     number of top tools that each needs. A tool that the fit never saw called is never shown.
     """
     usage, order, fit = design.usage, fold.ranking.order, fold.ranking.path[policy]
-    tasks = rng.permutation(usage.tasks_in(usage.episodes_of(fold.tasks) & usage.scored))
+    tasks = usage.draw_tasks(usage.episodes_of(fold.tasks) & usage.scored, len(fold.tasks), rng)
     runs = np.bincount(usage.task[usage.scored], minlength=usage.n_tasks)[tasks]
     tasks = tasks[np.cumsum(runs) - runs <= MOST_CELLS // len(order)]
     episodes = np.flatnonzero(usage.episodes_of(tasks) & usage.scored)

@@ -17,6 +17,7 @@ from sac_analysis.intervals import LEVEL
 from sac_analysis.selection.half_samples import HalfSamples, quick_order
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.resample import each
+from sac_analysis.solver.blocks import norms
 from sac_analysis.solver.evaluate import gradient
 
 REFIT_ERRORS = (0.5, 1.0, 1.5, 2.0)
@@ -82,7 +83,7 @@ def gradient_shift(model: BeliefModel, states: States, keep: KeepSet) -> Gradien
 
     def shift(direction: str, error: float) -> float:
         moved = gradient(design.problem(contexts=misreading.contexts(direction, error)), fit)
-        return float(np.linalg.norm(moved - clean, axis=1).max())
+        return float(norms(moved - clean).max())
 
     shifts = {name: [shift(name, error) for error in SHIFT_ERRORS] for name in DIRECTIONS}
     return GradientShift(pd.DataFrame(shifts, SHIFT_ERRORS), keep.lam)

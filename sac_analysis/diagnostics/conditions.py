@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from numpy.typing import ArrayLike
+
 from sac_analysis.diagnostics.beta_min import BetaMin, choice_beta_min, outcome_beta_min
 from sac_analysis.diagnostics.curvature import Curvature, curvature
-from sac_analysis.diagnostics.geometry import Geometry, Status, geometry
+from sac_analysis.diagnostics.geometry import Geometry, geometry
 from sac_analysis.diagnostics.hessian_stability import HessianStability, hessian_stability
 from sac_analysis.diagnostics.incoherence import Incoherence, incoherence
 from sac_analysis.diagnostics.sample_size import Features, SampleSize, features, sample_size
@@ -14,6 +16,7 @@ from sac_analysis.diagnostics.witness import Witness, witness
 from sac_analysis.features.problems import ChoiceProblem, Problem
 from sac_analysis.selection.noise import Noise, noise_at, relaxed
 from sac_analysis.solver.fit import Fit
+from sac_analysis.status import Status
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,18 +41,24 @@ class Conditions(MainConditions):
     features: Features
 
 
-def diagnose(problem: Problem, fit: Fit, seed: int = 0) -> Conditions:
-    """Plug-in estimates of the conditions under which the fit's support is the true one."""
+def diagnose(
+    problem: Problem, fit: Fit, seed: int = 0, *, tools: ArrayLike | None = None
+) -> Conditions:
+    """Plug-in estimates of the conditions under which the fit's support is the true one.
+
+    Given ``tools``, the witness is for that set in place of the support.
+    """
+    tested = witness(problem, fit, seed, tools=tools)
     shape, noise = geometry(problem, fit), noise_at(problem, relaxed(problem, fit), seed)
     main = main_conditions(shape, noise)
     size = sample_size(problem, fit, main.curvature.high, noise)
-    return completed(main, shape, witness(problem, fit, seed), size, noise, features(problem), seed)
+    return completed(main, shape, tested, size, noise, features(problem), seed)
 
 
 def main_conditions(shape: Geometry, noise: Noise) -> MainConditions:
     curved, problem, fit = curvature(shape), shape.problem, shape.fit
     if isinstance(problem, ChoiceProblem):
-        beta_min = choice_beta_min(problem, fit, fit.support, curved.high)
+        beta_min = choice_beta_min(problem, fit, fit.support, curved.high, noise.lam)
     else:
         beta_min = outcome_beta_min(shape, curved.high, noise.lam)
     return MainConditions(curved, incoherence(shape), beta_min)

@@ -9,7 +9,8 @@ from scipy.linalg import block_diag, eigh
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.diagnostics.cone import OPENING, flattest
-from sac_analysis.diagnostics.geometry import Geometry, Status, redundant
+from sac_analysis.diagnostics.geometry import Geometry, redundant
+from sac_analysis.status import Status
 
 FLAT = (
     0.1  # a direction that keeps this share of its curvature is never flat, however short the log

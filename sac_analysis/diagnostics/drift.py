@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sac_analysis.arrays import Ints
 from sac_analysis.diagnostics.drift_changes import Break, find_breaks
+from sac_analysis.diagnostics.drift_online import Online
 from sac_analysis.diagnostics.drift_timeline import Timeline
-from sac_analysis.features.usage import Usage
-
-if TYPE_CHECKING:
-    from sac_analysis.diagnostics.drift_online import Online
+from sac_analysis.features.usage import Usage, largest_first
 
 MOST_TASKS = 20_000
 MOST_LINES, POINTS, LEAST_POINT = 6, 16, 25
@@ -85,8 +83,7 @@ def _change(usage: Usage, line: Timeline, found: Break, start: int, end: int) ->
 def _charted(line: Timeline, breaks: list[Break]) -> Ints:
     """The clearest tool of each change, the latest first; then the second of each, and so on."""
     if not breaks:
-        totals = line.used.sum(axis=0)
-        return np.argsort(-totals, kind="stable")[: min(MOST_LINES - 2, np.count_nonzero(totals))]
+        return largest_first(line.used.sum(axis=0), MOST_LINES - 2)
     tools = np.concatenate([b.tools for b in reversed(breaks)])
     ranks = np.concatenate([np.arange(len(b.tools)) for b in reversed(breaks)])
     return pd.unique(tools[np.argsort(ranks, kind="stable")])[:MOST_LINES]

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.diagnostics.drift_timeline import Timeline
 from sac_analysis.diagnostics.shares import likelihood_ratio
-from sac_analysis.features.usage import row_of_entries
+from sac_analysis.features.usage import largest_first, row_of_entries
 from sac_analysis.selection.resample import each
 
 MOST_TOOLS = 500  # the busiest are tested
@@ -35,8 +35,7 @@ class Break:
 
 def find_breaks(line: Timeline, seed: int) -> list[Break]:
     """In time order. The clearest is taken first, and then each side of it is searched again."""
-    totals = line.used.sum(axis=0)
-    busiest = np.argsort(-totals, kind="stable")[: min(MOST_TOOLS, np.count_nonzero(totals))]
+    busiest = largest_first(line.used.sum(axis=0), MOST_TOOLS)
     stretch = partial(_Stretch, line, csr_array(line.used[:, busiest]))
     found: list[Break] = []
     tested: dict[tuple[int, int], Break | None] = {}

@@ -13,9 +13,10 @@ from sac_analysis.diagnostics.drift_timeline import FEWEST_TASKS, Timeline
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.problems import ChoiceProblem
+from sac_analysis.features.usage import largest_first
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.resample import each
-from sac_analysis.solver.blocks import shrink
+from sac_analysis.solver.blocks import norms, shrink
 from sac_analysis.solver.evaluate import gradient, row_losses
 from sac_analysis.solver.fit import Fit
 from sac_analysis.solver.path import fit_at, fit_path, lambda_grid, lambda_max
@@ -64,7 +65,7 @@ def learn_online(line: Timeline, design: ChoiceDesign, keep: KeepSet, seed: int)
     step_size = float(min(1 / (problem.shares @ problem.used).max(), ends[0]))
     run = partial(_run, problem, task, ends, lam, step_size)
     (fits, regret, variation), *others = each(run, range(1 + SHUFFLES), seed, "Learning online")
-    tools, norms = _traces(fits)
+    tools, traces = _traces(fits)
     return Online(
         lam=lam,
         step_size=step_size,
@@ -72,7 +73,7 @@ def learn_online(line: Timeline, design: ChoiceDesign, keep: KeepSet, seed: int)
         rows=np.searchsorted(line.episodes, episodes[ends - 1]),
         tasks=ends,
         tools=tools,
-        norms=norms,
+        norms=traces,
         steady=len(reduce(np.intersect1d, (fit.support for fit in fits[3 * len(fits) // 4 :]))),
         regret=regret,
         variation=variation,
@@ -117,7 +118,7 @@ def _refits(problem: ChoiceProblem, place: Ints, lam: float) -> tuple[Floats, fl
         window = problem.take(rows)
         fits.append(fit_at(window, lam, fits[-1] if fits else None))
         losses[rows] = row_losses(window, fits[-1])
-    moves = (np.linalg.norm(b.theta - a.theta, axis=1).sum() for a, b in pairwise(fits))
+    moves = (norms(b.theta - a.theta).sum() for a, b in pairwise(fits))
     return losses, float(sum(moves))
 
 
@@ -136,5 +137,5 @@ def _traces(fits: list[Fit]) -> tuple[Ints, Floats]:
     weight = np.zeros(fits[0].n_tools)
     for fit in fits:
         weight[fit.support] += fit.norms
-    tools = np.argsort(-weight, kind="stable")[: min(MOST_TRACED, np.count_nonzero(weight))]
-    return tools, np.array([np.linalg.norm(fit.theta[tools], axis=1) for fit in fits])
+    tools = largest_first(weight, MOST_TRACED)
+    return tools, np.array([norms(fit.theta[tools]) for fit in fits])

@@ -13,6 +13,7 @@ from sac_analysis.arrays import Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import LEVEL
+from sac_analysis.logs.log import Log
 from sac_analysis.words import code, count, percent
 
 FEWEST_TASKS = 20
@@ -43,6 +44,12 @@ class Timeline:
         """A row's time, as exactly as the log's length calls for."""
         time, short = self.times[row], self.times[-1] - self.times[0] < pd.Timedelta(days=7)
         return f"{time.day} {time:%b %Y}" + (f", {time:%H:%M} UTC" if short else "")
+
+
+def spans_time(log: Log) -> bool:
+    """At a glance: without this, there is no timeline."""
+    times = log.episodes["time"]
+    return bool(times.count() >= FEWEST_TASKS and times.min() < times.max())
 
 
 def timeline(usage: Usage, seed: int, most_tasks: int | None = None) -> Timeline:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
-from scipy.special import bdtr, comb
+from scipy.special import comb
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.diagnostics.runs import Runs, share_interval
 from sac_analysis.features.steps import combined, row_hashes
-from sac_analysis.features.usage import Usage, indicator
-from sac_analysis.intervals import LEVEL, Interval, Z
+from sac_analysis.features.usage import Usage, membership
+from sac_analysis.intervals import LEVEL, Interval, Z, sign_test
 
 MOST_RUNS = 10  # the largest k of pass^k
 MOST_LISTED = 2_000
@@ -119,11 +119,11 @@ def _separating_tools(usage: Usage, lean: csr_array, task: Ints) -> pd.DataFrame
     it is merely commoner in failing or in passing runs; and clear, where a sign test on these
     last two survives correction for the number of tools.
     """
-    member = indicator(task, np.arange(len(task)), (usage.n_tasks, len(task)))
+    member = membership(task, usage.n_tasks)
     by_task = member @ lean
     passing, failing = (by_task > 1e-9).sum(axis=0), (by_task < -1e-9).sum(axis=0)
     extra, skipped = ((member @ (lean == side) > 0).sum(axis=0) for side in (-1, 1))
-    p_value = 2 * bdtr(np.minimum(passing, failing), passing + failing, 0.5)
+    p_value = sign_test(passing, failing)
     tested = np.flatnonzero(passing + failing)
     clear = p_value * len(tested) <= LEVEL
     table = pd.DataFrame({"id": usage.log.tools["id"], "extra": extra, "skipped": skipped})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from scipy.linalg import qr
@@ -15,8 +14,6 @@ from sac_analysis.features.problems import ChoiceProblem, Problem
 from sac_analysis.features.steps import row_hashes
 from sac_analysis.solver.evaluate import hessian
 from sac_analysis.solver.fit import Fit
-
-Status = Literal["holds", "fails", "undecided", "not_applicable"]
 
 MOST_INSIDE = 4_000  # k × q
 MOST_OUTSIDE = 400  # columns for tools outside the support,

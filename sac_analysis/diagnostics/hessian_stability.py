@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sac_analysis.diagnostics.geometry import Geometry, Status, block_norms, unit_blocks
+from sac_analysis.diagnostics.geometry import Geometry, block_norms, unit_blocks
 from sac_analysis.diagnostics.incoherence import Incoherence, worst_directions
 from sac_analysis.selection.resample import halves
 from sac_analysis.solver.evaluate import hessian
+from sac_analysis.status import Status
 
 HALVES = 12
 MOST_OUTSIDE = 20  # the tools nearest to the support

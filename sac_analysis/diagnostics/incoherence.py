@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sac_analysis.arrays import Floats
-from sac_analysis.diagnostics.geometry import Geometry, Status, block_norms, unit_blocks
+from sac_analysis.diagnostics.geometry import Geometry, block_norms, unit_blocks
+from sac_analysis.status import Status
 
 MOST_MIMICS = 20
 LINE = 1 - 1e-9  # an exact copy scores 1, give or take rounding

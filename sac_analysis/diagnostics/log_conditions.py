@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sac_analysis.diagnostics.beta_min import BetaMin, Effects
+from sac_analysis.diagnostics.beta_min import BetaMin
 from sac_analysis.diagnostics.conditions import MainConditions
 from sac_analysis.diagnostics.curvature import Curvature
+from sac_analysis.diagnostics.effects import Effects
 from sac_analysis.diagnostics.incoherence import Incoherence
 from sac_analysis.diagnostics.trust import Checked, Point
 from sac_analysis.errors import Lacks
 from sac_analysis.features.usage import Usage
 
-_TOOL_FIELDS = ("tool", "tools", "like", "rivals")
+_TOOL_FIELDS = ("tool", "tools", "like", "rivals", "vanished")
+_BY_TOOL_FIELDS = ("detectable_by_tool", "pulls")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,19 +39,21 @@ class LogConditions:
         self.ids = tool_ids
 
     def summary(self) -> dict[str, Any]:
-        models = {"choice": self._named(self.choice), "outcome": self._named(self.outcome)}
+        models = {"choice": named(self.choice, self.ids), "outcome": named(self.outcome, self.ids)}
         return models | {"along_path": self.along_path}
 
-    def _named(self, value: Any, field: str = "") -> Any:
-        if field in _TOOL_FIELDS:
-            return self.ids[np.array(value, dtype=int)]
-        if field == "detectable_by_tool":
-            return {self.ids[tool]: size for tool, size in value.items()}
-        if isinstance(value, Effects):
-            return pd.DataFrame(vars(value) | {"tool": self.ids[value.tool]})
-        if is_dataclass(value):
-            return {name: self._named(item, name) for name, item in vars(value).items()}
-        return [self._named(item) for item in value] if isinstance(value, tuple) else value
+
+def named(value: Any, ids: np.ndarray, field: str = "") -> Any:
+    """A condition as plain data, with ids in place of tools' numbers."""
+    if field in _TOOL_FIELDS:
+        return ids[np.array(value, dtype=int)]
+    if field in _BY_TOOL_FIELDS:
+        return {ids[tool]: size for tool, size in value.items()}
+    if isinstance(value, Effects):
+        return pd.DataFrame(vars(value) | {"tool": ids[value.tool]})
+    if is_dataclass(value):
+        return {name: named(item, ids, name) for name, item in vars(value).items()}
+    return [named(item, ids) for item in value] if isinstance(value, tuple) else value
 
 
 def log_conditions(

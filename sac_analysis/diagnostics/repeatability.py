@@ -11,9 +11,9 @@ from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.diagnostics.flaky import Flakiness, flakiness
-from sac_analysis.diagnostics.likeness import likeness
 from sac_analysis.diagnostics.runs import Runs, group_runs, share_interval
 from sac_analysis.errors import Lacks
+from sac_analysis.features.texts import likeness
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import Interval
 

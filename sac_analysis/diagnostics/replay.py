@@ -26,7 +26,6 @@ MOST_TASKS = 20_000
 # The folds' lists are not the one that is kept, and its length was chosen on these same tasks.
 # Plain 95% intervals therefore cover about 85% of the time; counting a task as this much, 95%.
 WORTH = 0.4
-RESOURCES = ("tokens", "calls", "seconds", "cost")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +35,7 @@ class Replay:
     ``lists`` has a row for each length of list, shortest first. Columns: size (entrants), tools
     (with pins and built-ins), lam; untouched (the share of episodes with a call) and gap (the
     fall in mean outcome if every touched episode fails), each with ``_low`` and ``_high``; and
-    the amount of each of `RESOURCES` that is saved, with its ``_margin`` of error.
+    the tokens, calls, seconds and cost that are saved, each with its ``_margin`` of error.
     """
 
     lists: pd.DataFrame
@@ -44,7 +43,7 @@ class Replay:
     outcome: float  # as logged; 1 where the log has no outcomes
     is_rate: bool  # outcomes are 0 or 1
     has_outcomes: bool
-    spent: dict[str, float]  # each of `RESOURCES`, as logged
+    spent: dict[str, float]  # the same four, as logged
     tasks: int
     sampled: bool
 
@@ -57,7 +56,7 @@ def replay_cuts(usage: Usage, sweep: Sweep, keep: KeepSet, seed: int) -> Replay:
         )
     order, entered = sweep.ranking.order, sweep.ranking.entered
     sizes = np.unique([*entered, keep.size, len(order)])
-    has_outcomes = not np.isnan(usage.reward).all()
+    has_outcomes = bool(usage.has_outcome.any())
     reward = usage.reward if has_outcomes else np.ones(usage.n_episodes)
     drawn = usage.episodes_of(np.random.default_rng(seed).permutation(usage.n_tasks)[:MOST_TASKS])
     with_calls = _Tally(usage, _narrowed(usage.counted, drawn), sizes)

@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Floats, Ints
+from sac_analysis.features.agents import agent_codes, agent_labels
 from sac_analysis.features.usage import Usage, indicator
 from sac_analysis.intervals import Interval, wilson
-
-AGENT_LABELS = ("model", "variant")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,21 +23,13 @@ class Runs:
 
 
 def group_runs(usage: Usage) -> Runs:
-    log, agent = usage.log, np.zeros(usage.n_episodes, dtype=np.int64)
-    names = [
-        name
-        for name, values in log.labels.items()
-        if name.casefold() in AGENT_LABELS and values.nunique() > 1
-    ]
-    for name in names:
-        codes, values = pd.factorize(log.labels[name], sort=True)
-        agent = agent * len(values) + codes
+    log, agent = usage.log, agent_codes(usage.log)
     _, group, sizes = np.unique(
         agent * usage.n_tasks + usage.task, return_inverse=True, return_counts=True
     )
     episode, tool = log.calls["episode"].to_numpy(), log.calls["tool"].to_numpy()
     used = indicator(episode, tool, (usage.n_episodes, len(log.tools)))
-    return Runs(used, tuple(names), agent, group, sizes)
+    return Runs(used, agent_labels(log), agent, group, sizes)
 
 
 def share_interval(values: Floats, weights: Floats) -> Interval:

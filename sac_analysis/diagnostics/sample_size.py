@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sac_analysis.diagnostics.geometry import Status
 from sac_analysis.features.problems import Problem
 from sac_analysis.selection.noise import Noise
 from sac_analysis.solver.fit import Fit
+from sac_analysis.status import Status
 
 TOO_FEW, ENOUGH = 1.0, 3.0  # tasks over k log M; simulated recovery rises between the two
 MOST_ROWS = 20_000

@@ -7,8 +7,6 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.spatial.distance import cdist
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
@@ -48,13 +46,13 @@ def find_states(design: ChoiceDesign, label: str | None, seed: int) -> States:
     else:
         source, (names, beliefs) = "clusters", _from_clusters(design, rng)
     present = beliefs.sum(axis=0) > 0
-    if (n_states := int(present.sum())) < 2:
+    if present.sum() < 2:
         raise Lacks(
             f"Every episode has the same {code(label or 'kind of task')}, so there is nothing to "
             "mistake it for. Choose a label with several values."
         )
     beliefs = beliefs[:, present]
-    random = (beliefs.argmax(axis=1) + rng.integers(1, n_states, len(beliefs))) % n_states
+    random = wrong_kinds(beliefs, rng)
     return States(source, label or "", tuple(np.array(names, object)[present]), beliefs, random)
 
 
@@ -63,6 +61,12 @@ def normalised(beliefs: Floats) -> Floats:
     beliefs = np.maximum(np.nan_to_num(beliefs), 0)
     beliefs[beliefs.sum(axis=1) == 0] = 1
     return beliefs / beliefs.sum(axis=1, keepdims=True)
+
+
+def wrong_kinds(beliefs: Floats, rng: np.random.Generator) -> Ints:
+    """(n,) a random kind other than the likeliest."""
+    n, kinds = beliefs.shape
+    return (beliefs.argmax(axis=1) + rng.integers(1, max(kinds, 2), n)) % kinds
 
 
 def mistaken(beliefs: Floats, error: float, towards: Ints) -> Floats:
@@ -81,7 +85,7 @@ class Misreading:
         self._contexts, self._beliefs = contexts[episodes], states.beliefs[episodes]
         self._means = states.beliefs.T @ contexts / states.beliefs.sum(axis=0)[:, None]
         own = states.own[episodes]
-        apart = cdist(self._means, self._means)
+        apart = _distances(self._means, self._means)
         np.fill_diagonal(apart, np.inf)
         blocks = fit.blocks[:, : contexts.shape[1]]
         scores = design.usage.used[episodes][:, fit.support] @ blocks @ self._means.T
@@ -94,6 +98,11 @@ class Misreading:
         return self._contexts + (wrong - self._beliefs) @ self._means
 
 
+def _distances(points: Floats, centres: Floats) -> Floats:
+    """(points, centres) squared."""
+    return np.column_stack([((points - centre) ** 2).sum(axis=1) for centre in centres])
+
+
 def _from_label(values: pd.Series) -> tuple[list[str], Floats]:
     values = values.astype(str)
     common = values.value_counts().sort_index().nlargest(MOST_STATES).index
@@ -103,12 +112,14 @@ def _from_label(values: pd.Series) -> tuple[list[str], Floats]:
 
 def _from_clusters(design: ChoiceDesign, rng: np.random.Generator) -> tuple[list[str], Floats]:
     """Ward's clusters, each named for the tool that marks it out, as requests may be private."""
+    from scipy.cluster.hierarchy import fcluster, linkage  # slow to import, and seldom needed
+
     usage, contexts = design.usage, design.contexts()
     points = rng.permutation(np.unique(contexts[design.fitted], axis=0))[:MOST_CLUSTERED]
     wanted = int(np.clip(len(points) // 5, 2, CLUSTERS))
     cluster = fcluster(linkage(points, "ward"), wanted, "maxclust")
     centres = np.array([points[cluster == each].mean(axis=0) for each in np.unique(cluster)])
-    beliefs = np.eye(len(centres))[cdist(contexts, centres).argmin(axis=1)]
+    beliefs = np.eye(len(centres))[_distances(contexts, centres).argmin(axis=1)]
     member = beliefs.T * design.fitted
     use = member @ usage.used / np.maximum(member.sum(axis=1, keepdims=True), 1)
     marks = usage.tools["name"].to_numpy()[(use - use.mean(axis=0)).argmax(axis=1)]

@@ -10,8 +10,8 @@ from scipy.sparse import csr_array, diags_array
 from scipy.special import ndtr
 
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.diagnostics.likeness import likeness
-from sac_analysis.features.usage import Usage, indicator, row_of_entries
+from sac_analysis.features.texts import likeness
+from sac_analysis.features.usage import Usage, largest_first, membership, row_of_entries
 from sac_analysis.intervals import LEVEL
 from sac_analysis.selection.half_samples import HalfSamples
 from sac_analysis.words import code, count, percent
@@ -68,7 +68,7 @@ class Substitutes:
 def find_substitutes(usage: Usage, halved: HalfSamples | None) -> Substitutes:
     """A log too small for half-samples is judged by its reruns alone."""
     calls = usage.weights(usage.scored) @ usage.used * ~usage.builtin
-    tools = np.argsort(-calls, kind="stable")[: min(np.count_nonzero(calls), MOST_TOOLS)]
+    tools = largest_first(calls, MOST_TOOLS)
     described = usage.tools.iloc[tools]
     alike = likeness(described["name"] + " " + described["description"])
     runs = _Runs(usage.used[usage.scored][:, tools], usage.task[usage.scored])
@@ -98,7 +98,7 @@ class _Runs:
         self._ever_together = (used.T @ used).toarray() > 0
         rerun = np.flatnonzero(runs[task] > 1)
         self._used, self._task, self._runs = used[rerun].tocsc(), task[rerun], runs
-        member = indicator(self._task, np.arange(len(rerun)), (len(runs), len(rerun)))
+        member = membership(self._task, len(runs))
         self._counts = csr_array(member @ self._used)  # (tasks, tools)
 
     def replacing(self, related: Bools) -> Ints:

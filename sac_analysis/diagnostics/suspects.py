@@ -11,7 +11,8 @@ import pandas as pd
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.diagnostics.worse_outcome import worse_outcomes
 from sac_analysis.errors import Lacks
-from sac_analysis.features.outcome import agent_codes, outcome_design
+from sac_analysis.features.agents import agent_codes
+from sac_analysis.features.outcome import outcome_design
 from sac_analysis.features.problems import OutcomeProblem
 from sac_analysis.features.usage import Usage
 from sac_analysis.selection.noise import theoretical_lam
@@ -56,7 +57,7 @@ class Robustness:
 
 
 def find_suspects(usage: Usage, seed: int) -> Suspects:
-    known = np.flatnonzero(~np.isnan(usage.reward))
+    known = np.flatnonzero(usage.has_outcome)
     if len(np.unique(usage.reward[known])) <= 2:
         return Suspects(known[:0], _outages(usage))
     reward, used = usage.reward[known], usage.used[known]
@@ -74,7 +75,7 @@ def without_suspects(usage: Usage, suspects: Suspects) -> Usage:
 
 
 def robustness(usage: Usage, suspects: Suspects, seed: int) -> Robustness:
-    known, found = ~np.isnan(usage.reward), suspects.episodes
+    known, found = usage.has_outcome, suspects.episodes
     if not known.any():
         raise Lacks(
             "With a reward column, this would list episodes whose outcomes look corrupt, or that "
@@ -95,7 +96,7 @@ def robustness(usage: Usage, suspects: Suspects, seed: int) -> Robustness:
 
 
 def _findings(usage: Usage, seed: int) -> Findings:
-    mean = float(usage.task_means(usage.reward, ~np.isnan(usage.reward)).mean())
+    mean = float(usage.task_rewards.mean())
     try:
         design = outcome_design(usage, seed=seed)
     except Lacks:
@@ -107,7 +108,7 @@ def _findings(usage: Usage, seed: int) -> Findings:
 
 
 def _timed(usage: Usage) -> Bools:
-    return usage.log.episodes["time"].notna().to_numpy() & ~np.isnan(usage.reward)
+    return usage.log.episodes["time"].notna().to_numpy() & usage.has_outcome
 
 
 def _outages(usage: Usage) -> Ints:
@@ -117,7 +118,7 @@ def _outages(usage: Usage) -> Ints:
     if failed.all():
         return rows[:0]
     streak = np.cumsum(~failed)
-    chance = np.maximum(_rate(agent_codes(usage)[rows], failed), _rate(task, failed))
+    chance = np.maximum(_rate(agent_codes(usage.log)[rows], failed), _rate(task, failed))
     counted = failed & ~pd.Index(streak * usage.n_tasks + task).duplicated(keep="last")
     surprise = np.bincount(streak, np.where(counted, -np.log(np.maximum(chance, 1e-300)), 0))
     return rows[failed & (surprise > np.log(len(rows) / OUTAGE_LEVEL))[streak]]

@@ -20,7 +20,7 @@ from sac_analysis.diagnostics.curvature import Curvature, curvature
 from sac_analysis.diagnostics.geometry import Geometry, geometry, padded, redundant
 from sac_analysis.diagnostics.incoherence import Incoherence, incoherence
 from sac_analysis.diagnostics.sample_size import features, sample_size
-from sac_analysis.diagnostics.witness import RESAMPLES, witness
+from sac_analysis.diagnostics.witness import RESAMPLES, Witness, witness
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.outcome import OutcomeDesign
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem
@@ -46,9 +46,7 @@ class Checked(Conditions):
     checked: int  # of those
     tasks: int  # that the checks read
     sampled: bool
-    own_hessian: tuple[Curvature, Incoherence] | None = (
-        None  # the choice model's, where it is small
-    )
+    own_hessian: tuple[Curvature, Incoherence] | None = None  # the choice model's, if small
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ def check_keep(
     fit, entrants = sweep.ranking.path[keep.index], keep.tools[: keep.size]
     own = _own_hessian(log.problem, fit)
     mu = own[0].high if own else np.nan
-    shape, main = log.check(fit, entrants, mu)
+    shape, main = log.check(fit, entrants, mu, noise.lam)
     resampled = witness(log.problem, fit, seed, 0 if log.sampled else RESAMPLES // 2)
     size = sample_size(log.problem, fit, mu, noise)
     size = replace(size, rows_ratio=size.rows_ratio * log.steps / log.problem.n_rows)
@@ -98,13 +96,30 @@ def check_outcome(design: OutcomeDesign, model: OutcomeModel, seed: int) -> Chec
     )
 
 
+def witness_of_keep(
+    design: ChoiceDesign, sweep: Sweep, keep: KeepSet, tools: Ints, seed: int
+) -> Witness:
+    """For a set of the user's, at the keep set's λ. The client's own tools go without saying."""
+    fit = sweep.ranking.path[keep.index]
+    problem = design.problem(_sample(design, seed), train=design.fitted)
+    builtin = fit.support[design.usage.builtin[fit.support]]
+    return witness(problem, fit, seed, tools=np.union1d(tools, builtin))
+
+
+def witness_of_outcome(
+    design: OutcomeDesign, model: OutcomeModel, tools: Ints, seed: int
+) -> Witness:
+    """For a set of the user's, at the theoretical λ."""
+    return witness(fitted_problem(design, model), model.fit, seed, tools=tools)
+
+
 def along_choice_path(design: ChoiceDesign, sweep: Sweep, seed: int) -> list[Point]:
     log, ranking = _KeepChecks(design, seed), sweep.ranking
     points: list[Point] = []
     for index in _spread_out(ranking.entered):
         progress.advance("Checking along the path", len(points), POINTS)
         fit, entrants = ranking.path[index], ranking.order[: ranking.entered[index]]
-        points.append(point_of(fit.lam, len(entrants), log.check(fit, entrants, np.nan)[1]))
+        points.append(point_of(fit.lam, len(entrants), log.check(fit, entrants)[1]))
     return points
 
 
@@ -158,7 +173,9 @@ class _KeepChecks:
         )
         self._builtin = np.flatnonzero(usage.builtin)
 
-    def check(self, fit: Fit, entrants: Ints, mu: float) -> tuple[Geometry, MainConditions]:
+    def check(
+        self, fit: Fit, entrants: Ints, mu: float = np.nan, noise_lam: float = 0.0
+    ) -> tuple[Geometry, MainConditions]:
         """For incoherence, tools that always come together count as one."""
         own = entrants[~np.isin(entrants, self._builtin)]
         tools, kept = np.sort(own[:MOST_TOOLS]), np.union1d(own, self._builtin)
@@ -166,7 +183,7 @@ class _KeepChecks:
         curved = curvature(shape)
         if shape.singular:
             shape = self._shape(np.delete(tools, redundant(shape.null)), kept)
-        beta_min = choice_beta_min(self.problem, padded(fit, tools), tools, mu)
+        beta_min = choice_beta_min(self.problem, padded(fit, tools), tools, mu, noise_lam)
         return shape, MainConditions(curved, incoherence(shape), beta_min)
 
     def _shape(self, tools: Ints, kept: Ints) -> Geometry:
@@ -179,6 +196,5 @@ class _KeepChecks:
 
 def _sample(design: ChoiceDesign, seed: int) -> Bools:
     usage = design.usage
-    tasks = np.random.default_rng(seed).permutation(usage.tasks_in(design.fitted))
-    most = max(len(tasks) * MOST_EPISODES // int(design.fitted.sum()), 100)
-    return design.fitted & usage.episodes_of(tasks[:most])
+    most = len(usage.tasks_in(design.fitted)) * MOST_EPISODES // int(design.fitted.sum())
+    return design.fitted & usage.episodes_of(usage.draw_tasks(design.fitted, max(most, 100), seed))

@@ -17,6 +17,7 @@ from sac_analysis.intervals import Interval
 from sac_analysis.selection.held_out_loss import HeldOutLoss
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.sweep import Sweep
+from sac_analysis.solver.blocks import norms
 from sac_analysis.solver.evaluate import gradient
 
 MOST_TASKS = 5_000  # behind the policy gradient
@@ -80,8 +81,8 @@ def policy_gradients(design: ChoiceDesign, sweep: Sweep, seed: int) -> Floats | 
     The mean is over failed episodes too. None where outcomes are missing or all the same.
     """
     usage = design.usage
-    judged = usage.counted & ~np.isnan(usage.reward)
-    tasks = np.random.default_rng(seed).permutation(usage.tasks_in(judged))[:MOST_TASKS]
+    judged = usage.counted & usage.has_outcome
+    tasks = usage.draw_tasks(judged, MOST_TASKS, seed)
     judged &= usage.episodes_of(tasks)
     if not len(tasks) or not np.ptp(usage.reward[judged]):
         return None
@@ -96,10 +97,10 @@ def policy_gradients(design: ChoiceDesign, sweep: Sweep, seed: int) -> Floats | 
         problem = widened.problem(sign * advantage > 0, contexts, train=design.fitted)
         parts.append((replace(problem, weights=weights), sign * weights.sum() / len(tasks)))
     totals = (
-        sum(scale * gradient(problem, fit) for problem, scale in parts)
+        np.sum([scale * gradient(problem, fit) for problem, scale in parts], axis=0)
         for fit in sweep.ranking.path
     )
-    return np.array([np.linalg.norm(total, axis=1).max() for total in totals])
+    return np.array([norms(total).max() for total in totals])
 
 
 def loss_gaps(loss: HeldOutLoss) -> pd.DataFrame:
@@ -125,7 +126,7 @@ def value_bound(
     path = loss_gaps(loss).assign(lam=sweep.lambdas, entrants=sweep.ranking.entered, bound=np.nan)
     if lipschitz is not None and curvature:
         path["bound"] = 16 * lipschitz * path["lam"] * path["entrants"] / curvature
-    reward = design.usage.reward[~np.isnan(design.usage.reward)]
+    reward = design.usage.reward[design.usage.has_outcome]
     return ValueBound(
         path=path,
         index=keep.index,

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import OutcomeProblem
-from sac_analysis.features.usage import indicator
+from sac_analysis.features.usage import membership
 from sac_analysis.intervals import LEVEL
 from sac_analysis.solver.nuisance import Nuisance
 
@@ -63,8 +63,7 @@ class _Contrast:
         self._outcome = self._nuisance.remove(problem.reward)
         if abs(self._outcome).max() < 1e-9 * abs(problem.reward).max():
             self._outcome[:] = 0  # the effects explain everything, and rounding is no evidence
-        task, like = problem.clusters, problem.effects[0]
-        self.by_task = indicator(task, np.arange(len(task)), (task.max() + 1, len(task)))
+        self.by_task, like = membership(problem.clusters), problem.effects[0]
         spread = np.bincount(like, self._outcome**2) / np.maximum(np.bincount(like) - 1, 1)
         self._variance = spread[like]
         self._columns: dict[int, Floats] = {}

@@ -136,7 +136,7 @@ def _is_small(usage: Usage, offers: csr_array | None, offer: Ints, history: bool
 
 def _advantages(usage: Usage, beta: float) -> Floats:
     """exp(A / beta), with A the reward over its mean in standard deviations, capped at 20."""
-    known = usage.reward[~np.isnan(usage.reward)]
+    known = usage.reward[usage.has_outcome]
     if not len(known) or not known.std():
         return np.ones(usage.n_episodes)
     advantage = np.nan_to_num((usage.reward - known.mean()) / known.std())

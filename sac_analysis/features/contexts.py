@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.features.usage import indicator
+from sac_analysis.features.directions import leading_directions
+from sac_analysis.features.texts import term_counts, tf_idf
 from sac_analysis.logs.log import Log
-from sac_analysis.terms import terms
 
 TEXT_COMPONENTS = 15
 NUMERIC_COMPONENTS = 32  # wider x_* blocks, such as embeddings, are reduced to this many
@@ -35,7 +35,7 @@ class ContextSource:
         numeric = np.clip(_centred(self.numeric, train, scaled=True), -CLIP, CLIP)
         numeric /= np.sqrt(max(numeric.shape[1], 1))
         if numeric.shape[1] > NUMERIC_COMPONENTS:
-            numeric = numeric @ _directions(numeric[train], NUMERIC_COMPONENTS)
+            numeric = numeric @ leading_directions(numeric[train], NUMERIC_COMPONENTS)
         text = _centred(self._text_components(train)[self.text], train)
         columns = np.hstack([text, numeric, _centred(self.beliefs, train)])
         varies = np.abs(columns[train]).max(axis=0, initial=0) > 1e-9
@@ -48,21 +48,15 @@ class ContextSource:
         vocabulary = np.flatnonzero(frequency >= (2 if len(seen) > TEXT_COMPONENTS else 1))
         if len(seen) < 2 or not len(vocabulary):
             return np.zeros((self.terms.shape[0], 0))
-        rarity = 1 + np.log((1 + len(seen)) / (1 + frequency[vocabulary]))
-        weighted = self.terms[:, vocabulary] @ diags_array(rarity)
-        length = np.sqrt(weighted.power(2).sum(axis=1))
-        weighted = csr_array(diags_array(1 / np.maximum(length, 1e-12)) @ weighted)
-        return weighted @ _directions(weighted[seen], TEXT_COMPONENTS)
+        weighted = tf_idf(self.terms[:, vocabulary], frequency[vocabulary], len(seen))
+        return weighted @ leading_directions(weighted[seen], TEXT_COMPONENTS)
 
 
 def context_source(log: Log) -> ContextSource:
     text, texts = pd.factorize(log.episodes["task_text"], sort=True)
-    split = [terms(request) for request in texts]
-    columns, vocabulary = pd.factorize(np.array([t for found in split for t in found], object))
-    rows = np.repeat(np.arange(len(split)), [len(found) for found in split])
     return ContextSource(
         text=text,
-        terms=indicator(rows, columns, (len(split), len(vocabulary))),
+        terms=term_counts(texts).sign(),
         numeric=log.numbers.filter(regex="^x_").to_numpy(dtype=float),
         beliefs=log.numbers.filter(regex="^belief_").to_numpy(dtype=float),
     )
@@ -76,13 +70,3 @@ def _centred(values: Floats, train: Bools, scaled: bool = False) -> Floats:
         spread = np.sqrt((centred[train] ** 2).sum(axis=0) / present)
         centred /= np.where(spread > 1e-12, spread, np.inf)
     return centred
-
-
-def _directions(matrix: Floats | csr_array, most: int) -> Floats:
-    """(columns, at most ``most``) the leading right singular vectors."""
-    from sklearn.utils.extmath import randomized_svd  # slow to import, and not always needed
-
-    _, strength, vectors = randomized_svd(
-        matrix, min(most, *matrix.shape), n_iter=3, random_state=0
-    )
-    return vectors[strength > 1e-8 * strength[0]].T

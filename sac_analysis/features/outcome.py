@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import pandas as pd
-from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
+from sac_analysis.features.agents import agent_codes
 from sac_analysis.features.contexts import context_source
 from sac_analysis.features.problems import OutcomeProblem
-from sac_analysis.features.steps import combined
-from sac_analysis.features.usage import Usage
+from sac_analysis.features.usage import Usage, membership
 from sac_analysis.words import count
 
 Contrast = Literal["reruns", "requests", "none"]
@@ -24,7 +22,6 @@ MOST_REQUESTS = 20_000  # tasks that are sorted into kinds by their text
 FEWEST_RERUN_TASKS = 5
 RERUN_SHARE = 0.25  # with fewer episodes in rerun tasks, like requests use more of the log
 TASKS_A_KIND, MOST_KINDS = 10, 100
-AGENT_LABELS = ("model", "variant")
 
 
 @dataclass(frozen=True)
@@ -75,11 +72,6 @@ class OutcomeDesign:
         )
 
 
-def outcome_problem(usage: Usage, prices: Prices = FREE, seed: int = 0) -> OutcomeProblem:
-    """The outcome model of a log at q = 1, with the tool indices of ``usage``."""
-    return outcome_design(usage, prices, seed).problem
-
-
 def outcome_design(
     usage: Usage, prices: Prices = FREE, seed: int = 0, most_episodes: int = MOST_EPISODES
 ) -> OutcomeDesign:
@@ -93,7 +85,7 @@ def outcome_design(
     effects: list[Ints] = []
     if contrast != "none":
         effects.append(usage.task if contrast == "reruns" else _kinds(usage, seed))
-    agent = agent_codes(usage)
+    agent = agent_codes(usage.log)
     problem = OutcomeProblem(
         context=np.ones((usage.n_episodes, 1)),
         used=usage.used,
@@ -106,7 +98,7 @@ def outcome_design(
 
 
 def _comparable(usage: Usage) -> tuple[Bools, Contrast]:
-    known = ~np.isnan(usage.reward)
+    known = usage.has_outcome
     if not known.any():
         raise Lacks(
             "The log has no outcomes. With a reward column, this would show which tools go with "
@@ -138,13 +130,6 @@ def _require_variation(usage: Usage, contrast: Contrast) -> None:
         )
 
 
-def agent_codes(usage: Usage) -> Ints:
-    """(E,) a code for each combination of model and variant."""
-    labels = usage.log.labels
-    codes = [pd.factorize(labels[name])[0] for name in labels if name.casefold() in AGENT_LABELS]
-    return pd.factorize(combined(np.zeros(usage.n_episodes, dtype=np.int64), *codes))[0]
-
-
 def _kinds(usage: Usage, seed: int) -> Ints:
     """(E,) clusters of like requests, by Lloyd's algorithm on the tasks' contexts."""
     source = context_source(usage.log)
@@ -154,7 +139,7 @@ def _kinds(usage: Usage, seed: int) -> Ints:
     centres = np.random.default_rng(seed).choice(points, n, replace=False)
     for _ in range(10):
         kind = np.argmin((centres**2).sum(axis=1) - 2 * points @ centres.T, axis=1)
-        members = csr_array((np.ones(len(kind)), (kind, np.arange(len(kind)))))
+        members = membership(kind)
         sizes = members.sum(axis=1)
         centres = (members @ points)[sizes > 0] / sizes[sizes > 0, None]
     return kind[usage.task]

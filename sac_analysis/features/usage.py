@@ -24,6 +24,17 @@ def indicator(rows: Ints, columns: Ints, shape: tuple[int, int]) -> csr_array:
     return matrix.astype(np.float64)
 
 
+def membership(group: Ints, n_groups: int | None = None) -> csr_array:
+    """(groups, items) 0/1, which sums the rows of whatever it multiplies by group."""
+    n_groups = int(group.max()) + 1 if n_groups is None else n_groups
+    return indicator(group, np.arange(len(group)), (n_groups, len(group)))
+
+
+def largest_first(amounts: np.ndarray, most: int | None = None) -> Ints:
+    """The places of the amounts above 0, with ties in their own order."""
+    return np.argsort(-amounts, kind="stable")[: np.count_nonzero(amounts > 0)][:most]
+
+
 def row_of_entries(matrix: csr_array) -> Ints:
     """The row of each stored entry, to go with ``matrix.indices``."""
     return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
@@ -72,9 +83,18 @@ class Usage:
         return np.bincount(self.used.indices, minlength=self.n_tools) > 0
 
     @cached_property
+    def has_outcome(self) -> Bools:
+        return ~np.isnan(self.reward)
+
+    @cached_property
+    def task_rewards(self) -> Floats:
+        """The mean reward of each task that has an outcome."""
+        return self.task_means(self.reward, self.has_outcome)
+
+    @cached_property
     def success(self) -> Floats:
         """(E,) 1, 0, or NaN without an outcome."""
-        return np.where(np.isnan(self.reward), np.nan, self.reward >= self.success_at)
+        return np.where(self.has_outcome, self.reward >= self.success_at, np.nan)
 
     @cached_property
     def good(self) -> Bools:
@@ -127,6 +147,10 @@ class Usage:
         """The tasks that have one of these episodes."""
         return np.flatnonzero(np.bincount(self.task[episodes], minlength=self.n_tasks))
 
+    def draw_tasks(self, episodes: Bools, most: int, seed: int | np.random.Generator) -> Ints:
+        """At most so many of ``tasks_in(episodes)``, in a random order."""
+        return np.random.default_rng(seed).permutation(self.tasks_in(episodes))[:most]
+
     def episodes_of(self, tasks: Ints) -> Bools:
         """(E,) belongs to one of these tasks."""
         chosen = np.zeros(self.n_tasks, dtype=bool)
@@ -136,7 +160,8 @@ class Usage:
     def task_means(self, values: np.ndarray, episodes: Bools) -> Floats:
         """The mean of (E,) values over the chosen episodes, for each of ``tasks_in(episodes)``."""
         weighted = np.where(episodes, values, 0) * self.weights(episodes)
-        return np.bincount(self.task, weighted, self.n_tasks)[self.tasks_in(episodes)]
+        totals = np.bincount(self.task, weighted, self.n_tasks)
+        return totals[self.tasks_in(episodes)].astype(float)
 
     def take(self, episodes: Bools) -> Usage:
         """Some of the episodes, with the same tools and the same rule for success."""

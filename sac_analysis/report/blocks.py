@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+from sac_analysis.status import Status
+
 if TYPE_CHECKING:
     import pandas as pd
     from plotly.graph_objects import Figure
 
-Status = Literal["holds", "fails", "undecided", "not_applicable"]
 STATUS_WORDS = {
     "holds": "✓ Holds",
     "fails": "✕ Fails",

@@ -44,8 +44,8 @@ def _score(design: ChoiceDesign, fold: Fold, rng: np.random.Generator) -> tuple[
     """Each held-out task's summed loss at each λ, and its weight in steps."""
     usage = design.usage
     train = ~usage.episodes_of(fold.tasks)
-    tasks = rng.permutation(usage.tasks_in(design.fitted & ~train))[:MOST_TASKS]
+    tasks = usage.draw_tasks(design.fitted & ~train, MOST_TASKS, rng)
     problem = design.problem(usage.episodes_of(tasks), train=train)
-    task, weights = problem.clusters, problem.weights
+    task, weights = problem.clusters, np.asarray(problem.weights)
     totals = [np.bincount(task, row_losses(problem, fit) * weights) for fit in fold.ranking.path]
     return np.column_stack(totals), np.bincount(task, weights).astype(float)

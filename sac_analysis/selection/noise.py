@@ -10,7 +10,7 @@ import numpy as np
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem, Problem
-from sac_analysis.features.usage import indicator
+from sac_analysis.features.usage import membership
 from sac_analysis.intervals import LEVEL
 from sac_analysis.selection.sweep import Sweep
 from sac_analysis.solver.evaluate import inclusion, residuals
@@ -62,7 +62,7 @@ def choice_noise(design: ChoiceDesign, sweep: Sweep, seed: int) -> Noise:
     usage, path = design.usage, sweep.ranking.path
     tasks = usage.tasks_in(design.fitted)
     most = max(len(tasks) * MOST_ROWS // len(design.rows()), 2)
-    some = np.random.default_rng(seed).permutation(tasks)[:most]
+    some = usage.draw_tasks(design.fitted, most, seed)
     problem = design.problem(usage.episodes_of(some), train=design.fitted)
     lam = path[0].lam
     for _ in range(2):
@@ -141,7 +141,7 @@ def _outcome_draws(problem: OutcomeProblem, fit: Fit, rng: np.random.Generator) 
 def _choice_draws(problem: ChoiceProblem, fit: Fit, rng: np.random.Generator) -> Iterator[Floats]:
     inside, outside = inclusion(problem, fit)
     offer = np.zeros(problem.n_rows, dtype=int) if problem.offer is None else problem.offer
-    by_offer = indicator(offer, np.arange(problem.n_rows), (len(problem.n_offered), len(offer)))
+    by_offer = membership(offer, len(problem.n_offered))
     for multipliers in normal_batches(problem, problem.clusters, rng):
         spread = _spread(problem, multipliers - problem.shares @ multipliers)
         expected = by_offer.multiply(outside) @ spread

@@ -11,8 +11,9 @@ from sac_analysis import progress
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.problems import ChoiceProblem
-from sac_analysis.features.usage import Usage
+from sac_analysis.features.usage import Usage, largest_first
 from sac_analysis.selection.resample import each, folds
+from sac_analysis.solver.blocks import norms
 from sac_analysis.solver.evaluate import gradient
 from sac_analysis.solver.fit import Fit, Path
 from sac_analysis.solver.path import fit_path, lambda_grid, lambda_max
@@ -57,7 +58,7 @@ def sweep_choice(design: ChoiceDesign, seed: int) -> Sweep:
     def far_enough(fit: Fit) -> bool:
         if fit.lam > grid[POINTS - 1]:
             return False
-        return np.average(covered(usage, fit.support), weights=weights) >= ENOUGH
+        return bool(np.average(covered(usage, fit.support), weights=weights) >= ENOUGH)
 
     ranking = rank(problem, fit_path(problem, grid, until=far_enough))
     work = partial(_fit_fold, design, ranking.path.lambdas)
@@ -90,7 +91,7 @@ def rank(problem: ChoiceProblem, path: Path) -> Ranking:
     entered = np.append(0, np.cumsum(called[order]))[entered]
     waiting = np.setdiff1d(np.flatnonzero(called), order, assume_unique=True)
     if len(waiting):
-        pull = np.linalg.norm(gradient(problem, path[len(path) - 1])[waiting], axis=1)
+        pull = norms(gradient(problem, path[-1])[waiting])
         waiting = waiting[np.argsort(-pull, kind="stable")]
     return Ranking(path, np.append(order[called[order]], waiting), entered)
 
@@ -109,6 +110,5 @@ def _fit_fold(design: ChoiceDesign, lambdas: Floats, tasks: Ints, _: np.random.G
     usage = design.usage
     train = ~usage.episodes_of(tasks)
     problem = design.problem(train)
-    frequency = usage.weights(train & usage.scored) @ usage.used
-    by_frequency = np.argsort(-frequency, kind="stable")[: np.count_nonzero(frequency)]
+    by_frequency = largest_first(usage.weights(train & usage.scored) @ usage.used)
     return Fold(tasks, rank(problem, fit_path(problem, lambdas)), by_frequency)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from sac_analysis.diagnostics import trust
 from sac_analysis.diagnostics.flags import Flags, flag_tools
-from sac_analysis.diagnostics.log_conditions import LogConditions, log_conditions
+from sac_analysis.diagnostics.log_conditions import LogConditions, log_conditions, named
 from sac_analysis.diagnostics.second_opinion import TuningFree, second_opinion
 from sac_analysis.diagnostics.suspects import (
     Robustness,
@@ -13,11 +16,11 @@ from sac_analysis.diagnostics.suspects import (
     robustness,
     without_suspects,
 )
+from sac_analysis.errors import SacError
 from sac_analysis.features.outcome import OutcomeDesign, Prices, outcome_design
 from sac_analysis.features.usage import Usage
-from sac_analysis.report.sections.conditions import keep_section, outcome_section
-from sac_analysis.report.sections.suspects import suspects_section
 from sac_analysis.results import Step
+from sac_analysis.selection.keep import matching
 from sac_analysis.selection.noise import Noise, choice_noise
 from sac_analysis.selection.outcome import OutcomeModel, fit_outcome
 from sac_analysis.study.core import Core, Sections
@@ -94,7 +97,22 @@ class ConditionSteps(Core):
         paths = (self._along_choice.optional, self._along_outcome.optional)
         return self.step(log_conditions, self.usage, *models, *paths, save=False, tolerant=True)
 
+    def witness(self, tools: str | Sequence[str], model: str = "choice") -> dict[str, Any]:
+        """Whether the "choice" or the "outcome" model selects exactly these ids, names or globs."""
+        usage, seed = self.usage(), self.settings.seed
+        chosen = matching(usage, [tools] if isinstance(tools, str) else tools)
+        if not len(chosen) or model not in ("choice", "outcome"):
+            raise SacError('Name one or more tools, and the model "choice" or "outcome".')
+        if model == "outcome":
+            found = trust.witness_of_outcome(self.outcome_design(), self.outcome(), chosen, seed)
+        else:
+            found = trust.witness_of_keep(self.design(), self.sweep(), self.keep(), chosen, seed)
+        return dict(named(found, usage.ids))
+
     def conditions_sections(self) -> Sections:
+        from sac_analysis.report.sections.conditions import keep_section, outcome_section
+        from sac_analysis.report.sections.suspects import suspects_section
+
         keep = (self.choice_conditions, self._along_choice)
         outcome = (self.outcome_conditions, self._along_outcome, self.tuning_free)
         return {

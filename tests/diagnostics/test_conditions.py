@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
+from scipy.special import expit, logit
 
 import sac_analysis as sac
 from benchmarks.claims import conditions as claims
+from sac_analysis.diagnostics.beta_min import choice_beta_min
 from sac_analysis.diagnostics.cone import project
 from sac_analysis.diagnostics.curvature import curvature
 from sac_analysis.diagnostics.geometry import geometry
@@ -164,6 +166,19 @@ def test_the_witness_passes_for_the_true_set_and_names_what_another_lacks():
     found = sac.diagnose(simulated.problem, short).witness
     assert (found.status, found.tools) == ("fails", (fit.support[2],))
     assert found.closest > 1
+
+
+def test_a_tool_enters_the_choice_model_just_past_the_detectable_odds():
+    def problem(share):
+        shares = np.array([0.5, 0.3, share, *np.full(40, (0.2 - share) / 40)])
+        return sac.ChoiceProblem(np.ones((43, 1)), np.eye(43), weights=shares, references=100)
+
+    fit = fit_at(problem(0), 0.02)
+    least = choice_beta_min(problem(0), fit, fit.support, 1.0, noise_lam=0).detectable
+    zero = 1 / (np.exp(fit.blocks).sum() + 141)
+    for factor in (0.98, 1.02):
+        found = fit_at(problem(expit(logit(zero) + factor * least)), 0.02)
+        assert (2 in found.support) == (factor > 1)
 
 
 def test_incoherence_error_is_that_of_a_regression_slope():
