@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import copy
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sac_analysis.decide.check import Check, check
 from sac_analysis.decide.compare import Comparison, Held, compare
 from sac_analysis.decide.saved_verdict import load_verdict
 from sac_analysis.decide.sides import Side, split_log, two_logs
+from sac_analysis.decide.verdict import Verdict
 from sac_analysis.diagnostics.drift import MOST_TASKS, Changes, Drift, find_changes
-from sac_analysis.diagnostics.drift_timeline import Timeline, rising_tools, timeline
+from sac_analysis.diagnostics.drift_online import Online, learn_online
+from sac_analysis.diagnostics.drift_timeline import Timeline, spans_time, timeline
 from sac_analysis.logs.periods import during
 from sac_analysis.results import Step
+from sac_analysis.settings import Settings
 from sac_analysis.study.core import Core, Sections
-
-if TYPE_CHECKING:
-    from sac_analysis.decide.verdict import Verdict
-    from sac_analysis.diagnostics.drift_online import Online
+from sac_analysis.study.verdict import VerdictSteps
 
 
-class ChangeSteps(Core):
-    if TYPE_CHECKING:
-
-        @property
-        def verdict(self) -> Step[Verdict]: ...
-
+class ChangeSteps(VerdictSteps):
     def compare(self, by: str, a: str, b: str, hold: Held | None = None) -> Comparison:
         """B against A: two values of the label ``by``, or with "time" two ``START..END`` periods.
 
@@ -49,11 +43,6 @@ class ChangeSteps(Core):
         return check(self.usage(), load_verdict(against))
 
     @property
-    def recent_use(self) -> Step[dict[int, str]]:
-        """A sentence for each tool whose use has clearly risen lately."""
-        return self.usage.then(rising_tools, self.settings.seed)
-
-    @property
     def timeline(self) -> Step[Timeline]:
         return self.usage.then(timeline, self.settings.seed, MOST_TASKS)
 
@@ -65,8 +54,6 @@ class ChangeSteps(Core):
     @property
     def online(self) -> Step[Online]:
         """The choice model learnt in time order, with its variation and regret."""
-        from sac_analysis.diagnostics.drift_online import learn_online
-
         return self.step(learn_online, self.timeline, self.design, self.keep, self.settings.seed)
 
     @property
@@ -76,23 +63,26 @@ class ChangeSteps(Core):
     @property
     def verdict_since_change(self) -> Step[Verdict | None]:
         """The verdict on the episodes from the last change onward; None without a change."""
+        return self.step(self._verdict_since, self.changes.optional, self.settings)
 
-        def decide(changes: Changes, _settings: object) -> Verdict | None:
-            if not changes.found:
-                return None
-            recent = copy.copy(self)
-            times, since = self.log.episodes["time"], changes.found[-1].time.isoformat()
-            recent.log = self.log.take(during(times, since))
-            return recent.verdict()
-
-        return self.changes.then(decide, self.settings)
+    def _verdict_since(self, changes: Changes | None, _: Settings) -> Verdict | None:
+        """The settings are an argument so that they name the result."""
+        if changes is None or not changes.found:
+            return None
+        # A level of success found from the recent rewards alone could count failures as good.
+        usage = self.usage()
+        recent = self.replace(success_at=usage.success_at if usage.has_outcome.any() else None)
+        since = changes.found[-1].time.isoformat()
+        recent.log = self.log.take(during(self.log.episodes["time"], since))
+        verdict = recent.verdict()
+        return replace(verdict, basis=replace(verdict.basis, success_rule=usage.success_rule))
 
     def drift_sections(self) -> Sections:
         from sac_analysis.report.sections.drift import changes_section, since_section
         from sac_analysis.report.sections.drift_online import online_section
 
         sections = {"Changes": self.changes.then(changes_section)}
-        if self.timeline.optional() is None:  # say once what the log lacks
+        if not spans_time(self.log):  # say once what the log lacks
             return sections
         since = self.changes.then(since_section, self.verdict, self.verdict_since_change)
         online = self.usage.then(online_section, self.timeline, self.online)

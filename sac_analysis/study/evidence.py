@@ -28,14 +28,6 @@ from sac_analysis.diagnostics.states import States
 from sac_analysis.diagnostics.substitutes import Substitutes, find_substitutes
 from sac_analysis.diagnostics.utility import Utility, net_utility
 from sac_analysis.diagnostics.value import Value, ValueBound, policy_gradients, value_bound
-from sac_analysis.report.sections.belief import flips_section, routing_section, theory_section
-from sac_analysis.report.sections.repeatability import repeatability_section
-from sac_analysis.report.sections.stability import (
-    learning_section,
-    selection_section,
-    substitutes_section,
-)
-from sac_analysis.report.sections.value import bound_section, cut_section, utility_section
 from sac_analysis.results import Step
 from sac_analysis.selection.half_samples import HalfSamples, half_samples, smaller_samples
 from sac_analysis.selection.keep import KeepSet
@@ -74,6 +66,13 @@ class EvidenceSteps(ConditionSteps):
         return self.step(find_substitutes, self.usage, self.half_samples.optional)
 
     def stability_sections(self) -> Sections:
+        from sac_analysis.report.sections.repeatability import repeatability_section
+        from sac_analysis.report.sections.stability import (
+            learning_section,
+            selection_section,
+            substitutes_section,
+        )
+
         selection = (self.sweep, self.half_samples, self.keep, self.stability)
         return {
             "Does the agent repeat itself?": self.data.then(
@@ -100,6 +99,8 @@ class EvidenceSteps(ConditionSteps):
         return self.replay.then(Value, self.utility, self._value_bound)
 
     def value_sections(self) -> Sections:
+        from sac_analysis.report.sections.value import bound_section, cut_section, utility_section
+
         return {
             "The cost of the cut": self.replay.then(cut_section),
             "At your prices": self.replay.then(utility_section, self.utility),
@@ -120,6 +121,12 @@ class EvidenceSteps(ConditionSteps):
         return self._states.then(Belief, *swept, self.usage.then(measured_error))
 
     def belief_sections(self) -> Sections:
+        from sac_analysis.report.sections.belief import (
+            flips_section,
+            routing_section,
+            theory_section,
+        )
+
         routing, measured = self._routing, self.usage.then(measured_error)
         return {
             "When routing breaks": self._model.then(

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from sac_analysis.study.change import ChangeSteps
 from sac_analysis.study.core import Sections
 from sac_analysis.study.router import RouterSteps
-from sac_analysis.study.verdict import VerdictSteps
 
 if TYPE_CHECKING:
     from sac_analysis.report.targets import Export
 
 
-class Study(VerdictSteps, RouterSteps):
+class Study(ChangeSteps, RouterSteps):
     """One log and its settings. ``Study(log, coverage=0.9).verdict().table`` is the short way."""
 
     def diagnosis(self) -> dict[str, Sections]:

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sac_analysis.decide.off_catalog import off_catalog
 from sac_analysis.decide.tool_facts import example_requests, tool_facts, tool_index
 from sac_analysis.decide.unused import judge_unused
 from sac_analysis.decide.verdict import Verdict, decide, with_cut_warnings, with_stability
+from sac_analysis.diagnostics.drift_timeline import rising_tools
+from sac_analysis.diagnostics.stability import Stability
+from sac_analysis.diagnostics.substitutes import Substitutes
+from sac_analysis.diagnostics.synergy import Synergies
 from sac_analysis.report.blocks import Section
 from sac_analysis.results import Step
-from sac_analysis.study.change import ChangeSteps
-from sac_analysis.study.conditions import ConditionSteps
 from sac_analysis.study.core import Sections
-from sac_analysis.study.evidence import EvidenceSteps
 from sac_analysis.study.structure import StructureSteps
 
 if TYPE_CHECKING:
     from sac_analysis.report.sections.path import PathView
 
 
-class VerdictSteps(ChangeSteps, StructureSteps, EvidenceSteps, ConditionSteps):
+class VerdictSteps(StructureSteps):
+    @property
+    def recent_use(self) -> Step[dict[int, str]]:
+        """A sentence for each tool whose use has clearly risen lately."""
+        return self.usage.then(rising_tools, self.settings.seed)
+
     @property
     def verdict(self) -> Step[Verdict]:
         s, stray = self.settings, self.usage.then(off_catalog)
@@ -62,21 +68,18 @@ class VerdictSteps(ChangeSteps, StructureSteps, EvidenceSteps, ConditionSteps):
         from sac_analysis.report.sections.tool import tool_section
 
         index = tool_index(self.usage(), tool)
-        pairs = _pairs(self.substitutes.optional()) if self.substitutes.ready else []
+        known = self.substitutes.optional() if self.substitutes.ready else None
+        pairs = known.pairs if known else ()
         stand_ins = [pair.sentence for pair in pairs if index in (pair.first, pair.second)]
         return tool_section(self.verdict(), index, example_requests(self.usage(), index), stand_ins)
 
 
-def _pairs(found: Any) -> list[Any]:
-    return [] if found is None else list(found.pairs)
+def _warned(verdict: Verdict, synergies: Synergies | None, found: Substitutes | None) -> Verdict:
+    stand_ins = [(pair.first, pair.second) for pair in found.pairs] if found else []
+    return with_cut_warnings(verdict, synergies.pairs if synergies else [], stand_ins)
 
 
-def _warned(verdict: Verdict, pairs: Any, substitutes: Any) -> Verdict:
-    stand_ins = [(pair.first, pair.second) for pair in _pairs(substitutes)]
-    return with_cut_warnings(verdict, _pairs(pairs), stand_ins)
-
-
-def _resampled(verdict: Verdict, stability: Any) -> Verdict:
+def _resampled(verdict: Verdict, stability: Stability | None) -> Verdict:
     if stability is None:
         return verdict
     return with_stability(verdict, stability.probability, stability.sentence)

@@ -117,3 +117,22 @@ def test_variation_and_regret_stand_above_noise_only_after_a_change():
     assert changed.regret[-1] > 1.3 * changed.shuffled_regret[-1]
     assert changed.variation > steady.variation + 6  # six tools move by more than 1 each
     assert changed.steady >= 3
+
+
+def test_the_sections_compute_nothing_until_asked():
+    found = study(drawn(0, ("ab", 100)))
+    assert len(found.drift_sections()) == 3
+    assert not found.usage.ready
+
+
+def test_the_verdict_since_a_change_keeps_the_whole_logs_level_of_success(tmp_path):
+    tools = drawn(0, ("ab", 200), ("cd", 100))
+    log = study(
+        tools, reward=np.where((tools < "c") | (np.arange(300) == 299), 9, [2, 3] * 150)
+    ).log
+    recent = sac.Study(log, cache=tmp_path).verdict_since_change()
+    assert (recent.basis.success_at, "median" in recent.basis.success_rule) == (9, True)
+    assert set(recent.ids("keep")) <= {"a", "b", tools[-1]}
+    restarted = sac.Study(log, cache=tmp_path)
+    assert restarted.verdict_since_change().ids("keep") == recent.ids("keep")
+    assert not restarted.usage.ready
