@@ -25,6 +25,11 @@ class Fit:
     converged: bool = True  # whether that is under the tolerance
     baseline: Floats | None = None  # (q,) the outcome model's b
 
+    @classmethod
+    def zero(cls, problem: Problem, lam: float) -> Fit:
+        """Every block zero, as a point to start from or to evaluate at."""
+        return cls(lam, np.empty(0, np.int64), np.empty((0, problem.width)), problem.n_tools)
+
     @property
     def theta(self) -> Floats:
         """(M, q) every tool's block, built on each use."""

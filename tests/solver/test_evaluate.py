@@ -41,8 +41,8 @@ def test_hessian_matches_differences_of_the_enumerated_gradient(problem, small):
 
 
 def test_an_empty_support_has_an_empty_hessian(problem):
-    assert evaluate.hessian(problem, some_fit(problem, ())).shape == (0, 0)
-    assert evaluate.hessian(problem, some_fit(problem, ()), [1]).shape == (3, 0)
+    assert evaluate.hessian(problem, Fit.zero(problem, 1.0)).shape == (0, 0)
+    assert evaluate.hessian(problem, Fit.zero(problem, 1.0), [1]).shape == (3, 0)
 
 
 @pytest.mark.parametrize("kind", ["softmax", "sets", "offers", "budget-offers"])
