@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta
 
 from sac_analysis.errors import SacError
-from sac_analysis.words import code
+from sac_analysis.words import code, listing
 
 _LARGE = 1e15
 Price = Annotated[float, Meta(ge=0, le=_LARGE)]
 Positive = Annotated[float, Meta(gt=0, le=_LARGE)]
 Count = Annotated[int, Meta(ge=1)]
+Rows = Literal["good", "all", "advantage"]
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -23,7 +24,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     success_at: Annotated[float, Meta(ge=-_LARGE, le=_LARGE)] | None = None
     aliases: tuple[tuple[str, str], ...] = ()  # (off-catalog name, catalog id)
     # The choice model
-    rows: Literal["good", "all", "advantage"] = "good"
+    rows: Rows = "good"
     beta: Positive = 1.0
     history: bool = False
     budget: Count | None = None
@@ -66,6 +67,9 @@ def make_settings(values: Mapping[str, Any]) -> Settings:
         name = place.rstrip("`").split("[")[0]
         if name not in values:
             raise SacError(f"The settings are not valid: {cause}.") from error
+        if name == "rows":
+            cause = f"Choose from {listing(get_args(Rows))}"
+        cause = cause.replace("`float`", "a number").replace("`int`", "a whole number")
         raise SacError(f"{name} cannot be {code(values[name])}. {cause}.") from error
 
 

@@ -22,12 +22,12 @@ def analyze(
 ) -> None:
     """Say which tools to keep, defer and drop, and how sure that is."""
     from sac_analysis.cli.printing import print_json, print_section, say
-    from sac_analysis.files import refuse_existing, write_whole
+    from sac_analysis.files import check_destination, write_whole
     from sac_analysis.report.sections.verdict import verdict_section
     from sac_analysis.words import code
 
-    if report and not force:
-        refuse_existing(report)
+    if report:
+        check_destination(report, force)
     verdict = study.resampled_verdict() if report else study.verdict()
     if as_json:
         print_json(verdict.summary())

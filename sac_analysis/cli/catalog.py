@@ -24,15 +24,15 @@ def catalog(
 ) -> None:
     """List the tools of the servers in an MCP configuration. This starts their programs."""
     from sac_analysis.cli.printing import print_json, say
-    from sac_analysis.files import refuse_existing, write_whole
+    from sac_analysis.files import check_destination, write_whole
     from sac_analysis.logs.mcp_config import read_servers
     from sac_analysis.logs.mcp_servers import list_tools
 
     servers = read_servers(config)
     if output and output.exists() and output.samefile(config):
         raise SacError(f"{code(output)} is the configuration itself. Choose another name.")
-    if output and not force:
-        refuse_existing(output)
+    if output:
+        check_destination(output, force)
     for server in servers:
         action = server.action if server.enabled else "switched off, so left out"
         say(f"{code(server.name)}: {action}.", "dim", error=True)

@@ -1,13 +1,12 @@
 """``sac export``."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from sac_analysis.cli.options import Force, uses, verdict_study
-from sac_analysis.files import refuse_existing, write_whole
+from sac_analysis.cli.options import Force, Json, uses, verdict_study
+from sac_analysis.files import check_destination, write_whole
 from sac_analysis.words import code
 
 
@@ -29,26 +28,28 @@ def _destination(
     from sac_analysis.report.targets.registry import target_named
 
     target_named(to)
-    if output and not force:
-        refuse_existing(output)
+    if output:
+        check_destination(output, force)
     return to, output, force
 
 
 def export(
     destination: tuple[str, Path | None, bool] = uses(_destination),
     study: Any = uses(verdict_study),
+    as_json: Json = False,
 ) -> None:
     """Write the verdict as a table, or as configuration for your client."""
-    from sac_analysis.cli.printing import say
+    from sac_analysis.cli.printing import print_file, print_json, say
 
     target, output, force = destination
     made = study.export(target)
     if output:
         write_whole(output, made.text, overwrite=force)
         say(f"Wrote {code(output)}.", error=True)
-    else:
-        sys.stdout.buffer.write(made.text.encode())  # UTF-8, whatever the terminal's encoding
-        sys.stdout.flush()
+    if as_json and target != "json":
+        print_json(made)
+    elif as_json or not output:
+        print_file(made.text)
     for sentence in (made.where, *made.notes):
         say(sentence, error=True)
 

@@ -47,3 +47,6 @@ def main(arguments: list[str] | None = None) -> None:
     except SacError as error:
         say(f"Error: {error}", error=True)
         sys.exit(BAD_INPUT)
+    except MemoryError:
+        say("Error: Out of memory. Free some, or use a shorter period of the log.", error=True)
+        sys.exit(BAD_INPUT)

@@ -95,7 +95,8 @@ def reading(
         str | None, _reading(help="How to read 01/02/2024: day-first or month-first.")
     ] = None,
     where: Annotated[
-        list[str] | None, _reading(metavar="COLUMN=VALUE", help="Only episodes with this label.")
+        list[str] | None,
+        _reading(metavar="COLUMN=VALUE", help="Only episodes with this label, or since=DATE."),
     ] = None,
 ) -> dict[str, Any]:
     """Keyword arguments for `read` and `import_dataset`."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +16,7 @@ from rich.table import Table as Grid
 from rich.text import Text as Line
 
 from sac_analysis import progress
-from sac_analysis.errors import Lacks
+from sac_analysis.errors import Lacks, SacError
 from sac_analysis.report import blocks
 from sac_analysis.report.plain import to_json
 from sac_analysis.words import one_line, spans
@@ -26,24 +28,60 @@ MOST_ROWS = 15
 QUIET_SECONDS = 1.0  # between lines of progress
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit with 1, which means that a check failed.
+
+
+@contextmanager
+def _writing(error: bool = False) -> Iterator[None]:
+    """Once the reader has left, as ``head`` does, the command goes on without printing."""
+    stream = sys.stderr if error else sys.stdout
+    if isinstance(stream, io.TextIOWrapper) and stream.errors != "backslashreplace":
+        stream.reconfigure(errors="backslashreplace")  # Not every terminal has every letter.
+    try:
+        yield
+        stream.flush()
+    except OSError as failure:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not (error or isinstance(failure, BrokenPipeError)):
+            raise SacError(f"Could not write the output: {failure.strerror}.") from failure
+
+
+def print_lines(*lines: str) -> None:
+    with _writing():
+        print(*lines, sep="\n")
+
+
+def print_file(text: str) -> None:
+    """As UTF-8, whatever the terminal's encoding."""
+    with _writing():
+        sys.stdout.buffer.write(text.encode())
+
+
 def say(sentence: str, style: str = "", *, error: bool = False) -> None:
     """One sentence, on standard error if it is not part of the result."""
     line = Line(style=style)
     for piece, is_code in spans(sentence):
         line.append(f"`{piece}`" if is_code else piece, style="cyan" if is_code else "")
-    Console(stderr=error).print(line, soft_wrap=True)
+    with _writing(error):
+        _Console(stderr=error).print(line, soft_wrap=True)
 
 
 def print_json(value: Any) -> None:
-    print(to_json(value))
+    print_lines(to_json(value))
 
 
 def print_sections(sections: Mapping[str, Step[blocks.Section]], details: bool = False) -> None:
     """Each as it finishes, or what the log lacks for it."""
+    lacking = set()
     for title, step in sections.items():
         section = step.attempt()
+        if isinstance(section, Lacks) and str(section) in lacking:
+            continue
         say(f"\n{title}", "bold underline")
         if isinstance(section, Lacks):
+            lacking.add(str(section))
             say(str(section))
         else:
             print_section(section, details)
@@ -65,7 +103,7 @@ def _print_blocks(parts: Sequence[blocks.Block], details: bool) -> None:
             case blocks.Table():
                 _print_table(block)
             case blocks.Code(text):
-                print(text)
+                print_lines(text)
             case blocks.Card(title, status, inner):
                 say(f"{title}: {blocks.STATUS_WORDS[status]}", "bold")
                 _print_blocks(inner, details)
@@ -86,7 +124,8 @@ def _print_table(table: blocks.Table) -> None:
         grid.add_column(Line(one_line(header)), overflow="fold")
     for row in rows:
         grid.add_row(*(Line(one_line(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 180).print(grid)
+    with _writing():
+        _Console(width=None if sys.stdout.isatty() else 180).print(grid)
     if len(table.frame) > len(rows):
         say(f"… and {len(table.frame) - len(rows):,} more.", "dim")
     if table.caption:

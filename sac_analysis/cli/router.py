@@ -74,7 +74,7 @@ def route(
     as_json: Json = False,
 ) -> None:
     """Print the tools that a saved router shows for a request."""
-    from sac_analysis.cli.printing import print_json
+    from sac_analysis.cli.printing import print_json, print_lines
     from sac_analysis.routing.file import load_router
 
     router = load_router(file, embeddings=embeddings)
@@ -86,9 +86,9 @@ def route(
     if as_json or definitions:
         print_json(found if as_json else found["definitions"])
     elif why:
-        print(*(f"{c.score:.3f}  {one_line(c.id)}  ({c.why})" for c in found["why"]), sep="\n")
+        print_lines(*(f"{c.score:.3f}  {one_line(c.id)}  ({c.why})" for c in found["why"]))
     else:
-        print(*map(one_line, found["tools"]), sep="\n")
+        print_lines(*map(one_line, found["tools"]))
 
 
 COMMANDS = {"router": fit_router, "route": route}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,10 @@ from sac_analysis.definitions import legal_names, spoken_names
 from sac_analysis.errors import SacError
 from sac_analysis.features.usage import Usage, indicator, row_of_entries
 from sac_analysis.intervals import LEVEL
+from sac_analysis.status import Status
 
 EACH_LEVEL = LEVEL / 3
 MOST_BLAMED = 10
-Status = Literal["holds", "fails", "undecided", "not_applicable"]
 
 
 @dataclass(frozen=True)
@@ -141,9 +141,7 @@ def _outcome(usage: Usage, saved: SavedVerdict) -> Test:
         return Test("not_applicable")
     half = 0.0 if before.high is None else before.high - before.estimate
     variance = n * (half / stdtrit(max(n - 1, 1), 1 - LEVEL / 2)) ** 2
-    return _fall(
-        usage.task_means(usage.reward, ~np.isnan(usage.reward)), before.estimate, variance, n, {}
-    )
+    return _fall(usage.task_rewards, before.estimate, variance, n, {})
 
 
 def _fall(values: Floats, before: float, variance: float, n: int, tools: dict[str, int]) -> Test:

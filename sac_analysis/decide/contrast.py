@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr, stdtr, stdtrit
+from scipy.special import stdtr, stdtrit
 
 from sac_analysis.arrays import Floats
-from sac_analysis.intervals import LEVEL, Interval
+from sac_analysis.intervals import LEVEL, Interval, sign_test
 
 POWER = 0.8
 
@@ -46,7 +46,7 @@ def paired(a: Floats, b: Floats) -> Contrast:
     padded = np.append(change, [reach, -reach])
     error = padded.std(ddof=1) / np.sqrt(len(padded))
     difference, detectable = _interval(a, b, padded.mean(), error, len(padded) - 1)
-    p_value = min(1.0, 2 * float(bdtr(min(gained, lost), gained + lost, 0.5)))
+    p_value = float(sign_test(gained, lost))
     means = float(a.mean()), float(b.mean())
     return Contrast(*means, len(a), len(b), difference, p_value, detectable, gained, lost)
 

@@ -14,12 +14,14 @@ from sac_analysis.features.usage import Usage
 MOST_MATCHED = 200  # the busiest names get a nearest real name
 _QUALIFIER = re.compile(r".*(?:__|[/.:])(?=.)")
 _PUNCTUATION = re.compile(r"[\W_]+")
+_SERVER_LAST = re.compile(r"_mcp_.*|\s*[(@].*")
+_MOST_WORDS = 12  # in a name that follows a prefix
 
 
 @dataclass(frozen=True, eq=False)
 class OffCatalog:
     table: pd.DataFrame  # id, calls, failed, nearest; busiest first
-    namesakes: dict[int, str]  # a never-called tool -> an off-catalog id with its name
+    namesakes: dict[int, str]  # a never-called tool -> a called id that may mean it
     task_share: float  # of tasks with a call, those with an off-catalog call that did not fail
 
 
@@ -40,21 +42,53 @@ def off_catalog(usage: Usage) -> OffCatalog:
     )
     tasks = np.unique(usage.task[stray["episode"].to_numpy()[worked]])
     active = len(np.union1d(tasks, usage.tasks_in(usage.counted)))
-    return OffCatalog(table, _namesakes(usage, named), len(tasks) / max(active, 1))
+    namesakes = _twins(usage) | _namesakes(usage, named, (counts["sum"] < counts["size"]).tolist())
+    return OffCatalog(table, namesakes, len(tasks) / max(active, 1))
 
 
 def _spellings(server: str, name: str) -> set[str]:
     """A name without case or punctuation, with and without whatever qualifies it."""
     forms = (name, _QUALIFIER.sub("", name), server + name)
-    return {_PUNCTUATION.sub("", form).casefold() or form for form in forms}
+    return set(map(_plain, forms))
 
 
-def _namesakes(usage: Usage, named: pd.DataFrame) -> dict[int, str]:
-    seen = {
-        spelling: tool.id
-        for tool in named[["id", "server", "name"]][::-1].itertuples()
-        for spelling in _spellings(tool.server, tool.name)
+def _plain(name: str) -> str:
+    return _PUNCTUATION.sub("", name).casefold() or name
+
+
+def _endings(name: str) -> set[str]:
+    """What may be left without a client's additions: ``mcp_shop_find``, ``find_mcp_shop``."""
+    forms = (_PUNCTUATION.split(form) for form in (name, _SERVER_LAST.sub("", name)))
+    return {_plain("".join(words[-n:])) for words in forms for n in range(1, _MOST_WORDS)}
+
+
+def _twins(usage: Usage) -> dict[int, str]:
+    """Tools that are listed twice, where the calls went to the other entry.
+
+    One of the two lacks its server, or is known only from calls that spell the server otherwise.
+    """
+    tools = usage.tools.loc[~usage.builtin, ["id", "server", "name", "definition"]]
+    tools = tools[tools["name"].duplicated(keep=False)]
+    called = usage.called[tools.index]
+    some = {tool.name: tool.id for tool in tools[called].itertuples()}
+    loose = {
+        (_plain(tool.server), tool.name): tool.id
+        for tool in tools[called].itertuples()
+        if not (tool.server and tool.definition)
     }
+    twins = {
+        tool.Index: loose.get(("", tool.name)) or loose.get((_plain(tool.server), tool.name))
+        if tool.server
+        else some.get(tool.name)
+        for tool in tools[~called].itertuples()
+    }
+    return {tool: twin for tool, twin in twins.items() if twin}
+
+
+def _namesakes(usage: Usage, named: pd.DataFrame, worked: list[bool]) -> dict[int, str]:
+    rows = list(zip(named["id"], named["server"], named["name"], worked, strict=True))[::-1]
+    seen = {form: tool for tool, _, name, real in rows if real for form in _endings(name)}
+    seen |= {form: tool for tool, server, name, _ in rows for form in _spellings(server, name)}
     if not seen:
         return {}
     return {

@@ -21,7 +21,7 @@ class Doubt(IntEnum):
 
     NONE = 0
     MENTIONED = 1  # named in another call's arguments
-    NAMESAKE = 2  # an off-catalog call has its name
+    NAMESAKE = 2  # a call under another id has its name
     UNSCANNED = 3  # joined the catalog after the arguments were read
     OFF_CATALOG = 4  # many tasks made off-catalog calls that worked
     THIN = 5  # the bound exceeds the risk

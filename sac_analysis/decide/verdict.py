@@ -21,7 +21,7 @@ from sac_analysis.selection.coverage import sizes_needed
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.sweep import Sweep
 from sac_analysis.settings import Settings, changed
-from sac_analysis.words import code
+from sac_analysis.words import code, listing
 
 if TYPE_CHECKING:
     from sac_analysis.diagnostics.flags import Flags
@@ -167,6 +167,7 @@ def decide(
         savings=savings(table, client),
         basis=_basis(usage, sweep, flags),
         settings=settings,
+        warnings=_filter_warnings(usage, dropped),
     )
 
 
@@ -192,7 +193,16 @@ def with_cut_warnings(
         for i, j in substitutes
         if dropped[i] and dropped[j]
     ]
-    return replace(verdict, warnings=tuple(warnings))
+    return replace(verdict, warnings=(*verdict.warnings, *warnings))
+
+
+def _filter_warnings(usage: Usage, dropped: Bools) -> tuple[str, ...]:
+    used = [tool for tool in usage.ids[dropped] if tool in usage.log.filtered_out]
+    warning = (
+        f"Episodes that your filter leaves out do call {listing(used)}, which this drops. Apply "
+        "the verdict only to runs that match the filter."
+    )
+    return (warning,) if used else ()
 
 
 def _hard_cut_risk(
@@ -219,7 +229,7 @@ def _flag_columns(kept: Bools, flags: Flags, rising: Mapping[int, str]) -> dict[
 
 
 def _basis(usage: Usage, sweep: Sweep, flags: Flags) -> Basis:
-    rewards = usage.task_means(usage.reward, ~np.isnan(usage.reward))
+    rewards = usage.task_rewards
     return Basis(
         name=usage.log.name,
         fingerprint=usage.log.fingerprint,

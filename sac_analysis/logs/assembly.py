@@ -20,7 +20,7 @@ def assemble(contents: Contents, name: str, fingerprint: str) -> Log:
     tools, tool_of = _tools(contents)
     calls = contents.calls.rename(columns={"name": "tool"})
     calls["tool"] = tool_of[calls["tool"].to_numpy()]
-    episodes = contents.episodes.drop(columns=["scanned", "tabular"])
+    episodes = contents.episodes.drop(columns=["scanned", "tabular", "origin"], errors="ignore")
     return Log(
         name=name,
         fingerprint=fingerprint,

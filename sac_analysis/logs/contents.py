@@ -17,6 +17,7 @@ from sac_analysis.logs import catalogs
 from sac_analysis.logs.names import arrow
 
 NO_ARGUMENTS = np.iinfo(np.int32).max
+_BATCH = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,8 @@ class Contents:
 
     ``episodes``: a Log's columns, where ids may repeat, and
         scanned (how many catalog rows existed when its calls' arguments were searched),
-        tabular (it came from a table).
+        tabular (it came from a table),
+        origin (see `Episode`; only where some source has one).
     ``calls``: a Log's columns, with ``name``, a row of ``names``, in place of ``tool``.
     """
 
@@ -122,7 +124,7 @@ def concatenate(parts: Sequence[Contents]) -> Contents:
         n_names += len(part.names)
         n_offers += part.offers.shape[0]
     return Contents(
-        episodes=pd.concat(episodes, ignore_index=True),
+        episodes=pd.concat(episodes, ignore_index=True).fillna({"origin": ""}),
         calls=pd.concat(calls, ignore_index=True),
         names=pd.concat([part.names for part in parts], ignore_index=True),
         labels=_all_labels([part.labels for part in parts], n_episodes),
@@ -194,8 +196,10 @@ def distinct(contents: Contents) -> Contents:
 def running_hash(values: np.ndarray) -> np.ndarray:
     """``result[j] - result[i]`` is a 64-bit hash of the multiset ``values[i:j]``."""
     sums = np.zeros(len(values) + 1, dtype=np.uint64)
-    np.cumsum(pd.util.hash_array(values.astype(np.uint64) + np.uint64(1)), out=sums[1:])
-    return sums
+    for start in range(0, len(values), _BATCH):  # Hashing makes several copies of its input.
+        batch = values[start : start + _BATCH].astype(np.uint64) + np.uint64(1)
+        sums[start + 1 : start + 1 + _BATCH] = pd.util.hash_array(batch)
+    return np.cumsum(sums, out=sums)
 
 
 def _buffers(column: pd.Series) -> list[memoryview]:

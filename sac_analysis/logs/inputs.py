@@ -85,6 +85,11 @@ def gather(
             "A saved dataset keeps no arguments and only one score. Import its source again, "
             "under a new name, with this option."
         )
+    if is_saved and options.columns and not inputs.headers:
+        raise SacError(
+            "A saved dataset's columns are settled. Import its source again, under a new name, "
+            "with this mapping."
+        )
     columns.check_choices(options.columns if inputs.native else options.mapping, inputs.headers)
     if inputs.skipped:
         names = [PurePath(name).name for name in inputs.skipped]

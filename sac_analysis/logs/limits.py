@@ -17,6 +17,7 @@ FILES = 200_000  # in one source
 NESTING = 200  # levels of JSON
 NAME_LENGTH = 1_000  # characters in a tool's or a server's name
 TOOLS_PER_STEP = 1_000
+MAGNITUDE = 1e30  # of any number in a log, whose powers must not overflow
 CONTEXT_WIDTH = 4_096  # x_*, belief_* and true_belief_* columns together
 COLUMNS = 8_192
 

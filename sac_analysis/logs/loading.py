@@ -44,6 +44,7 @@ def load(
         tally = _revisions(stored, new)
     else:
         raise _no_traces(inputs)
+    _check_magnitudes(new)
     return tidy(replace(new, catalog=catalog).noting(*inputs.notes)), tally
 
 
@@ -107,6 +108,19 @@ def _check(contents: Contents, inputs: Inputs) -> None:
             f"Calls share a step only when one model turn made them; {code('--map step=')} makes "
             "each call a step.",
         )
+
+
+def _check_magnitudes(contents: Contents) -> None:
+    episodes, calls = contents.episodes, contents.calls
+    context = ((contents.numbers, column) for column in contents.numbers)
+    for table, column in ((episodes, "reward"), (calls, "latency_ms"), (calls, "cost"), *context):
+        if len(rows := np.flatnonzero(np.abs(table[column].to_numpy()) > limits.MAGNITUDE)):
+            episode = calls["episode"].iloc[rows[0]] if table is calls else rows[0]
+            raise limits.exceeded(
+                f"Episode {code(episodes['id'].iloc[episode])}",
+                f"a {code(column)} of {table[column].iloc[rows[0]]:.3g}",
+                "If that stands for a missing value, leave it empty; otherwise use a larger unit.",
+            )
 
 
 def _no_traces(inputs: Inputs) -> SacError:

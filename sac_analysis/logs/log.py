@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools
 from sac_analysis.errors import SacError
+from sac_analysis.logs.periods import during
 from sac_analysis.words import code, listing
 
 
@@ -46,6 +47,7 @@ class Log:
     has_catalog: bool
     formats: tuple[str, ...] = ()  # such as "table", "claude-code", "codex"
     notes: tuple[str, ...] = ()  # what was skipped or assumed, as sentences
+    filtered_out: frozenset[str] = frozenset()  # ids called in episodes that `where` left out
 
     @property
     def n_tools(self) -> int:
@@ -63,20 +65,37 @@ class Log:
         raise SacError(f"This log has no label {code(column)}. Its labels: {found}.")
 
     def where(self, filters: Mapping[str, str | Sequence[str]]) -> Log:
-        """The episodes in which each label has the given value, or one of the given values."""
-        return self.take(self.matching(filters)) if filters else self
+        """The episodes in which each label has the given value, or one of the given values.
+
+        ``since`` and ``until`` take a time, unless a label has that name.
+        """
+        if not filters:
+            return self
+        mask = self.matching(filters)
+        others = pd.unique(self.calls["tool"].to_numpy()[~mask[self.calls["episode"].to_numpy()]])
+        filtered_out = self.filtered_out.union(self.tools["id"].take(others).tolist())
+        return replace(self.take(mask), filtered_out=filtered_out)
 
     def matching(self, filters: Mapping[str, str | Sequence[str]]) -> Bools:
         """Which episodes `where` keeps."""
         mask = np.ones(len(self.episodes), dtype=bool)
         for column, wanted in filters.items():
-            values, label = [wanted] if isinstance(wanted, str) else wanted, self.label(column)
-            mask &= label.isin(values).to_numpy()
-            if not mask.any():
-                raise SacError(
-                    f"No episode is left with {code(column)} equal to {listing(values)}. "
-                    f"Its values are {listing(sorted(label.unique()), 12)}."
-                )
+            values = wanted if pd.api.types.is_list_like(wanted) else [wanted]
+            mask &= self._having(column, [str(value) for value in values])
+        if not mask.any():
+            raise SacError(f"No episode passes the filters on {listing(list(filters))} at once.")
+        return mask
+
+    def _having(self, column: str, values: list[str]) -> Bools:
+        if column in ("since", "until") and column not in self.labels:
+            periods = [during(self.episodes["time"], **{column: value}) for value in values]
+            return np.any(periods, axis=0)
+        label = self.label(column)
+        if not (mask := label.isin(values).to_numpy()).any():
+            raise SacError(
+                f"No episode is left with {code(column)} equal to {listing(values)}. "
+                f"Its values are {listing(sorted(label.unique()), 12)}."
+            )
         return mask
 
     def take(self, mask: Bools) -> Log:

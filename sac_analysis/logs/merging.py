@@ -29,20 +29,28 @@ def merge(parts: Sequence[Contents]) -> tuple[Contents, Tally]:
     """Each episode once, in the place where it first stood."""
     whole = concatenate(parts)
     ends = np.cumsum([len(part.episodes) for part in parts])
-    if len(parts) == 1 or whole.episodes["id"].is_unique:
+    if len(parts) == 1 or (ids := _identities(whole.episodes)).is_unique:
         return whole, Tally(added=int(ends[-1] - ends[0]))
-    merger = _Merger(distinct(whole))
+    merger = _Merger(distinct(whole), ids)
     for start, end in pairwise(ends):
         merger.add(np.arange(start, end))
     return merger.result(), merger.tally
 
 
+def _identities(episodes: pd.DataFrame) -> pd.Series:
+    """Each episode's id, or for a copy that of its original."""
+    ids = episodes["id"]
+    if "origin" not in episodes:
+        return ids
+    return ids.groupby(episodes["origin"]).transform("first").where(episodes["origin"] != "", ids)
+
+
 class _Merger:
-    def __init__(self, whole: Contents) -> None:
+    def __init__(self, whole: Contents, ids: pd.Series) -> None:
         self.whole, self.tally = whole, Tally()
         episodes, calls, starts = whole.episodes, whole.calls, whole.starts()
-        self.ids = pd.factorize(episodes["id"])[0]
-        self.repeats = episodes["id"].duplicated().to_numpy()
+        self.ids = pd.factorize(ids)[0]
+        self.repeats = ids.duplicated().to_numpy()
         self.stands = np.ones(len(episodes), dtype=bool)
         self.reused: list[int] = []
         self.scanned = episodes["scanned"].to_numpy().copy()
@@ -54,9 +62,7 @@ class _Merger:
         self.source = {name: np.arange(len(episodes)) for name in fields}
         self.calls_source = np.arange(len(episodes))
         self.starts, self.lengths = starts[:-1], np.diff(starts)
-        position = np.arange(len(calls)) - self.starts[calls["episode"]]
-        tools = pd.factorize(whole.names["id"])[0][calls["name"]]
-        self.hashes = running_hash(position << 32 | tools)
+        self.hashes = running_hash(_placed_tools(whole))
         self.details = np.zeros(len(episodes), dtype=np.int64)
         for name in ("error", "latency_ms", "cost"):
             self.details += np.bincount(calls["episode"][calls[name].notna()], None, len(episodes))
@@ -149,6 +155,15 @@ class _Merger:
 
     def _hash(self, rows: Ints, lengths: Ints) -> np.ndarray:
         return self.hashes[self.starts[rows] + lengths] - self.hashes[self.starts[rows]]
+
+
+def _placed_tools(whole: Contents) -> Ints:
+    """One number for each call's tool and its place in the episode."""
+    keys = np.arange(len(whole.calls))
+    keys -= whole.starts()[whole.calls["episode"]]
+    keys <<= 32
+    keys |= pd.factorize(whole.names["id"])[0][whole.calls["name"]]
+    return keys
 
 
 def _scanned(old: Ints, new: Ints, growth: Ints) -> Ints:

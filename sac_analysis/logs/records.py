@@ -40,6 +40,7 @@ class Episode:
     scores: dict[str, float] = field(default_factory=dict)  # the only or chosen one is the outcome
     labels: dict[str, str] = field(default_factory=dict)
     offered: tuple[str, ...] | None = None  # names as logged; None where the log does not say
+    origin: str = ""  # the same in a copy that goes by another id, such as a resumed session
 
 
 @dataclass

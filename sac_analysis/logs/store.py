@@ -157,7 +157,7 @@ def _describe(path: Path) -> Dataset:
 
 
 @lru_cache(maxsize=1024)  # Every page lists the datasets, and opening a file takes a while.
-def _description(path: Path, modified: int) -> Dataset:
+def _description(path: Path, _modified: int) -> Dataset:
     name, about = path.parent.name, database.read_about(path)
     if about is None:
         raise SacError(f"A newer release of SAC saved {code(name)}. Upgrade SAC to open it.")

@@ -21,6 +21,7 @@ from sac_analysis.logs.times import as_datetimes
 from sac_analysis.words import code, listing
 
 _BATCH = 5_000
+_TEXTS = ("id", "task_id", "task_text", "origin")
 
 
 def read_native(
@@ -49,7 +50,7 @@ def read_native(
 
 class _Packer:
     def __init__(self) -> None:
-        self.texts: dict[str, list[str]] = {"id": [], "task_id": [], "task_text": []}
+        self.texts: dict[str, list[str]] = {name: [] for name in _TEXTS}
         self.times, self.offer, self.lengths = array("d"), array("i"), array("i")
         self.calls: list[tuple[Any, ...]] = []  # those not yet packed
         self.batches: list[np.ndarray] = []  # step, name, error, latency and cost of each call
@@ -100,7 +101,8 @@ class _Packer:
         return reward
 
     def episode_table(self, reward: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame({name: text(texts) for name, texts in self.texts.items()}).assign(
+        said = {name: text(v) for name, v in self.texts.items() if name != "origin" or any(v)}
+        return pd.DataFrame(said).assign(
             reward=reward,
             time=as_datetimes(np.asarray(self.times)),
             offer=np.asarray(self.offer, dtype=np.int32),

@@ -4,9 +4,10 @@ import sys
 
 import pytest
 
+from sac_analysis.errors import SacError
 from sac_analysis.logs.store import datasets
 from sac_analysis.study.opening import dataset_for
-from tests.logs_by_hand import catalog, frame, routine
+from tests.logs_by_hand import catalog, frame, log, routine
 
 TOOLS = [f"shop/t{n}" for n in range(12)]
 
@@ -50,6 +51,7 @@ def test_a_report_is_repeatable_private_and_never_overwrites(sac_command, source
     ("options", "message"),
     [
         (["--coverage", "90"], "coverage"),
+        (["--rows", "best"], "Choose from `good`, `all` and `advantage`"),
         (["--where", "model"], "NAME=VALUE"),
         (["--client", "emacs"], "not a client"),
         (["--hard-cut"], "needs a budget"),
@@ -70,3 +72,21 @@ def test_help_imports_nothing_heavy():
     script = "import sys, sac_analysis.cli.main as m; m.build(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "pandas", "duckdb", "streamlit", "numba"} & set(loaded)
+
+
+def test_filters_take_periods_and_numbers():
+    days = ["2026-01-01", "2026-01-02", "2026-01-03"]
+    three = log([["a"], ["b"], ["c"]], timestamp=days, run=[1, 1, 2])
+    assert three.where({"since": days[1], "until": days[2]}).episodes["id"].tolist() == ["e1"]
+    assert three.where({"run": 2}).episodes["id"].tolist() == ["e2"]
+    with pytest.raises(SacError, match="at once"):
+        three.where({"run": 2, "until": days[1]})
+
+
+def test_export_and_simulate_answer_in_json(sac_command, source, tmp_path):
+    made = json.loads(sac_command("export", *source, "--to", "codex", "--json")[1])
+    assert made["text"] == sac_command("export", *source, "--to", "codex")[1]
+    written = json.loads(
+        sac_command("simulate", "-o", tmp_path, "--episodes", 4, "--json", "--force")[1]
+    )
+    assert str(tmp_path / "traces.csv") in written["files"]

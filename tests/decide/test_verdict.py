@@ -73,6 +73,31 @@ def test_a_tool_called_under_another_spelling_is_not_dropped(spelling):
     assert found.off_catalog.table["nearest"].tolist() == ["shop/spare7"]
 
 
+@pytest.mark.parametrize("spelling", ["mcp_shop_spare7", "store-spare7", "spare7_mcp_shop"])
+def test_a_client_may_add_its_name_for_the_server_at_either_end(spelling):
+    found = verdict(log([*routine(BUSY[:3], 200), [spelling]], BUSY[:3] + SPARE[:20]))
+    assert found.ids("unknown") == ["shop/spare7"]
+
+
+@pytest.mark.parametrize(("called", "twin"), [("shop/find", "find"), ("find", "shop/find")])
+def test_a_tool_that_two_catalogs_list_is_not_dropped_under_its_other_id(called, twin):
+    found = verdict(log([[BUSY[0], called]] * 100, [BUSY[0], called, twin, SPARE[0]]))
+    assert (found.ids("unknown"), found.ids("drop")) == ([twin], SPARE[:1])
+
+
+def test_another_servers_tool_of_the_same_name_is_dropped():
+    found = verdict(log([["shop/find", "web/open"]] * 100, ["shop/find", "web/open", "web/find"]))
+    assert found.ids("drop") == ["web/find"]
+
+
+def test_a_filtered_verdict_names_the_dropped_tools_that_other_episodes_call():
+    both = log([BUSY[:1]] * 100 + [BUSY[1:2]], BUSY[:3], team=["a"] * 100 + ["b"])
+    found = verdict(both.where({"team": "a"}))
+    assert found.ids("drop") == BUSY[1:3]
+    assert "do call `shop/t1`, which" in found.warnings[0]
+    assert not verdict(both).warnings
+
+
 def test_many_working_off_catalog_calls_stop_every_drop_until_answered():
     episodes = routine(BUSY, 900) + [["shop/t0", "crm/mystery"]] * 100
     study = sac.Study(log(episodes, BUSY + SPARE))

@@ -1,5 +1,6 @@
 """Saved datasets: adding, and never losing anything."""
 
+import json
 import os
 import subprocess
 import sys
@@ -214,3 +215,39 @@ def test_rivals_a_full_disk_and_a_kill_lose_no_import(sac_home):
     assert sorted(calls()) == ["a", "p1", "p2", "p3", "t0", "t1", "t2"]
     import_dataset(traces(z="x"), "log")
     assert len(list(sac_home.rglob("*.duckdb"))) == 1
+
+
+def transcript(path, session, tools, first="a"):
+    """Those with the same ``first`` start with the same line, as a resumed one does."""
+    blocks = [
+        {"type": "tool_use", "id": f"{first * 20}{n}", "name": t} for n, t in enumerate(tools)
+    ]
+    messages = [("user", "Go."), *(("assistant", [block]) for block in blocks)]
+    lines = [
+        {
+            "type": kind,
+            "sessionId": session,
+            "uuid": f"{first * 30}{n}",
+            "timestamp": f"2024-01-01T00:00:0{n}Z",
+            "message": {"content": content},
+        }
+        for n, (kind, content) in enumerate(messages)
+    ]
+    path.write_text("\n".join(map(json.dumps, lines)))
+    return path
+
+
+def test_a_resumed_transcript_continues_its_original_in_a_later_import(tmp_path):
+    import_dataset(traces(table="z"), "log")
+    import_dataset(transcript(tmp_path / "1.jsonl", "first", "xy"), "log")
+    resumed = transcript(tmp_path / "2.jsonl", "resumed", "xyz")
+    assert tally(import_dataset(resumed, "log")) == (0, 1, 0, 0)
+    assert not import_dataset(resumed, "log").changed
+    import_dataset(transcript(tmp_path / "3.jsonl", "alike", "xy", first="b"), "log")
+    assert calls() == {"table": "z", "first": "xyz", "alike": "xy"}
+
+
+@pytest.mark.parametrize("column", ["reward", "cost", "latency_ms", "x_0"])
+def test_a_number_that_would_overflow_is_refused(column):
+    with pytest.raises(SacError, match=rf"`b` has a `{column}` of -1e\+200"):
+        import_dataset(traces({column: [1, 1, -1e200]}, a="xy", b="x"), "log")

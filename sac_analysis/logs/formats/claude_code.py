@@ -140,6 +140,7 @@ class _Transcripts:
             session.start = seconds(line.timestamp)
             session.work_in(text(parse(bytes(line.cwd))) if line.cwd else "")
             if line.uuid and is_unique(line.uuid):
+                session.origin = line.uuid
                 session.join(self._by_first_line.setdefault(line.uuid, session))
         said = _said(message)
         if line.type == "assistant":

@@ -21,6 +21,7 @@ class Session:
     id: str
     calls: list[Call] = field(default_factory=list)  # each step is a key of its turn, not yet 0..n
     request: str = ""
+    origin: str = ""  # the id of its first line, which a copy keeps
     answered: bool = False
     start: float | None = None
     end: float | None = None
@@ -73,7 +74,7 @@ def _episode(group: list[Session], format_name: str, reading: Reading) -> Episod
     for call in calls:
         call.step = steps.setdefault(call.step, len(steps))
     calls.sort(key=attrgetter("step"))
-    episode = Episode(group[0].id, format_name, calls)
+    episode = Episode(group[0].id, format_name, calls, origin=group[0].origin)
     episode.time = min(filter(None, (session.start for session in group)), default=None)
     for session in reversed(group):
         episode.task_text = session.request or episode.task_text
