@@ -11,9 +11,14 @@ GROUPS = {
     "Decide": ["Verdict", "Router", "Compare"],
     "Diagnose": ["Path", "Stability", "Conditions", "Value", "Belief", "Structure", "Drift", "Lab"],
 }
+STYLE = """<style>
+.stMainBlockContainer { max-width: 78rem; padding-top: 4rem }
+[data-testid=stSidebarHeader]::before { content: "SAC"; font-size: 1.5rem; font-weight: 700 }
+[data-testid=stCaptionContainer] { opacity: 0.75 }
+</style>"""
 
 st.set_page_config(page_title="SAC", page_icon="✂️", layout="wide", initial_sidebar_state=200)
-st.html("<style>.stMainBlockContainer { max-width: 78rem; padding-top: 4.2rem }</style>")
+st.html(STYLE)
 page = st.navigation(
     {
         group: [

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import streamlit as st
-from sac_analysis.logs.store import datasets
 
-from sac_analysis.words import code
+from sac_analysis.logs.store import datasets
+from sac_analysis.words import code, listing
 from sac_dashboard import state
 from sac_dashboard.text import markdown
 
@@ -60,6 +60,9 @@ def _filters() -> None:
             on_change=_filter,
             args=(name,),
         )
+    for name, wanted in state.filters().items():
+        if name not in usable:  # from the address or the command line
+            st.caption(markdown(f"Also {code(name)}: {listing(wanted)}"))
     if state.filters():
         st.button("Clear filters", on_click=state.update, kwargs={"where": {}})
 
@@ -85,6 +88,6 @@ def _settings() -> None:
     )  # fmt: skip
     state.setting(st.selectbox, "rows", "Learn from", options=list(_ROWS), format_func=_ROWS.get)
     state.setting(st.toggle, "history", "Let the model see the previous step")
-    state.setting(st.toggle, "robust", "Set aside episodes whose rewards look corrupt")
+    state.setting(st.toggle, "robust", "Set suspect episodes aside")
     state.setting(st.number_input, "seed", "Seed", min_value=0)
     st.button("Reset all settings", on_click=state.reset_settings)

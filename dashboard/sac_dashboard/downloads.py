@@ -1,14 +1,17 @@
-"""What a user leaves the Verdict page with: the report, the table and a config."""
+"""What a user leaves a verdict with: a config, the report and the table."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import streamlit as st
-from sac_analysis.report.targets import TARGETS, export
 
 from sac_analysis.decide.savings import CLIENTS
+from sac_analysis.decide.verdict import Verdict
 from sac_analysis.errors import SacError
+from sac_analysis.report.targets import TARGETS, Export, export
+from sac_analysis.results import Step
 from sac_analysis.study import Study
 from sac_dashboard import state
 from sac_dashboard.text import markdown
@@ -20,21 +23,38 @@ _TABLES = {"csv": "tools.csv", "json": "verdict.json", "markdown": "verdict.md"}
 def draw(study: Study) -> None:
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="center"):
+            _client_picker()
             quote = st.session_state.get("quote_requests", False)
             _button("Download report", lambda: study.report(quote), "sac-report.html", primary=True)
-            for target, name in _TABLES.items():
-                _button(TARGETS[target], _text_of(study, target), name)
-            st.checkbox("Quote requests in the report", key="quote_requests")
-        state.setting(
-            st.selectbox, "client", "Config to paste, for", options=list(CLIENTS), index=None,
-            format_func=TARGETS.get, placeholder="Choose your client", width=420,
-        )  # fmt: skip
-        if client := study.verdict().client:
-            _config(study, client)
+            _tables(study.export)
+            hint = "Your users' requests are left out of the report unless this is ticked."
+            st.checkbox("Quote requests", key="quote_requests", help=hint)
+        _config(study.verdict)
 
 
-def _text_of(study: Study, target: str) -> Callable[[], str]:
-    return lambda: study.export(target).text
+def draw_for(verdict: Step[Verdict], prefix: str) -> None:
+    """For a verdict on part of the log, which has no report of its own."""
+    with st.container(border=True):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            _client_picker()
+            _tables(partial(export, verdict()), prefix)
+        _config(verdict)
+
+
+def _client_picker() -> None:
+    state.setting(
+        st.selectbox, "client", "Config to paste, for", options=list(CLIENTS), index=None,
+        format_func=TARGETS.get, placeholder="Get the config for your client…", width=320,
+        label_visibility="collapsed",
+    )  # fmt: skip
+
+
+def _tables(exported: Callable[[str], Export], prefix: str = "") -> None:
+    def text_of(target: str) -> str:
+        return exported(target).text
+
+    for target, name in _TABLES.items():
+        _button(TARGETS[target], partial(text_of, target), prefix + name)
 
 
 def _button(label: str, make: Callable[[], str], name: str, primary: bool = False) -> None:
@@ -42,9 +62,11 @@ def _button(label: str, make: Callable[[], str], name: str, primary: bool = Fals
     st.download_button(label, make, name, on_click="ignore", type=kind)  # type: ignore[arg-type]
 
 
-def _config(study: Study, client: str) -> None:
+def _config(verdict: Step[Verdict]) -> None:
+    if not (client := verdict().client):
+        return
     try:
-        config = study.verdict.then(export, client)()
+        config = verdict.then(export, client)()
     except SacError as error:
         st.warning(markdown(str(error)))
         return

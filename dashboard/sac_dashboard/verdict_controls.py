@@ -18,8 +18,10 @@ MOST_MAPPED = 20
 def next_steps(verdict: Verdict) -> None:
     """One click for each question that the verdict asks, and links to the evidence."""
     with st.container(horizontal=True, vertical_alignment="center"):
-        if not verdict.reachable:
+        if advice.needs_router(verdict):
             st.page_link("views/router.py", label="Open the Router →")
+        if not verdict.basis.has_catalog:
+            st.page_link("views/data.py", label="Add a catalog →")
         if advice.unconfirmed_servers(verdict):
             _answer("Those servers were always on offer", offered_throughout=True)
         if accept := advice.risk_to_accept(verdict):
@@ -33,8 +35,8 @@ def next_steps(verdict: Verdict) -> None:
             _answer("Let the coverage target choose λ again", lam=None)
         if verdict.settings.risk > state.DEFAULTS.risk:
             _answer(f"Go back to a {percent(state.DEFAULTS.risk)} risk", risk=state.DEFAULTS.risk)
-        st.page_link("views/stability.py", label="Evidence: Stability →")
-        st.page_link("views/conditions.py", label="Conditions →")
+        st.page_link("views/stability.py", label="Are the agent and the list stable? →")
+        st.page_link("views/conditions.py", label="Is it the only right list? →")
     if advice.blocked_by_off_catalog(verdict):
         _mapping(verdict)
 

@@ -27,27 +27,35 @@ def heading(question: str) -> None:
 
 
 def answers(sections: Sections) -> bool:
-    """Draw each section as it finishes, and say whether all have."""
+    """Draw each section as it finishes, or what the log lacks for it; say whether all have."""
+    lacking: set[str] = set()
     for position, (title, step) in enumerate(sections.items()):
+        top = st.container()
+        try:
+            section = jobs.result(step, title)
+        except Lacks as lack:
+            if str(lack) in lacking:
+                continue
+            lacking.add(str(lack))
+            st.info(markdown(str(lack)))
+        else:
+            if section is None:
+                return False
+            show(section, title)
         if len(sections) > 1:
-            if position:
-                st.divider()
-            st.caption(f"**{markdown(title.upper())}**")
-        if not answer(step, title):
-            return False
+            with top:
+                topic(title, divided=position > 0)
     return True
 
 
+def topic(title: str, divided: bool = True) -> None:
+    if divided:
+        st.divider()
+    st.caption(f"**{markdown(title.upper())}**")
+
+
 def answer(step: Step[blocks.Section], title: str) -> bool:
-    """Draw one section, its progress or what the log lacks, and say whether it has finished."""
-    try:
-        section = jobs.result(step, title)
-    except Lacks as lack:
-        st.info(markdown(str(lack)))
-        return True
-    if section is not None:
-        show(section, title)
-    return section is not None
+    return answers({title: step})
 
 
 def show(section: blocks.Section, key: str) -> None:
@@ -125,7 +133,7 @@ def _table(table: blocks.Table, key: str) -> None:
         shown.assign(**{name: 100 * shown[name] for name in table.percent}),
         hide_index=True,
         placeholder="",
-        column_config=_formats(table),
+        column_config=_formats(table) | _widths(shown),
         key=f"{key}/grid",
         on_select=choose if has_tools else "ignore",
         selection_mode="single-row",
@@ -152,6 +160,13 @@ def _formats(table: blocks.Table) -> dict[str, Any]:
         pattern = "%.1f%%" if name in table.percent else "%,d" if large else "%.3g"
         formats[name] = st.column_config.NumberColumn(format=pattern)
     return formats
+
+
+def _widths(shown: pd.DataFrame) -> dict[str, Any]:
+    """The grid sizes a column by its typical cell, which would cut off a rare flag."""
+    if "Flags" not in shown or not shown["Flags"].notna().any():
+        return {}
+    return {"Flags": st.column_config.Column(width=20 + 7 * int(shown["Flags"].str.len().max()))}
 
 
 def chosen_tool() -> None:

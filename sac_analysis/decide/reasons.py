@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
 import pandas as pd
 
 from sac_analysis.decide.off_catalog import OffCatalog
 from sac_analysis.decide.unused import Doubt, Unused
 from sac_analysis.selection.keep import KeepSet
-from sac_analysis.words import code, count, percent
+from sac_analysis.words import code, count
 
 
 def reasons(table: pd.DataFrame, keep: KeepSet, unused: Unused, stray: OffCatalog) -> list[str]:
@@ -35,14 +34,14 @@ def reasons(table: pd.DataFrame, keep: KeepSet, unused: Unused, stray: OffCatalo
 def _called(verdict: str, tasks: int, total: int) -> str:
     use = f"Called in {tasks:,} of {count(total, 'task')}"
     if verdict == "keep":
-        return f"{use}; one of the tools that good runs need most."
+        return f"{use}."
     if verdict == "drop":
         return f"{use}, but outside the budget that you made a hard cut."
-    return f"{use}; needed now and then, so load it on demand."
+    return f"{use}; good runs need others more."
 
 
 def _never_called(tool: int, verdict: str, unused: Unused, stray: OffCatalog) -> str:
-    doubt, tasks = unused.doubt[tool], count(unused.tools.tasks, "task")
+    doubt = unused.doubt[tool]
     if unused.droppable[tool]:
         server = ", nor was anything on its server" if unused.idle_server[tool] else ""
         return f"Never called in {count(unused.offered_tasks[tool], 'task')}{server}."
@@ -51,8 +50,7 @@ def _never_called(tool: int, verdict: str, unused: Unused, stray: OffCatalog) ->
     if doubt == Doubt.NAMESAKE:
         return f"Never called by this id, but {code(stray.namesakes[tool])} was, and may be it."
     if doubt == Doubt.THIN:
-        risk = percent(np.ceil(1000 * unused.risk_needed[tool]) / 1000)
-        return f"Never called, but {tasks} cannot show that it is unused, unless you risk {risk}."
+        return f"Never called, but too few tasks ({unused.tools.tasks:,.0f}) to be sure."
     if doubt == Doubt.SELDOM_OFFERED:
         offered = count(unused.offered_tasks[tool], "task")
         return f"Never called, but on offer in only {offered}; it takes {unused.tasks_to_offer:,}."

@@ -48,7 +48,7 @@ def test_from_upload_to_report(name, opened, page, chromium, tmp_path):
 def test_my_bill_is_too_high(opened, page):
     verdict = opened("livemcpbench")
     assert "No fixed list reaches 90%" in verdict
-    assert re.search(r"at least about [\d,]+ more tasks", verdict)
+    assert re.search(r"at least [\d,]+ more tasks", verdict)
     page.get_by_role("link", name="Open the Router").click()
     assert "load_router" in settle(page)
     assert page.get_by_test_id("stDownloadButton").count()

@@ -89,4 +89,4 @@ if sides is None:
 elif overall := jobs.result(sides.then(compare, {}), "Comparing"):
     with controls:
         held = choose_held(overall, sides.key)
-    widgets.answer(sides.then(compare, held).then(compare_section), "Comparison")
+    widgets.answer(sides.then(compare, held).then(compare_section, False), "Comparison")

@@ -26,8 +26,9 @@ if view := jobs.result(step, "Fitting the path"):
         for lam, tools in zip(view.path.lambdas, view.entered, strict=True)
     ]
     index = slider.select_slider(
-        "Strict to lenient", range(len(labels)), view.start, labels.__getitem__, key=step.key
-    )
+        "The penalty λ on using a tool: left keeps fewer tools, right keeps more",
+        range(len(labels)), view.start, labels.__getitem__, key=step.key,
+    )  # fmt: skip
     lam = float(view.path.lambdas[index])
     if model == "choice" and button.button("Use this λ for the Verdict"):
         state.update(lam=lam)

@@ -13,17 +13,18 @@ from sac_analysis.report.blocks import Text
 from sac_analysis.words import code, count, listing, percent
 
 MOST_FLAGS = 4
+MOST_RISK = 0.25  # a higher one is never suggested, though it can be set
 WIDE = 0.2  # a coverage interval wider than this makes the list a first guess
 
 
 def headline(verdict: Verdict) -> str:
     counts = verdict.counts
+    if verdict.keep.tasks < 2:
+        return f"One task cannot show what new tasks need, so log more. {_split(verdict)}"
     if not verdict.reachable and verdict.touched is None and len(verdict.table) > counts["keep"]:
-        dropped = f"{count(counts['drop'], 'tool')} can" if counts["drop"] else "Nothing can yet"
         return (
-            f"No fixed list reaches {percent(verdict.keep.target)} coverage: the best serves "
-            f"{percent(verdict.keep.best_coverage)} of new tasks. {dropped} be dropped safely. "
-            "Try the Router, which picks tools for each request."
+            f"No fixed list reaches {percent(verdict.keep.target)} coverage with the tools used so "
+            f"far. {_split(verdict)} {_safety(verdict)}"
         )
     return f"{_split(verdict)} {_safety(verdict)}"
 
@@ -56,9 +57,11 @@ def _safety(verdict: Verdict) -> str:
 def trust(verdict: Verdict) -> str:
     """One line, resting on the coverage interval, the drop bound and selection stability."""
     coverage = verdict.coverage
+    if verdict.keep.tasks < 2:
+        return "How far to trust it: there was no other task to check the keep list on."
     rough = coverage.high - coverage.low > WIDE or not verdict.reachable
     clauses = [
-        f"{'treat the kept list as a first guess. ' if rough else ''}"
+        f"{'treat the keep list as a first guess. ' if rough else ''}"
         f"{'From' if rough else 'from'} {count(verdict.keep.tasks, 'task')} with a good run, the "
         f"kept tools serve at least {percent(coverage.low)} of such runs"
     ]
@@ -77,6 +80,11 @@ def advice(verdict: Verdict) -> list[Text]:
         asides.append(
             f"{count(stray['calls'].sum(), 'call')} went to {count(len(stray), 'name')} outside "
             f"the catalog, such as {code(stray['id'].iloc[0])}, listed apart."
+        )
+    if (offered := verdict.table["offered_share"].sum()) < len(verdict.table) / 2:
+        asides.append(
+            f"A request is offered about {offered:,.0f} of the {len(verdict.table):,} tools, and "
+            "the figures per request count only those."
         )
     if verdict.counts["drop"]:
         asides.append(
@@ -113,12 +121,11 @@ def _flagged(verdict: Verdict) -> list[str]:
 
 def _list_advice(verdict: Verdict) -> list[str]:
     keep, found = verdict.keep, []
-    if not verdict.reachable:
-        lead = f"{_split(verdict)} " if _split(verdict) not in headline(verdict) else ""
+    if needs_router(verdict):
         found.append(
-            f"{lead}The {percent(keep.target)} target is out of reach for now, because new tasks "
-            "keep calling tools that no earlier good run did. Deferred and unknown tools stay "
-            "available, so nothing breaks."
+            "New tasks often call a tool that no earlier good run did: keeping all that those "
+            f"called would still serve only {percent(keep.best_coverage)}. So let your client load "
+            "the rest on demand, or try the Router, which picks tools for each request."
             if verdict.touched is None
             else f"No fixed list reaches the {percent(keep.target)} target. Try the Router."
         )
@@ -133,18 +140,23 @@ def _list_advice(verdict: Verdict) -> list[str]:
         found.append(f"{code(verdict.client)} {saving.kind}, so only dropping saves anything.")
     if not verdict.basis.has_catalog:
         found.append(
-            "Add a catalog of the tools on offer (Data page, or --catalog) to see which are never "
-            "called and what they cost in tokens."
+            "Add a catalog of the tools on offer to see which are never called, and what they "
+            "cost in tokens."
         )
     return found
 
 
+def needs_router(verdict: Verdict) -> bool:
+    """Whether held-out tasks showed that no fixed list will do."""
+    return not verdict.reachable and verdict.keep.tasks >= 2
+
+
 def risk_to_accept(verdict: Verdict) -> tuple[float, int] | None:
-    """The risk at which thin evidence would let more tools go, and how many."""
+    """The risk at which thin evidence would let more tools go, and how many; if moderate."""
     unused = verdict.unused
     thin = _held_by(verdict, Doubt.THIN) | _held_by(verdict, Doubt.SELDOM_OFFERED)
     needed = unused.risk_needed[thin & ~unused.maybe_new]
-    if not len(needed) or needed.min() >= 0.999:
+    if not len(needed) or needed.min() >= MOST_RISK:
         return None
     risk = math.floor(1000 * needed.min() + 1) / 1000
     return risk, int((needed <= risk).sum())
@@ -159,6 +171,23 @@ def blocked_by_off_catalog(verdict: Verdict) -> bool:
     return bool(_held_by(verdict, Doubt.OFF_CATALOG).any())
 
 
+def command_line(verdict: Verdict) -> list[Text]:
+    """The options that follow the advice, for readers who have no buttons."""
+    accept = risk_to_accept(verdict)
+    ways = {
+        "`--catalog FILE` adds a catalog": not verdict.basis.has_catalog,
+        "`--alias LOGGED=ID` maps a name, and `--dismiss-off-catalog` dismisses the rest": (
+            blocked_by_off_catalog(verdict)
+        ),
+        "`--offered-throughout` says that all was always on offer": unconfirmed_servers(verdict),
+        "`sac router` builds the Router": needs_router(verdict),
+    }
+    found = [way for way, applies in ways.items() if applies]
+    if accept:
+        found.append(f"`--risk {accept[0]:g}` accepts that risk")
+    return [Text(f"On the command line, {'; '.join(found)}.", "aside")] if found else []
+
+
 def _held_by(verdict: Verdict, doubt: Doubt) -> np.ndarray:
     return (verdict.unused.doubt == doubt) & (verdict.table["verdict"] == "unknown").to_numpy()
 
@@ -170,14 +199,14 @@ def _unknown_advice(verdict: Verdict) -> list[str]:
         found.append(
             f"Nothing is dropped, because {percent(verdict.off_catalog.task_share)} of tasks made "
             "calls that match no catalog tool and did not fail. If those are catalog tools spelt "
-            "another way, map them (--alias); if not, dismiss them (--dismiss-off-catalog)."
+            "another way, map them; if not, dismiss them."
         )
     if held[Doubt.THIN]:
         found.append(
             f"{count(held[Doubt.THIN], 'tool')} went uncalled, but "
-            f"{count(verdict.unused.tools.tasks, 'task')} cannot show that they are safe to drop. "
-            f"It would take at least about {count(_rounded(verdict.more_tasks), 'more task')}"
-            + (f", or accepting a risk of {percent(accept[0])} (--risk)." if accept else ".")
+            f"{count(verdict.unused.tools.tasks, 'task')} cannot show that they can go. "
+            f"It would take at least {count(_rounded(verdict.more_tasks), 'more task')}"
+            + (f", or accepting a risk of {percent(accept[0])}." if accept else ".")
         )
     if held[Doubt.SELDOM_OFFERED]:
         found.append(
@@ -187,7 +216,7 @@ def _unknown_advice(verdict: Verdict) -> list[str]:
     if servers := unconfirmed_servers(verdict):
         found.append(
             f"Nothing on {listing(servers)} was called, but the log does not show since when "
-            f"that was on offer. If it always was, say so (--offered-throughout), and "
+            f"that was on offer. If it always was, say so, and "
             f"{count(held[Doubt.MAYBE_NEW], 'more tool')} can be dropped."
         )
     if hidden := held[Doubt.MENTIONED] + held[Doubt.NAMESAKE] + held[Doubt.UNSCANNED]:

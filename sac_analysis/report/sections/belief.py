@@ -27,7 +27,7 @@ DIRECTION_NAMES = {
 _COLOURS = dict(zip(DIRECTION_NAMES, (charts.BLUE, charts.TEAL, charts.ORANGE), strict=True))
 _POINTS = f"{100 * BREAK:.0f} points"
 WEAK = 0.5  # coverage below which belief error is the lesser worry
-_AXIS = "Belief error ε: 0 is right, 1 is half wrong, 2 is sure of the wrong kind"
+_AXIS = "Belief error: how sure the agent is of the wrong kind of task"
 
 
 def routing_section(
@@ -36,8 +36,8 @@ def routing_section(
     first = _first_break(routing)
     metrics = [
         Metric(
-            DIRECTION_NAMES[name],
-            "holds" if at is None else f"breaks at {at:g}",
+            f"Mistaken for {DIRECTION_NAMES[name].lower()}",
+            "holds" if at is None else f"breaks at {_wrong(at)}",
             f"coverage {percent(routing.coverage[name].iloc[-1])} when fully wrong",
         )
         for name, at in routing.breaking.items()
@@ -69,9 +69,14 @@ def _answer(routing: Routing, first: float | None) -> str:
     if first is None:
         return f"Routing holds: no misreading, however complete, costs {_POINTS} of coverage."
     return (
-        f"Routing breaks once {percent(first / 2)} of the agent's belief is on the wrong kind of "
-        f"task (ε = {first:g})."
+        f"Routing breaks, losing {_POINTS} of coverage, once the agent is {_wrong(first)} sure "
+        "that it has another kind of task."
     )
+
+
+def _wrong(error: float) -> str:
+    """An error ε as the share of belief that is misplaced."""
+    return percent(error / 2)
 
 
 def _first_break(routing: Routing) -> float | None:
@@ -102,11 +107,11 @@ def _advice(
         return
     if measured:
         side = "past" if measured.mean >= first else "short of"
-        yield Text(f"The agent's logged error averages {measured.mean:.2f}, {side} that point.")
+        yield Text(f"The agent's logged error averages {_wrong(measured.mean)}, {side} that point.")
     error = max(first, 1.0)
     yield Text(
         f"If you route tools by request, show {routing.needed.loc[error].max():,} instead of "
-        f"{routing.shown:,} to withstand an error of {error:g} in any direction, and let the "
+        f"{routing.shown:,} to withstand an error of {_wrong(error)}, and let the "
         "agent search for the rest. A fixed keep list does not depend on reading the request.",
         "notice",
     )
@@ -124,13 +129,13 @@ def _setting(
     if measured:
         parts.append(
             f"Over {count(measured.episodes, 'episode')} with `true_belief_*`, the error averages "
-            f"{measured.mean:.2f} and reaches {measured.largest:.2f}. The sweep adds error to the "
-            "beliefs as logged."
+            f"{_wrong(measured.mean)} and reaches {_wrong(measured.largest)}. The sweep adds error "
+            "to the beliefs as logged."
         )
     else:
         parts.append(
-            "This is a what-if on the fitted routing policy. Log `belief_*` and `true_belief_*` "
-            "to see where your agent stands."
+            "This is a what-if, for an agent that picks its tools by the kind of task. Log "
+            "`belief_*` and `true_belief_*` to see where your agent stands."
         )
     if model.sampled:
         usage = model.design.usage
@@ -155,13 +160,19 @@ def _by_state(routing: Routing) -> Table:
     return Table("", frame, percent=[headers["clean"], headers["wrong"]])
 
 
+def _over_error(y: str, height: int) -> go.Figure:
+    chart, errors = charts.figure(_AXIS, y, height), [0, 0.5, 1, 1.5, 2]
+    chart.update_xaxes(range=[0, 2.02], tickvals=errors, ticktext=list(map(_wrong, errors)))
+    return chart
+
+
 def _by_direction(table: pd.DataFrame, y: str, height: int = 320) -> go.Figure:
-    chart = charts.figure(_AXIS, y, height)
+    chart = _over_error(y, height)
     for name, values in table.items():
         chart.add_scatter(
-            x=table.index, y=values, name=DIRECTION_NAMES[name], line_color=_COLOURS[name]
-        )
-    chart.update_xaxes(range=[0, 2.02])
+            x=table.index, y=values, name=DIRECTION_NAMES[name], line_color=_COLOURS[name],
+            text=list(map(_wrong, table.index)), hovertemplate="%{y} at an error of %{text}",
+        )  # fmt: skip
     chart.update_yaxes(rangemode="tozero")
     return chart
 
@@ -205,14 +216,15 @@ def flips_section(found: Flips) -> Section:
         {
             "Tool": tools["id"],
             "Change": np.where(tools["joins"], "joins", "leaves"),
-            "First at error": tools["error"],
+            "First at error": tools["error"] / 2,
             "Mistaken for": tools["direction"].map(DIRECTION_NAMES),
         }
     )
+    advice = "Pin those that leave, if you cannot do without them."
     return Section(
         f"Misreading moves {count(len(tools), 'tool')} in or out of the keep list beyond noise. "
-        f"First, at an error of {error:g}: {listing(first)}.",
-        [Table("", frame, "Pin those that leave, if you cannot do without them."), folded],
+        f"First, at an error of {_wrong(error)}: {listing(first)}.",
+        [Table("", frame, advice, percent=["First at error"]), folded],
     )
 
 
@@ -227,18 +239,18 @@ def theory_section(
     routing: Routing | None, shift: GradientShift, bound: BeliefBound | None
 ) -> Section:
     level, first = shift.level, _first_break(routing) if routing else None
-    reach = "any error" if level is None or level >= 2 else f"errors up to {number(level)}"
+    reach = "any error" if level is None or level >= 2 else f"errors up to {_wrong(level)}"
     answer = f"At best, the theory's guarantee for the keep list extends to {reach}."
     if routing:
-        seen = "never broke" if first is None else f"broke at {first:g}"
+        seen = "never broke" if first is None else f"broke at {_wrong(first)}"
         answer += f" As measured, routing {seen}."
     chart = Chart(
         "How far belief error moves the gradient",
         partial(_draw_shift, shift, first),
         f"Theorem 6 keeps the selection while the shift is under a quarter of the penalty λ = "
         f"{number(shift.lam)}. The shift grows by at most C = {number(shift.slope)} for each unit "
-        "of error, which gives the level λ/(4C). The theorem also needs the conditions for "
-        "recovery to hold: see Conditions.",
+        "of ε, which gives the level λ/(4C). ε is the L1 distance between beliefs, so an error of "
+        "100% is ε = 2. The theorem also needs the conditions for recovery: see Conditions.",
     )
     return Section(answer, [Details("The two bounds", [chart, *_value_bound(bound)])])
 
@@ -265,14 +277,14 @@ def _value_bound(bound: BeliefBound | None) -> Iterator[Block]:
     elif room <= 0:
         reach = "It exceeds the range of outcomes at any error, so it says nothing here."
     elif 2 * bound.slope > room:
-        reach = f"Past an error of {number(room / bound.slope)} it exceeds the range of outcomes."
+        reach = f"Past an error of {_wrong(room / bound.slope)} it exceeds the range of outcomes."
     else:
         reach = "It stays within the range of outcomes."
     yield Chart(
         "Theorem 5's bound on lost value",
         partial(_draw_bound, bound),
         f"{reach} From the log: outcomes change by {number(bound.reward_lipschitz)} for each unit "
-        f"of error, and the largest is {number(bound.largest_reward)}. Your inputs: the discount "
+        f"of ε, and the largest is {number(bound.largest_reward)}. Your inputs: the discount "
         f"γ = {bound.gamma:g}, and {bound.transition_lipschitz:g} for how far an error carries "
         "into the next step. The bound is optimistic, and omits the error of fitting choices "
         "rather than value, which a log cannot show.",
@@ -281,7 +293,7 @@ def _value_bound(bound: BeliefBound | None) -> Iterator[Block]:
 
 def _draw_bound(bound: BeliefBound) -> go.Figure:
     """The terms differ by orders of magnitude, so the axis is logarithmic and the least lowest."""
-    chart, errors = charts.figure(_AXIS, "Lost value, at most", 320), np.linspace(0.02, 2, 100)
+    chart, errors = _over_error("Lost value, at most", 320), np.linspace(0.02, 2, 100)
     terms = {
         "Misjudged outcome": bound.reward_slope * errors,
         "Error carried into later steps": bound.transition_slope * errors,

@@ -12,21 +12,21 @@ from sac_analysis.decide.compare import Comparison
 from sac_analysis.decide.contrast import Contrast
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
-from sac_analysis.report.sections.compare_advice import Units, advice, headline
+from sac_analysis.report.sections.compare_advice import Units, advice, command_line, headline
 from sac_analysis.words import code, count, listing, number
 
 _SHOWN = ("no difference shown", "B is higher", "B is lower")
 
 
-def compare_section(comparison: Comparison) -> Section:
+def compare_section(comparison: Comparison, with_options: bool = True) -> Section:
     units = Units(comparison.is_rate)
-    blocks: list[Block] = [*advice(comparison)]
+    blocks: list[Block] = [*advice(comparison), *command_line(comparison) * with_options]
     if outcome := comparison.outcome:
         rows = differences(comparison)
         caption = "Bars are 95% intervals. One that crosses zero shows no difference."
         blocks += [
             _figures(comparison, outcome, units),
-            Chart(f"{units.name}: B less A", partial(draw_differences, rows, units), caption),
+            Chart(f"{units.name}: B minus A", partial(draw_differences, rows, units), caption),
         ]
     blocks += _moved(comparison)
     blocks.append(Table("What an episode takes", _costs(comparison)))
@@ -48,7 +48,7 @@ def _figures(comparison: Comparison, outcome: Contrast, units: Units) -> Metrics
         ),
     ]
     if comparison.paired:
-        note = f"Of {count(comparison.tasks, 'task')}; sign test p = {number(outcome.p_value)}"
+        note = f"Of {count(comparison.tasks, 'task')} that both sides ran"
         items.append(Metric("Tasks gained / lost", f"{outcome.gained:,} / {outcome.lost:,}", note))
     return Metrics(items)
 

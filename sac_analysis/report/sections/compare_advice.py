@@ -82,8 +82,19 @@ def _mismatch(mismatch: Mismatch) -> str:
     seen = f"The sides also differ in {label}: {code(mismatch.value)} is {a} of A and {b} of B."
     if not mismatch.shared:
         return f"{seen} They have no value of it in common, so its effect is part of this result."
-    hold, pick = (code(f"--{o}") for o in (f"hold {mismatch.label}", f"where {mismatch.label}=…"))
-    return f"{seen} Use only the values that both have ({hold}), or pick one ({pick})."
+    return f"{seen} Hold it fixed, at the values that both have or at one of them."
+
+
+def command_line(comparison: Comparison) -> list[Text]:
+    """The options that follow the advice, for readers who have no buttons."""
+    return [
+        Text(
+            f"On the command line, that is {code(f'--hold {mismatch.label}')} or "
+            f"{code(f'--where {mismatch.label}=…')}.",
+            "aside",
+        )
+        for mismatch in comparison.unfair
+    ]
 
 
 def _action(comparison: Comparison, outcome: Contrast) -> str:

@@ -22,7 +22,7 @@ TITLES = (
 
 
 class Cards:
-    """``keeping`` words them for the keep set, and otherwise they are for the outcome model."""
+    """``keeping`` words them for the keep list, and otherwise they are for the outcome model."""
 
     def __init__(self, ids: np.ndarray, keeping: bool) -> None:
         self._ids, self._keeping = ids, keeping
@@ -43,8 +43,8 @@ class Cards:
         if found.status == "not_applicable":
             return [Text("There is no tool to tell apart.")]
         if found.status == "holds":
-            how = "That is proved" if found.proved else "That rests on a search, not a proof"
-            return [Text(f"Yes. No tools' calls follow each other too closely. {how}.")]
+            how = "" if found.proved else " That rests on a search, not a proof."
+            return [Text(f"Yes. No tools' calls follow each other too closely.{how}")]
         if found.pairs:
             return [Text(self._pair_advice(found.pairs[0])), *self._other_pairs(found.pairs)]
         if len(found.tools) == 1:
@@ -142,9 +142,9 @@ class Cards:
         elif self._keeping:
             most = effects.tasks[np.isin(effects.tool, found.tools)].max()
             advice = (
-                f"The place of {self._names(found.tools)} on the list could be luck: none is "
-                f"called in over {count(most, 'task')}. Keeping a tool costs only its tokens, so "
-                "keep them until more tasks settle it."
+                f"The place of {self._names(found.tools)} on the list could be luck: good runs "
+                f"called each in at most {count(most, 'task')}. Keeping a tool costs only its "
+                "tokens, so keep them until more tasks settle it."
             )
         else:
             advice = (
@@ -178,7 +178,7 @@ class Cards:
 
 
 def _relation(mimic: Mimic) -> str:
-    return "in place of" if mimic.instead else "along with"
+    return "in episodes without" if mimic.instead else "along with"
 
 
 def bracket(low: float, high: float) -> str:

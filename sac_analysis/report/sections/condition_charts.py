@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from sac_analysis.diagnostics.beta_min import Effects
+from sac_analysis.diagnostics.effects import Effects
 from sac_analysis.diagnostics.trust import Checked, Point, point_of
 from sac_analysis.intervals import Z
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import STATUS_WORDS, Chart
+from sac_analysis.report.blocks import STATUS_WORDS, Chart, Details
 from sac_analysis.words import count, number, percent
 
 ROWS = ("Told apart", "No look-alike", "Clear of noise")
@@ -25,10 +25,10 @@ _STYLES = {
 }
 
 
-def path_chart(found: Checked, points: Sequence[Point]) -> Chart:
+def path_chart(found: Checked, points: Sequence[Point]) -> Details:
     caption = "The same three conditions for stricter and more lenient penalties."
     draw = partial(_draw_path, statuses_along(found, points), found.selected)
-    return Chart("With fewer or more tools", draw, caption)
+    return Details("With fewer or more tools", [Chart("", draw, caption)])
 
 
 def statuses_along(found: Checked, points: Sequence[Point]) -> pd.DataFrame:

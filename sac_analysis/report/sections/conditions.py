@@ -1,4 +1,4 @@
-"""Can the selected set be trusted? One section for the keep set, and one for outcomes."""
+"""Is this the only right list? One section for the keep list, and one for outcomes."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from sac_analysis.diagnostics.trust import Checked, Point
 from sac_analysis.features.outcome import OutcomeDesign
 from sac_analysis.features.usage import Usage
 from sac_analysis.report.blocks import Block, Section, Text
+from sac_analysis.report.sections.compare_advice import Units
 from sac_analysis.report.sections.condition_cards import Cards
 from sac_analysis.report.sections.condition_charts import effects_chart, path_chart
 from sac_analysis.report.sections.condition_details import mathematics, supporting_checks
-from sac_analysis.words import count, listing, number
+from sac_analysis.words import count, listing
 
 _USAGE_DESIGN = (
     "Curvature and incoherence take H from which good episodes called which tools, with tools that "
@@ -25,7 +26,9 @@ _OUTCOME_DESIGN = "H is that of the outcome model, with the effects of task and 
 
 def keep_section(usage: Usage, found: Checked, points: Sequence[Point]) -> Section:
     if not found.selected:
-        return Section("The keep set holds no tool that the path chose, so there is none to check.")
+        return Section(
+            "The keep list holds no tool that the path chose, so there is none to check."
+        )
     tools, doubts = count(found.selected, "kept tool"), _doubts(found)
     answer = (
         f"The log does not single out the {tools}: {doubts}."
@@ -56,7 +59,7 @@ def outcome_section(
     design: OutcomeDesign, found: Checked, points: Sequence[Point], second: TuningFree
 ) -> Section:
     ids, effects = design.usage.ids, found.beta_min.effects
-    context = [Text(_reach(design, found)), Text(_second_opinion(second))]
+    context = [Text(_reach(design, found)), Text(_second_opinion(second), "aside")]
     along: list[Block] = [path_chart(found, points)] if points or found.selected else []
     details: list[Block] = [Text(design.comparison, "aside"), mathematics(found, _OUTCOME_DESIGN)]
     if effects is None:
@@ -95,13 +98,14 @@ def _reach(design: OutcomeDesign, found: Checked) -> str:
     if not sizes:
         return "No other tool's use varies enough to be judged."
     best, typical, span = min(sizes), found.beta_min.detectable, np.ptp(design.problem.reward)
-    limit = f"To be sure of showing, even the best tried needs an effect of {number(best)}"
+    size = Units(bool(np.isin(design.usage.reward, (0, 1)).all())).size
+    limit = f"The log is only sure to show one that moves the outcome by {size(best)} or more"
     if best > span:
         limit = "The log is too short for any effect to be sure of showing here"
     elif typical > span:
         limit += ", and most are tried too seldom to judge"
     elif typical > 1.2 * best:
-        limit += f", and a typical one {number(typical)}"
+        limit += f", or by {size(typical)} for a typical tool"
     return (
         f"{'Other tools' if found.selected else 'Tools'} may still matter. {limit}. "
         "The Verdict's flags test one tool at a time, and can see smaller harms. To see more, "

@@ -13,7 +13,8 @@ from sac_analysis.logs.store import Dataset
 from sac_analysis.logs.summary import Summary, summarize
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
-from sac_analysis.words import code, count, listing, number, percent, unmarked
+from sac_analysis.report.sections.compare_advice import Units
+from sac_analysis.words import code, count, listing, percent, unmarked
 
 MOST_TOOLS = 15
 MOST_NOTES = 8
@@ -23,7 +24,7 @@ SAMPLE_CALLS = 12
 
 def data_section(log: Log) -> Section:
     summary = summarize(log)
-    blocks: list[Block] = [_figures(summary), *_cautions(summary), *_notes(summary)]
+    blocks: list[Block] = [_figures(log, summary), *_cautions(summary), *_notes(summary)]
     if summary.calls:
         top = summary.called.head(MOST_TOOLS)
         blocks.append(Chart("The most called tools", partial(draw_calls, top)))
@@ -51,10 +52,11 @@ def _answer(summary: Summary) -> str:
     return f"{answer}, which used {n_known:,} of {count(summary.catalog_tools, 'tool')}."
 
 
-def _figures(summary: Summary) -> Metrics:
+def _figures(log: Log, summary: Summary) -> Metrics:
     knows_errors = summary.columns.set_index("column")["share"]["tool_error"] > 0
     failed = f"; {summary.failed_calls:,} failed" if knows_errors else ""
     rewarded = summary.episodes_with_reward
+    units = Units(bool(rewarded and log.episodes["reward"].dropna().isin((0, 1)).all()))
     return Metrics(
         [
             Metric(
@@ -65,8 +67,8 @@ def _figures(summary: Summary) -> Metrics:
             Metric("Tasks", f"{summary.tasks:,}", "Runs of one task count once"),
             Metric("Calls", f"{summary.calls:,}", f"In {count(summary.steps, 'step')}{failed}"),
             Metric(
-                "Mean outcome",
-                number(summary.mean_reward) if rewarded else "None",
+                units.name,
+                "None" if summary.mean_reward is None else units.level(summary.mean_reward),
                 f"Over {count(rewarded, 'episode')}" if rewarded else "No episode has one",
             ),
         ]

@@ -110,8 +110,8 @@ def since_section(changes: Changes, whole: Verdict, recent: Verdict | None) -> S
         }
     )
     was, now = (frame[name] == "keep" for name in ("On the whole log", "Since the change"))
-    frame = frame.iloc[np.lexsort((-frame["Tasks since"], was == now))]
     moved = frame["Tool"].isin(pd.concat([change.moves["id"] for change in changes.found]))
+    frame = frame.iloc[np.lexsort((-frame["Tasks since"], was == now, ~moved))]
     steps = [
         f"{verb} {listing(ids)}"
         for verb, mask in (("start loading", now & ~was), ("stop loading", was & ~now))

@@ -44,16 +44,15 @@ def online_section(usage: Usage, line: Timeline, online: Online) -> Section:
         Chart("Regret so far", partial(draw_regret, online), "A bend upward follows a change."),
         Text(method),
     ]
-    blocks: list[Block] = [Details("Variation and regret", details)]
     if len(online.tools):
         caption = "A row is blank while the tool is out of the list. Rare tools come and go."
-        blocks.insert(
+        details.insert(
             0, Chart("Each tool's weight over time", partial(draw_weights, weights), caption)
         )
     return Section(
         f"A model that learns as the log arrives holds on to {count(online.steady, 'tool')} "
         "throughout the last quarter of it.",
-        blocks,
+        [Details("Each tool's weight over time, variation and regret", details)],
     )
 
 

@@ -108,7 +108,7 @@ def path_section(view: PathView, index: int | None = None) -> Section:
             "relaxes the penalty λ and lets more tools in."
             + (f" {len(view.shown)} of {view.entered[-1]:,} tools are drawn." if of_many else ""),
         ),
-        Table("Tools in at this λ, latest entrant first", table[::-1]),
+        Table("The tools that are in, the first to go at the top", table[::-1]),
         Details("What the markers mean, and how exact the fit is", _details(view, index)),
     ]
     return Section(_answer(view, index), blocks)
@@ -119,7 +119,7 @@ def _answer(view: PathView, index: int) -> str:
         found = len(view.path[index].support)
         noisy = view.path.lambdas[index] < view.marks["Theoretical"]
         return (
-            f"At this λ the outcome is tied to {count(found, 'tool') if found else 'no tool'}"
+            f"Here the outcome is tied to {count(found, 'tool') if found else 'no tool'}"
             + (", but past the theoretical λ noise alone lets tools in. " if noisy else ". ")
             + "This model flags tools and never drops one."
         )
@@ -128,7 +128,7 @@ def _answer(view: PathView, index: int) -> str:
         "" if np.isnan(row["tokens"]) else f", for about {number(row['tokens'])} tokens a request"
     )
     return (
-        f"At this λ the list has {count(row['tools'], 'tool')}, which serve "
+        f"Here the list has {count(row['tools'], 'tool')}, which serve "
         f"{percent(row['coverage'])} of good episodes in new tasks{cost}."
     )
 

@@ -33,14 +33,15 @@ def repeatability_section(log: Log, found: Repeatability) -> Section:
             ],
         )
     outcomes = found.outcomes
-    agreement = [Text(_agreement(found)), *_flipping(found), *_tool_table(outcomes)]
+    agreement = [Text(_agreement(found)), *_flipping(found), *_tool_table(outcomes, _unit(found))]
     return Section(
-        _answer(outcomes),
+        _answer(found, outcomes),
         [
+            *_cases(found),
             _metrics(found, outcomes),
-            *_advice(log, outcomes),
+            *_advice(log, outcomes, _unit(found)),
             Table(
-                "Flaky tasks, and two runs of each to compare",
+                f"Flaky {_unit(found)}s, and two runs of each to compare",
                 _flaky(log, found, outcomes),
                 private=["Request"],
             ),
@@ -51,9 +52,14 @@ def repeatability_section(log: Log, found: Repeatability) -> Section:
     )
 
 
-def _answer(outcomes: Flakiness) -> str:
+def _unit(found: Repeatability) -> str:
+    """Runs are reruns only under one model and variant, so a task can count several times."""
+    return "case" if found.agent_labels else "task"
+
+
+def _answer(found: Repeatability, outcomes: Flakiness) -> str:
     once, always = outcomes.pass_k[0].estimate, outcomes.pass_k[-1].estimate
-    rerun = count(outcomes.total, "rerun task")
+    rerun = count(outcomes.total, f"rerun {_unit(found)}")
     if not outcomes.flaky:
         return f"No task is flaky: the outcome never changed in {rerun}."
     return (
@@ -63,13 +69,18 @@ def _answer(outcomes: Flakiness) -> str:
     )
 
 
+def _cases(found: Repeatability) -> Iterator[Block]:
+    if labels := " and ".join(found.agent_labels).lower():
+        yield Text(f"A case is one task under one {labels}.", "aside")
+
+
 def _metrics(found: Repeatability, outcomes: Flakiness) -> Metrics:
-    each = f"counted once for each {' and '.join(found.agent_labels).lower()}"
+    unit = _unit(found)
     return Metrics(
         [
-            Metric("Always pass", count(outcomes.always, "task"), each * bool(found.agent_labels)),
-            Metric("Flaky", count(outcomes.flaky, "task")),
-            Metric("Never pass", count(len(outcomes.never), "task")),
+            Metric("Always pass", count(outcomes.always, unit)),
+            Metric("Flaky", count(outcomes.flaky, unit)),
+            Metric("Never pass", count(len(outcomes.never), unit)),
             Metric(
                 "Tools in common", percent(found.jaccard.estimate), "between two runs of a task"
             ),
@@ -77,20 +88,20 @@ def _metrics(found: Repeatability, outcomes: Flakiness) -> Metrics:
     )
 
 
-def _advice(log: Log, outcomes: Flakiness) -> Iterator[Block]:
+def _advice(log: Log, outcomes: Flakiness, unit: str) -> Iterator[Block]:
     if not outcomes.flaky:
         return
-    yield Text(_first_step(log, outcomes), "notice")
+    yield Text(_first_step(log, outcomes, unit), "notice")
     tasks = outcomes.tasks
     parted = int((tasks["extra"].str.len() + tasks["skipped"].str.len() > 0).sum())
     if parted and len(tasks) == outcomes.flaky:
         yield Text(
-            f"In {count(parted, 'flaky task')}, some tool parts every passing run from every "
-            "failing one. The table names it."
+            f"In {count(parted, f'flaky {unit}')}, some tool is called only by the passing runs, "
+            "or only by the failing ones. The table names it."
         )
     if outcomes.same_tools:
         yield Text(
-            f"In {count(outcomes.same_tools, 'flaky task')}, a passing and a failing run called "
+            f"In {count(outcomes.same_tools, f'flaky {unit}')}, a passing and a failing run called "
             "the same tools. Look at their arguments and replies: no change to the tool list "
             "will fix those."
         )
@@ -101,7 +112,7 @@ def _advice(log: Log, outcomes: Flakiness) -> Iterator[Block]:
     )
 
 
-def _first_step(log: Log, outcomes: Flakiness) -> str:
+def _first_step(log: Log, outcomes: Flakiness, unit: str) -> str:
     tasks = outcomes.tasks
     for tool in outcomes.tools.head(1).itertuples():
         extra = tool.failing > tool.passing if tool.clear else tool.extra >= tool.skipped
@@ -112,11 +123,11 @@ def _first_step(log: Log, outcomes: Flakiness) -> str:
             weight = "That is more than chance" if tool.clear else "That is a lead, not proof"
             fix = "when not to call it" if extra else "when it must be called"
             return (
-                f"Start with {code(tool.id)}. In {count(cases, 'task')}, every {bad} run called "
+                f"Start with {code(tool.id)}. In {count(cases, unit)}, every {bad} run called "
                 f"it and no {good} run did. {weight}. {_compare(log, matches)} If the tool is the "
                 f"cause, say in its description or the prompt {fix}."
             )
-    return f"No one tool parts passing from failing runs. {_compare(log, tasks)}"
+    return f"No one tool separates passing from failing runs. {_compare(log, tasks)}"
 
 
 def _compare(log: Log, tasks: pd.DataFrame) -> str:
@@ -148,10 +159,12 @@ def _never(log: Log, found: Repeatability, outcomes: Flakiness) -> Iterator[Bloc
     if len(outcomes.never):
         caption = "These fail every time, so a retry will not help: treat them as plain bugs."
         table = Table("", _named(log, found, outcomes.never), caption, private=["Request"])
-        yield Details(f"Tasks that never pass ({len(outcomes.never):,})", [table])
+        yield Details(
+            f"{_unit(found).capitalize()}s that never pass ({len(outcomes.never):,})", [table]
+        )
 
 
-def _tool_table(outcomes: Flakiness) -> Iterator[Block]:
+def _tool_table(outcomes: Flakiness, unit: str) -> Iterator[Block]:
     headers = {
         "id": "Tool",
         "extra": "Only in failing runs",
@@ -164,7 +177,7 @@ def _tool_table(outcomes: Flakiness) -> Iterator[Block]:
         yield Table(
             "Tools that differ between passing and failing runs",
             outcomes.tools.rename(columns=headers),
-            "Counts are of flaky tasks. Beyond chance: a sign test on the last two counts, "
+            f"Counts are of flaky {unit}s. Beyond chance: a sign test on the last two counts, "
             "corrected for the number of tools. A call can be a symptom of failure, not its cause.",
         )
 

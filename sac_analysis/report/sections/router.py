@@ -99,7 +99,7 @@ def snippet(fit: RouterFit, path: str = FILE_NAME) -> Code:
 
 
 def draw_curves(curves: pd.DataFrame, target: float) -> go.Figure:
-    chart = charts.figure("Good episodes served", "Tools shown for a request")
+    chart = charts.figure("Coverage", "Tools shown for a request (log scale)")
     dashes = ("solid", "dash", "dot", "dashdot")
     for (method, tools), dash in zip(curves.items(), dashes, strict=True):
         chart.add_scatter(
@@ -112,7 +112,8 @@ def draw_curves(curves: pd.DataFrame, target: float) -> go.Figure:
         )
     charts.mark(chart, target, "Your target", dash="solid")
     chart.update_xaxes(tickformat=".0%")
-    chart.update_yaxes(rangemode="tozero")
+    ticks = [step * 10**power for power in range(6) for step in (1, 2, 5)]
+    chart.update_yaxes(type="log", tickvals=ticks, tickformat=",d")
     chart.update_layout(hovermode="x unified")
     return chart
 
@@ -140,7 +141,7 @@ def _figures(fit: RouterFit) -> Metrics:
         "Estimated from the definitions",
     )
     served = Metric(
-        "Given every tool they called",
+        "Coverage",
         percent(measured.coverage),
         f"{percent(measured.low)} to {percent(measured.high)} of good episodes, from "
         f"{count(measured.tasks, 'held-out task')}",

@@ -15,8 +15,8 @@ from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Te
 from sac_analysis.words import count, listing, percent
 
 _ROLES = {
-    "needed": ("On the list", charts.BLUE),
-    "occasional": ("Called, but not on the list", charts.SKY),
+    "needed": ("Needed for the target", charts.BLUE),
+    "occasional": ("Called now and then", charts.SKY),
     "idle": ("Never called", charts.ORANGE),
 }
 _METHOD = (

@@ -47,8 +47,8 @@ def selection_section(
                 "sharp edge means that the order of the tools is settled.",
             ),
             Details(
-                "Every called tool, and the method",
-                [_table(usage, halved, keep, found), _method(halved, found)],
+                "Every called tool, the stability index, and the method",
+                [_table(usage, halved, keep, found), _index(found), _method(halved, found)],
             ),
         ],
     )
@@ -67,12 +67,7 @@ def selection_heat(usage: Usage, sweep: Sweep, halved: HalfSamples, keep: KeepSe
 
 
 def _metrics(keep: KeepSet, found: Stability) -> Metrics:
-    index, settled = found.index, len(keep.tools) - len(found.shaky)
-    if index is None:
-        value, note = "identical", "every half keeps all its tools, or none"
-    else:
-        value = f"{index.estimate:.2f}"
-        note = f"{index.low:.2f} to {index.high:.2f}; 1 is the same list, 0 is chance"
+    settled = len(keep.tools) - len(found.shaky)
     return Metrics(
         [
             Metric(
@@ -83,8 +78,22 @@ def _metrics(keep: KeepSet, found: Stability) -> Metrics:
             Metric(
                 "Contenders", f"{len(found.contenders):,}", "left out, but often kept by a half"
             ),
-            Metric("Stability index", value, note),
         ]
+    )
+
+
+def _index(found: Stability) -> Text:
+    if (index := found.index) is None:
+        return Text("There is no stability index, as every half keeps all its tools, or none.")
+    low = (
+        " It is low because the list holds most of the tools that were called: any list that long "
+        "would agree about as well. Only its last few places are in doubt."
+    )
+    return Text(
+        f"The stability index is {index.estimate:.2f} ({index.low:.2f} to {index.high:.2f}), where "
+        "1 is the same list and 0 is chance."
+        + low
+        * (index.estimate < 0.2 and found.overlap >= 0.7)
     )
 
 
@@ -103,12 +112,6 @@ def _advice(usage: Usage, found: Stability) -> Iterator[Block]:
             if len(tools)
         ]
         yield Text(" ".join([*named, "Pin any that you cannot do without."]))
-    if found.index and found.index.estimate < 0.2 and found.overlap >= 0.7:
-        yield Text(
-            "The index is low because the list holds most of the tools that were called: any "
-            "list that long would agree about as well. Only its last few places are in doubt.",
-            "aside",
-        )
 
 
 def _table(usage: Usage, halved: HalfSamples, keep: KeepSet, found: Stability) -> Table:
@@ -117,10 +120,11 @@ def _table(usage: Usage, halved: HalfSamples, keep: KeepSet, found: Stability) -
         {
             "Tool": usage.ids[tools],
             "Kept": np.isin(tools, keep.tools),
-            "Selected": found.probability[tools],
+            "Kept in halves": found.probability[tools],
         }
     )
-    return Table("", frame, "Selected: how often half of the log keeps it.", percent=["Selected"])
+    caption = "Kept in halves: how often a random half of the log keeps it."
+    return Table("", frame, caption, percent=["Kept in halves"])
 
 
 def _method(halved: HalfSamples, found: Stability) -> Text:

@@ -30,8 +30,8 @@ def suspects_section(found: Robustness, set_aside: bool) -> Section:
     step = (
         "They are set aside: the flags and the outcome model leave them out."
         if set_aside
-        else "They still count. If they are wrong, set them aside: with the switch on the "
-        "Conditions page, or with --robust."
+        else "They still count. If they are wrong, set them aside with the `robust` setting, "
+        "which is the switch under Conditions."
     )
     blocks: list[Block] = [Text(step, "notice"), _changes(before, after), _listed(found)]
     return Section(answer, [*blocks, Text(_scope(found), "aside")])

@@ -26,12 +26,13 @@ def cut_section(replay: Replay) -> Section:
         "episodes with a call would miss one."
     )
     name = _outcome_name(replay)
-    fall = f" {name} could fall from {show(replay.outcome)} to {show(worst)} at worst."
+    fall = f" If those all fail, {name.lower()} goes from {show(replay.outcome)} to {show(worst)}."
     metrics = [
         Metric(
             "Episodes untouched",
             percent(kept["untouched"]),
-            f"{percent(kept['untouched_low'])} to {percent(kept['untouched_high'])}, held out",
+            f"{percent(kept['untouched_low'])} to {percent(kept['untouched_high'])} in new tasks"
+            + ". Unlike coverage, this counts failed episodes too" * replay.has_outcomes,
         ),
         Metric(
             f"{name} after the cut",
@@ -42,25 +43,29 @@ def cut_section(replay: Replay) -> Section:
     if replay.spent["tokens"]:
         share = percent(kept["tokens"] / replay.spent["tokens"])
         note = f"{share} of the definitions sent over an episode's turns; estimated"
-        metrics.append(Metric("Tokens saved an episode", f"{kept['tokens']:,.0f}", note))
+        metrics.append(Metric("Tokens saved per episode", f"{kept['tokens']:,.0f}", note))
     return Section(
         touched + fall * bool(replay.has_outcomes and kept["gap"]),
-        [Metrics(metrics), Chart("Along the path", partial(_draw_cut, replay)), *_limits(replay)],
+        [
+            Metrics(metrics),
+            Chart("With a shorter or longer list", partial(_draw_cut, replay)),
+            *_limits(replay),
+        ],
     )
 
 
 def _outcome_name(replay: Replay) -> str:
     if not replay.has_outcomes:
         return "Episodes that work"
-    return "Success" if replay.is_rate else "Mean reward"
+    return "Success" if replay.is_rate else "Mean outcome"
 
 
 def _limits(replay: Replay) -> Iterator[Block]:
     yield Text(
-        "This is the cost of removing every other tool. A deferred tool is loaded when needed, so "
-        "with deferral expect the top of the range. A replay cannot see the agent behave "
-        "differently: with fewer tools it may find another way, or do better than it does now. "
-        "Run some tasks with the short list, and open Compare.",
+        "This is the cost of removing all but the kept tools. A deferred tool is loaded when "
+        "needed, so with deferral expect the top of the range. A replay cannot see the agent "
+        "behave differently: with fewer tools it may find another way, or do better than it does "
+        "now. Run some tasks with the short list, and open Compare.",
         "aside",
     )
     if not replay.has_outcomes:
@@ -70,7 +75,7 @@ def _limits(replay: Replay) -> Iterator[Block]:
 
 
 def _along(replay: Replay, y: str, height: int = 360) -> go.Figure:
-    chart = charts.figure("Tools kept (a stricter λ keeps fewer)", y, height)
+    chart = charts.figure("Tools kept", y, height)
     charts.mark(chart, replay.lists["tools"][replay.chosen], "The keep list")
     chart.update_xaxes(rangemode="tozero", tickformat=",d")
     return chart
@@ -92,7 +97,7 @@ def _line(
 
 def _draw_cut(replay: Replay) -> go.Figure:
     lists, tools = replay.lists, replay.lists["tools"].to_numpy()
-    chart = _along(replay, "" if replay.is_rate else "Mean reward")
+    chart = _along(replay, "" if replay.is_rate else "Mean outcome")
     name = _outcome_name(replay)
     if replay.is_rate:
         low, high = (lists[f"untouched_{end}"].to_numpy() for end in ("low", "high"))

@@ -8,18 +8,25 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from sac_analysis.decide.savings import ALREADY_DEFERS, CAN_DEFER, CANNOT_DEFER, Saving
 from sac_analysis.decide.verdict import VERDICTS, Verdict
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
-from sac_analysis.report.sections.advice import advice, headline, trust
-from sac_analysis.words import count, number, percent, unmarked
+from sac_analysis.report.sections.advice import advice, command_line, headline, trust
+from sac_analysis.words import code, count, number, percent, unmarked
 
 MOST_SERVERS = 15
+_HALVES = "Kept in halves"
+_SAVINGS = {  # how each comes about, and for which client
+    CAN_DEFER: ("with deferral", "loads tools on demand"),
+    CANNOT_DEFER: ("by dropping alone", "always loads every tool"),
+    ALREADY_DEFERS: ("by dropping alone", "already loads tools on demand"),
+}
 
 
 def verdict_section(verdict: Verdict) -> Section:
     top, rest = summary_section(verdict), detail_section(verdict)
-    return Section(top.answer, [*top.blocks, *rest.blocks])
+    return Section(top.answer, [*top.blocks, *command_line(verdict), *rest.blocks])
 
 
 def summary_section(verdict: Verdict) -> Section:
@@ -28,19 +35,24 @@ def summary_section(verdict: Verdict) -> Section:
 
 
 def detail_section(verdict: Verdict) -> Section:
-    unit = verdict.savings[0].unit
+    unit, with_calls = verdict.savings[0].unit, verdict.unused.tools.tasks
+    shares = shares_by_server(verdict)
+    rest = shares[MOST_SERVERS:].to_numpy().sum() / max(shares.to_numpy().sum(), 1)
     blocks: list[Block] = [
         Chart(
             f"Where the {'definition tokens' if unit == 'tokens' else 'tools'} are",
-            partial(draw_shares, shares_by_server(verdict), unit),
+            partial(draw_shares, shares[:MOST_SERVERS], unit),
+            f"The {MOST_SERVERS} largest of {len(shares):,} servers. The others hold "
+            f"{percent(rest)} of the {unit}." * (len(shares) > MOST_SERVERS),
         ),
         Table(
             "Every tool",
             tool_table(verdict),
             "Keep: always loaded. Defer: available on demand. Drop: removed. Unknown: the log "
             "cannot say, so it is treated like defer."
-            + (" Selected: how often half of the log keeps it." if verdict.stability else ""),
-            percent=["Selected"] if verdict.stability else [],
+            + f" {_HALVES}: how often a random half of the log keeps it." * bool(verdict.stability)
+            + " Tasks without a call are not counted." * (with_calls < verdict.basis.tasks),
+            percent=[_HALVES] if verdict.stability else [],
         ),
     ]
     if (verdict.table["server"] != "").any():
@@ -55,27 +67,30 @@ def detail_section(verdict: Verdict) -> Section:
 
 def _figures(verdict: Verdict) -> Metrics:
     coverage, counts = verdict.coverage, verdict.counts
-    items = [
-        Metric(
-            f"{saving.unit.capitalize()} per request",
-            f"{number(saving.before)} → {number(saving.after)}",
-            (f"With {verdict.client}, which" if verdict.client else "If your client")
-            + f" {saving.kind}"
-            + (". An estimate" if saving.unit == "tokens" else ""),
-        )
-        for saving in verdict.savings
-    ]
+    items = [_saving(saving, verdict.client) for saving in verdict.savings]
     served = Metric(
-        "Served by kept tools alone",
+        "Coverage",
         percent(coverage.estimate),
-        f"Of good episodes in new tasks; at least {percent(coverage.low)}",
+        f"Good episodes in new tasks that need only kept tools; at least {percent(coverage.low)}",
     )
+    if verdict.keep.tasks < 2:
+        served = Metric("Coverage", "Unknown", "It takes more than one task")
     risk = Metric(
         "Risk of a missing tool",
         f"≤ {percent(verdict.drop_risk)}" if counts["drop"] else "None",
         "Share of new tasks, at 95% confidence" if counts["drop"] else "Nothing is dropped",
     )
     return Metrics([*items, served, risk])
+
+
+def _saving(saving: Saving, client: str | None) -> Metric:
+    way, habit = _SAVINGS[saving.kind]
+    who = f"{code(client)} {habit}" if client else f"If your client {habit}"
+    return Metric(
+        f"{saving.unit.capitalize()}, {way}",
+        f"{number(saving.before)} → {number(saving.after)}",
+        f"Per request{', estimated' * (saving.unit == 'tokens')}. {who}",
+    )
 
 
 def tool_table(verdict: Verdict) -> pd.DataFrame:
@@ -87,13 +102,13 @@ def tool_table(verdict: Verdict) -> pd.DataFrame:
         {
             "Tool": table["id"],
             "Verdict": table["verdict"],
+            "Flags": [", ".join(flags).replace("_", " ") or None for flags in table["flags"]],
+            "Calls": table["calls"],
+            "Tokens": table["tokens"].round().astype("Int64"),
+            _HALVES: table.get("selection_probability"),
             "Reason": table["reason"].map(
                 {text: unmarked(text) for text in table["reason"].unique()}
             ),
-            "Calls": table["calls"],
-            "Tokens": table["tokens"].round().astype("Int64"),
-            "Selected": table.get("selection_probability"),
-            "Flags": [", ".join(flags).replace("_", " ") or None for flags in table["flags"]],
         }
     )
     return frame.dropna(axis="columns", how="all")
@@ -106,16 +121,12 @@ def _server_table(verdict: Verdict) -> pd.DataFrame:
 
 
 def shares_by_server(verdict: Verdict) -> pd.DataFrame:
-    """Tokens (else tools) by server and verdict: the largest servers, then the others as one."""
+    """Tokens (else tools) by server and verdict, the largest server first."""
     table = verdict.table
     size = table["tokens"].fillna(1)
     server = table["server"].replace("", "(no server)")
     shares = size.groupby([server, table["verdict"]]).sum().unstack(fill_value=0)
-    shares = shares.loc[shares.sum(axis=1).sort_values(ascending=False, kind="stable").index]
-    if len(shares) <= MOST_SERVERS:
-        return shares
-    others = shares[MOST_SERVERS:].sum().to_frame(f"{len(shares) - MOST_SERVERS:,} others").T
-    return pd.concat([shares[:MOST_SERVERS], others])
+    return shares.loc[shares.sum(axis=1).sort_values(ascending=False, kind="stable").index]
 
 
 def draw_shares(shares: pd.DataFrame, unit: str) -> go.Figure:
