@@ -244,6 +244,8 @@ def _success(reward: Floats, given: float | None) -> tuple[float, str]:
         level, why = 0.5, "since all rewards lie between 0 and 1"
     elif len(np.unique(known)) == 2:
         level, why = float(known.max()), "the higher of the two values in the log"
+    elif np.median(known) == known.min() < known.max():
+        level, why = float(known[known > known.min()].min()), "since most runs have the lowest"
     else:
         level, why = float(np.median(known)), "the median of the log"
     return level, f"Success is a reward of at least {level:g}, {why}."

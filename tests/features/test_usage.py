@@ -92,3 +92,8 @@ def test_terms_in_any_script():
     assert terms("getUser_ID café") == ["get", "user", "id", "café"]
     assert terms("查天气") == ["查", "天", "气", "查天", "天气"]
     assert terms("हिन्दी पाठ") == ["हिन्दी", "पाठ"]
+
+
+def test_the_lowest_reward_is_no_success_where_it_is_also_the_median():
+    usage = build_usage(log([["a"]] * 7, reward=[0, 0, 0, 0, 3, 20, 60]))
+    assert usage.good.tolist() == [False] * 4 + [True] * 3
