@@ -10,8 +10,9 @@ import numpy as np
 from sac_analysis.diagnostics.belief_model import BeliefModel
 from sac_analysis.diagnostics.belief_routing import Routing
 from sac_analysis.diagnostics.belief_support import Flips, GradientShift
-from sac_analysis.diagnostics.states import States, normalised
+from sac_analysis.diagnostics.states import States
 from sac_analysis.diagnostics.value import ValueBound
+from sac_analysis.features.contexts import normalised
 from sac_analysis.features.usage import Usage
 
 

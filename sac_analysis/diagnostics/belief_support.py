@@ -76,7 +76,7 @@ def flips(model: BeliefModel, orders: Orders, halved: HalfSamples, keep: KeepSet
 
 
 def gradient_shift(model: BeliefModel, states: States, keep: KeepSet) -> GradientShift:
-    """At the keep set's fit, which stands in for the true parameter."""
+    """At the keep list's fit, which stands in for the true parameter."""
     design, fit = model.design, model.sweep.ranking.path[keep.index]
     contexts, misreading = _whole_log(model, states)
     clean = gradient(design.problem(contexts=contexts), fit)

@@ -101,7 +101,7 @@ def _run(
     """Run 0 is in time order, and the others in random ones."""
     place = rng.permutation(ends[-1])[task] if number else task
     best, variation = _refits(problem, place, lam)
-    fit = Fit(lam, np.empty(0, np.int64), np.empty((0, problem.width)), problem.n_tools)
+    fit = Fit.zero(problem, lam)
     fits, excess, weights = [], [], problem.shares * ends[-1]
     for rows in _parts(place, ends):
         batch = problem.take(rows)

@@ -39,7 +39,7 @@ class Replay:
     """
 
     lists: pd.DataFrame
-    chosen: int  # the keep set's row
+    chosen: int  # the keep list's row
     outcome: float  # as logged; 1 where the log has no outcomes
     is_rate: bool  # outcomes are 0 or 1
     has_outcomes: bool

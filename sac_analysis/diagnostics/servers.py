@@ -14,7 +14,7 @@ from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.outcome import OutcomeDesign
-from sac_analysis.features.usage import Usage, indicator, row_of_entries
+from sac_analysis.features.usage import Usage, indicator, largest_first, row_of_entries
 from sac_analysis.selection.keep import KeepSet, choose_keep, definition_tokens
 from sac_analysis.selection.noise import relaxed
 from sac_analysis.selection.resample import each
@@ -91,12 +91,11 @@ def _fit_fold(
 ) -> Fold:
     usage = design.usage
     train = design.fitted & ~usage.episodes_of(held_out)
-    sample = usage.episodes_of(rng.permutation(usage.tasks_in(train))[:MOST_TASKS])
+    sample = usage.episodes_of(usage.draw_tasks(train, MOST_TASKS, rng))
     problem = design.problem(sample, contexts=np.ones((usage.n_episodes, 1)))
     grid = lambda_grid(lambda_max(problem, servers=groups.server), POINTS, RATIO)
     ranking = rank(problem, fit_path(problem, grid, servers=groups.server, tolerance=0.01))
-    shares = _shares(_by_server(usage, groups), train)[:-1]
-    by_frequency = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+    by_frequency = largest_first(_shares(_by_server(usage, groups), train)[:-1])
     order, first = np.unique(groups.server[ranking.order], return_index=True)
     first = first[order < len(groups.names)]
     order = pd.unique(np.append(groups.server[ranking.order[np.sort(first)]], by_frequency))

@@ -11,6 +11,7 @@ import pandas as pd
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
+from sac_analysis.features.contexts import normalised
 from sac_analysis.solver.fit import Fit
 from sac_analysis.words import code
 
@@ -54,13 +55,6 @@ def find_states(design: ChoiceDesign, label: str | None, seed: int) -> States:
     beliefs = beliefs[:, present]
     random = wrong_kinds(beliefs, rng)
     return States(source, label or "", tuple(np.array(names, object)[present]), beliefs, random)
-
-
-def normalised(beliefs: Floats) -> Floats:
-    """Rows that sum to 1. An episode without beliefs is taken to be undecided."""
-    beliefs = np.maximum(np.nan_to_num(beliefs), 0)
-    beliefs[beliefs.sum(axis=1) == 0] = 1
-    return beliefs / beliefs.sum(axis=1, keepdims=True)
 
 
 def wrong_kinds(beliefs: Floats, rng: np.random.Generator) -> Ints:

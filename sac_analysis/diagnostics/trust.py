@@ -1,4 +1,4 @@
-"""The conditions on a log: for the keep set, and for the tools tied to outcomes."""
+"""The conditions on a log: for the keep list, and for the tools tied to outcomes."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from sac_analysis.selection.outcome import OutcomeModel, fitted_problem
 from sac_analysis.selection.sweep import Sweep
 from sac_analysis.solver.fit import Fit
 
-MOST_EPISODES = 20_000  # past this, the keep set is checked on a random sample of whole tasks
+MOST_EPISODES = 20_000  # past this, the keep list is checked on a random sample of whole tasks
 MOST_TOOLS = 300  # and only its first entrants are checked
 MOST_HESSIAN_WORK = 3e9  # rows × (k q)², for the choice model's own Hessian
 MOST_OUTCOME_NUMBERS = 120  # k q, along the outcome path; further on it selects noise
@@ -65,7 +65,7 @@ def check_keep(
     design: ChoiceDesign, sweep: Sweep, keep: KeepSet, noise: Noise, seed: int
 ) -> Checked:
     """Curvature and incoherence read the usage design, as the choice Hessian says little."""
-    progress.advance("Checking the keep set")
+    progress.advance("Checking the keep list")
     log = _KeepChecks(design, seed)
     fit, entrants = sweep.ranking.path[keep.index], keep.tools[: keep.size]
     own = _own_hessian(log.problem, fit)
@@ -99,7 +99,7 @@ def check_outcome(design: OutcomeDesign, model: OutcomeModel, seed: int) -> Chec
 def witness_of_keep(
     design: ChoiceDesign, sweep: Sweep, keep: KeepSet, tools: Ints, seed: int
 ) -> Witness:
-    """For a set of the user's, at the keep set's λ. The client's own tools go without saying."""
+    """For a set of the user's, at the keep list's λ. The client's own tools go without saying."""
     fit = sweep.ranking.path[keep.index]
     problem = design.problem(_sample(design, seed), train=design.fitted)
     builtin = fit.support[design.usage.builtin[fit.support]]

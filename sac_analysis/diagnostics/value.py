@@ -30,7 +30,7 @@ class ValueBound:
     """
 
     path: pd.DataFrame
-    index: int  # the keep set's row
+    index: int  # the keep list's row
     lipschitz: float | None  # L_V there
     curvature: float | None  # μ of the choice model, as searched; None where that is too large
     theoretical_lam: float

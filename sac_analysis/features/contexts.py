@@ -58,8 +58,22 @@ def context_source(log: Log) -> ContextSource:
         text=text,
         terms=term_counts(texts).sign(),
         numeric=log.numbers.filter(regex="^x_").to_numpy(dtype=float),
-        beliefs=log.numbers.filter(regex="^belief_").to_numpy(dtype=float),
+        beliefs=_unrounded(log.numbers.filter(regex="^belief_").to_numpy(dtype=float)),
     )
+
+
+def normalised(beliefs: Floats) -> Floats:
+    """Rows that sum to 1. An episode without beliefs is taken to be undecided."""
+    beliefs = np.maximum(np.nan_to_num(beliefs), 0)
+    beliefs[beliefs.sum(axis=1) == 0] = 1
+    return beliefs / beliefs.sum(axis=1, keepdims=True)
+
+
+def _unrounded(beliefs: Floats) -> Floats:
+    """Logged beliefs miss 1 by their rounding, which a fit would take for a faint feature."""
+    if beliefs.shape[1] < 2:
+        return beliefs
+    return np.where(np.isnan(beliefs).all(axis=1, keepdims=True), np.nan, normalised(beliefs))
 
 
 def _centred(values: Floats, train: Bools, scaled: bool = False) -> Floats:

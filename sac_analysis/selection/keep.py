@@ -14,7 +14,7 @@ from sac_analysis.errors import SacError
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import Interval
 from sac_analysis.selection.coverage import Coverage, held_out_coverage
-from sac_analysis.selection.sweep import Sweep
+from sac_analysis.selection.sweep import Sweep, nearest
 from sac_analysis.words import code, count
 
 Basis = Literal["target", "best", "budget", "lambda"]
@@ -51,7 +51,7 @@ def choose_keep(
     if not sweep.folds:
         size = len(ranking.order)
     if lam is not None:
-        index = int(np.argmin(np.abs(np.log(sweep.lambdas / lam))))
+        index = nearest(sweep.lambdas, lam)
         size, basis = int(ranking.entered[index]), "lambda"
     allowed = _within_budget(usage, ranking.order, pinned, max_tools, max_tokens)
     if allowed < size or (hard_cut and lam is None):

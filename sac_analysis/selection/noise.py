@@ -12,7 +12,7 @@ from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem, Problem
 from sac_analysis.features.usage import membership
 from sac_analysis.intervals import LEVEL
-from sac_analysis.selection.sweep import Sweep
+from sac_analysis.selection.sweep import Sweep, nearest
 from sac_analysis.solver.evaluate import inclusion, residuals
 from sac_analysis.solver.fit import Fit
 from sac_analysis.solver.nuisance import Nuisance
@@ -36,7 +36,7 @@ def theoretical_lam(problem: Problem, seed: int = 0) -> float:
     top = lambda_max(problem)
     if not top:
         return 1.0
-    fit = Fit(top, np.empty(0, np.int64), np.empty((0, problem.width)), problem.n_tools)
+    fit = Fit.zero(problem, top)
     lam = noise_at(problem, fit, seed).lam
     # What the tools explain is no noise, so the two are estimated in turn.
     for _ in range(8):
@@ -66,7 +66,7 @@ def choice_noise(design: ChoiceDesign, sweep: Sweep, seed: int) -> Noise:
     problem = design.problem(usage.episodes_of(some), train=design.fitted)
     lam = path[0].lam
     for _ in range(2):
-        fit = path[int(np.argmin(np.abs(np.log(path.lambdas / lam))))]
+        fit = path[nearest(path.lambdas, lam)]
         lam = noise_at(problem, fit, seed).lam * np.sqrt(len(some) / len(tasks))
         lam = max(lam, LEAST_SHARE * path[0].lam)
     return _noise(lam, len(tasks), problem.n_tools)

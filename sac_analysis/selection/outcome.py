@@ -105,7 +105,7 @@ def _score_fold(
         problem = replace(problem, context=source.fit(~held)[:, :WIDE_COLUMNS])
     path = fit_path(problem.take(np.flatnonzero(~held)), lambdas, until=_crowded, tolerance=0.01)
     test, weights = problem.take(np.flatnonzero(held)), problem.shares[held]
-    empty = replace(path[0], support=path[0].support[:0], blocks=path[0].blocks[:0])
+    empty = Fit.zero(problem, path[0].lam)
     # Every fit gets the held-out rows' own baseline, so that only the tools are compared.
     losses = [row_losses(test, replace(fit, baseline=None)) for fit in (empty, *path)]
     gains = [np.bincount(test.clusters, (losses[0] - own) * weights) for own in losses[1:]]

@@ -43,14 +43,13 @@ class PairSearch:
         order = np.argsort(-own, kind="stable")
         anchors = order[: 1 + np.searchsorted(self._visits[order].cumsum(), MOST_VISITS)]
         partner, length = np.zeros(n, np.int64), np.zeros(n)
-        tables = (
-            self._columns.indptr,
-            self._columns.indices,
-            self._rows.indptr,
-            self._rows.indices,
+        column_starts, column_rows, row_starts, row_tools = (
+            np.asarray(part, np.int32)
+            for table in (self._columns, self._rows)
+            for part in (table.indptr, table.indices)
         )
         tested = _search(
-            anchors, *(np.asarray(table, np.int32) for table in tables),
+            anchors, column_starts, column_rows, row_starts, row_tools,
             rows, sums, own, self._least, partner, length,
         )  # fmt: skip
         self.tested = tested if self.complete else n * (n - 1) // 2

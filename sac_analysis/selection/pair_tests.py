@@ -10,7 +10,7 @@ from scipy.special import chdtri, fdtrc, stdtrit
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import OutcomeProblem
-from sac_analysis.features.usage import indicator
+from sac_analysis.features.usage import membership
 from sac_analysis.intervals import LEVEL, Interval
 from sac_analysis.solver.evaluate import hessian
 from sac_analysis.solver.fit import Fit
@@ -43,7 +43,7 @@ def where_both_vary(problem: OutcomeProblem, pairs: list[Pair]) -> csr_array:
     rows = np.arange(problem.n_rows)
     factors = [np.unique(codes, return_inverse=True)[1] for codes in problem.effects]
     level = max(factors, key=np.max, default=np.zeros_like(rows))
-    member = indicator(level, rows, (level.max() + 1, len(rows)))
+    member = membership(level)
     varies = csr_array(member @ problem.used[:, np.ravel(pairs)])
     varies.data = 1.0 * (varies.data < np.repeat(np.bincount(level), np.diff(varies.indptr)))
     return csr_array(member.T @ varies[:, 0::2].multiply(varies[:, 1::2]))
@@ -107,8 +107,8 @@ class _Refit:
         of freedom again.
         """
         problem, (inverse, blocks) = self._problem, self._solve(kept)
-        left, rows = self._residuals(kept), np.arange(problem.n_rows)
-        by_task = indicator(problem.clusters, rows, (problem.clusters.max() + 1, len(rows)))
+        left = self._residuals(kept)
+        by_task = membership(problem.clusters)
         runs = np.bincount(problem.clusters)
         shared = ((by_task @ left) ** 2).sum() - left @ left  # by two runs of one task
         shared = np.clip(shared / max(runs @ (runs - 1), 1), 0, 0.99 * self._variance(left))

@@ -96,7 +96,7 @@ def _recipes(search: PairSearch, pairs: list[Pair], together: Floats) -> csr_arr
 def _grow(problem: OutcomeProblem, search: PairSearch, seed: int) -> tuple[Latent, Fit]:
     """Alternate the noise level, the fit, and a search for pairs that would still enter."""
     latent = Latent(problem, search, [])
-    empty = Fit(1.0, np.empty(0, np.int64), np.empty((0, problem.width)), problem.n_tools)
+    empty = Fit.zero(problem, 1.0)
     rounding = 1e-9 * float(np.ptp(problem.reward))
     lam = max(_noise_level(latent, empty, seed), rounding) or 1.0
     least = 0.01 * lam  # for rewards without any noise

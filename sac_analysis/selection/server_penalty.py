@@ -6,7 +6,7 @@ import numpy as np
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import Problem
-from sac_analysis.features.usage import indicator
+from sac_analysis.features.usage import membership
 from sac_analysis.intervals import LEVEL
 from sac_analysis.selection.noise import gradient_draws, relaxed, theoretical_lam
 from sac_analysis.solver.fit import Fit
@@ -35,7 +35,7 @@ def entry_levels(norms: Floats, servers: Ints) -> Floats:
     low = high / 2
     near = np.flatnonzero((norms > low[:, None]).any(axis=0))
     norms = norms[:, near]
-    member = indicator(np.arange(len(near)), servers[near], (len(near), servers.max() + 1))
+    member = membership(servers[near], servers.max() + 1).T
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
         excess = np.maximum(norms - middle[:, None], 0) ** 2 @ member

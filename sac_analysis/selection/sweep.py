@@ -66,6 +66,11 @@ def sweep_choice(design: ChoiceDesign, seed: int) -> Sweep:
     return Sweep(ranking, tuple(fitted), problem.width, design.source is None)
 
 
+def nearest(lambdas: Floats, lam: float) -> int:
+    """The place of the λ whose ratio to ``lam`` is closest to 1."""
+    return int(np.argmin(np.abs(np.log(lambdas) - np.log(lam))))
+
+
 def covered(usage: Usage, tools: Ints) -> Bools:
     """(E,) called nothing but these tools and the client's own."""
     outside = ~usage.builtin

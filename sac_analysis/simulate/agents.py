@@ -10,11 +10,11 @@ from scipy.sparse import csr_array
 from scipy.special import comb
 
 from sac_analysis.arrays import Floats, Ints
-from sac_analysis.diagnostics.states import mistaken
+from sac_analysis.diagnostics.states import mistaken, wrong_kinds
 from sac_analysis.errors import SacError
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem
 from sac_analysis.features.usage import indicator, row_of_entries
-from sac_analysis.simulate.beliefs import contexts, draw_beliefs, wrong_kinds
+from sac_analysis.simulate.beliefs import contexts, draw_beliefs
 from sac_analysis.simulate.scenario import Scenario, Truth, draw_truth
 
 Kind = TypeVar("Kind", ChoiceProblem, OutcomeProblem)

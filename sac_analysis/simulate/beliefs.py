@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import helmert
 
-from sac_analysis.arrays import Floats, Ints
+from sac_analysis.arrays import Floats
 
 _CONCENTRATION = 0.2  # of the Dirichlet: most beliefs lean clearly towards one kind
 
@@ -20,9 +20,3 @@ def contexts(beliefs: Floats) -> Floats:
     kinds = beliefs.shape[1]
     contrasts = beliefs @ helmert(kinds).T * np.sqrt(kinds * (kinds * _CONCENTRATION + 1))
     return np.column_stack([np.ones(len(beliefs)), contrasts])
-
-
-def wrong_kinds(beliefs: Floats, rng: np.random.Generator) -> Ints:
-    """(n,) a random kind other than the likeliest."""
-    n, kinds = beliefs.shape
-    return (beliefs.argmax(axis=1) + rng.integers(1, max(kinds, 2), n)) % kinds

@@ -15,6 +15,7 @@ from sac_analysis.simulate.agents import draw_sets
 from sac_analysis.simulate.beliefs import contexts
 from sac_analysis.simulate.pomdp import World
 from sac_analysis.simulate.trials import is_exact, told_lambda
+from sac_analysis.solver.blocks import norms
 from sac_analysis.solver.evaluate import gradient, hessian
 from sac_analysis.solver.fit import Fit
 from sac_analysis.solver.path import fit_at
@@ -122,7 +123,7 @@ def _run(world: World, steps: int, rng: np.random.Generator) -> tuple[Floats | f
     shift = max(_largest_block(p - pulls[0]) / e for p, e in zip(pulls, ERRORS, strict=True) if e)
     return (
         world.value(theta) - np.array([world.value(learnt, error) for error in ERRORS]),
-        sensitivity * np.linalg.norm(learnt - theta, axis=1).sum(),
+        sensitivity * norms(learnt - theta).sum(),
         16 * sensitivity * lam * world.active / curvature,
         np.array([is_exact(fit, truth) for fit in fits], dtype=float),
         lam / (4 * shift),
@@ -130,4 +131,4 @@ def _run(world: World, steps: int, rng: np.random.Generator) -> tuple[Floats | f
 
 
 def _largest_block(blocks: Floats) -> float:
-    return float(np.linalg.norm(blocks, axis=1).max())
+    return float(norms(blocks).max())

@@ -75,7 +75,7 @@ def scenario_like(usage: Usage) -> Scenario:
             "Fewer than two of this log's tools are called in some episodes and not in others, so "
             "there is nothing to imitate. Set the Lab's catalog by hand."
         )
-    rewards = usage.reward[~np.isnan(usage.reward)]
+    rewards = usage.reward[usage.has_outcome]
     varied = len(np.unique(rewards)) > 1
     spread = float(rewards.std()) if varied else 0.5
     return Scenario(

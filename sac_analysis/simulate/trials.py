@@ -10,6 +10,7 @@ from sac_analysis.features.problems import Problem
 from sac_analysis.selection.noise import LEAST_SHARE, theoretical_lam
 from sac_analysis.simulate.agents import Seed, Simulated, simulate_choices, simulate_outcomes
 from sac_analysis.simulate.scenario import Scenario, Truth
+from sac_analysis.solver.blocks import norms
 from sac_analysis.solver.evaluate import gradient
 from sac_analysis.solver.fit import Fit
 from sac_analysis.solver.path import fit_at, lambda_max
@@ -32,8 +33,9 @@ class Experiment:
     def draw(self, episodes: int, seed: Seed) -> Simulated:
         if self.set_size is None:
             return simulate_outcomes(self.scenario, episodes, seed)
-        sets = {"size": self.set_size, "as_written": self.as_written}
-        return simulate_choices(self.scenario, episodes, seed, **sets)
+        return simulate_choices(
+            self.scenario, episodes, seed, size=self.set_size, as_written=self.as_written
+        )
 
 
 def trial(experiment: Experiment, episodes: int, rng: np.random.Generator) -> tuple[int, int]:
@@ -50,7 +52,7 @@ def trial(experiment: Experiment, episodes: int, rng: np.random.Generator) -> tu
 def told_lambda(problem: Problem, truth: Truth) -> float:
     """The least λ that the theory allows: twice the longest block of the gradient at the truth."""
     pull = gradient(problem, Fit(1.0, truth.support, truth.blocks, problem.n_tools))
-    lam = 2 * float(np.linalg.norm(pull, axis=1).max())
+    lam = 2 * float(norms(pull).max())
     return lam if lam > 1e-10 else LEAST_SHARE * lambda_max(problem) or 1.0
 
 

@@ -116,7 +116,7 @@ class ConditionSteps(Core):
         keep = (self.choice_conditions, self._along_choice)
         outcome = (self.outcome_conditions, self._along_outcome, self.tuning_free)
         return {
-            "Conditions: the keep set": self.usage.then(keep_section, *keep),
+            "Conditions: the keep list": self.usage.then(keep_section, *keep),
             "Conditions: tools and outcomes": self.outcome_design.then(outcome_section, *outcome),
             "Suspect episodes": self.robust.then(suspects_section, self.settings.robust),
         }

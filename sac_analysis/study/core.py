@@ -1,4 +1,4 @@
-"""The steps that every question shares: the log, its usage, the path and the keep set."""
+"""The steps that every question shares: the log, its usage, the path and the keep list."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ from sac_analysis.study.core import Sections
 
 
 class EvidenceSteps(ConditionSteps):
-    """No step that refits takes the keep set or a price, so changing those refits nothing."""
+    """No step that refits takes the keep list or a price, so changing those refits nothing."""
 
     @property
     def repeatability(self) -> Step[Repeatability]:

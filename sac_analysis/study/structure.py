@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from sac_analysis.diagnostics.servers import (
     Grouping,
     ServerOutcomes,
@@ -14,16 +16,16 @@ from sac_analysis.diagnostics.servers import (
 from sac_analysis.diagnostics.structure import Structure
 from sac_analysis.diagnostics.synergy import Synergies, find_synergies
 from sac_analysis.results import Step
-from sac_analysis.simulate.needs import scenario_like
-from sac_analysis.simulate.scenario import Scenario
-from sac_analysis.simulate.trials import Experiment
-from sac_analysis.study.conditions import ConditionSteps
 from sac_analysis.study.core import Sections
 from sac_analysis.study.evidence import EvidenceSteps
-from sac_analysis.study.lab import Lab
+
+if TYPE_CHECKING:  # the Lab is slow to import, and no verdict needs it
+    from sac_analysis.simulate.scenario import Scenario
+    from sac_analysis.simulate.trials import Experiment
+    from sac_analysis.study.lab import Lab
 
 
-class StructureSteps(EvidenceSteps, ConditionSteps):
+class StructureSteps(EvidenceSteps):
     @property
     def _grouping(self) -> Step[Grouping]:
         return self.usage.then(group_tools)
@@ -63,8 +65,12 @@ class StructureSteps(EvidenceSteps, ConditionSteps):
     @property
     def like_my_log(self) -> Step[Scenario]:
         """A simulated catalog with this log's tools, call frequencies and noise."""
+        from sac_analysis.simulate.needs import scenario_like
+
         return self.usage.then(scenario_like)
 
     def lab(self, experiment: Experiment) -> Lab:
         """The Lab, with its results kept beside this study's."""
+        from sac_analysis.study.lab import Lab
+
         return Lab(experiment, self.settings.seed, results=self._results)

@@ -68,3 +68,8 @@ def test_a_hard_cut_drops_no_used_tool_that_its_budget_has_room_for(study, budge
     assert 3 < study.keep().size < 29 < called
     counts = study.replace(max_tools=budget, hard_cut=True).verdict().counts
     assert (counts["keep"], counts["drop"]) == (min(budget, called), max(called - budget, 0))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_lambda_past_the_path_picks_its_end(study):
+    assert study.replace(lam=1e-320).keep().lam == study.sweep().lambdas[-1]

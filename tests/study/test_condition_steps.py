@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,9 @@ from sac_analysis.diagnostics import trust
 from sac_analysis.report.blocks import Card, Chart, Details
 from sac_analysis.report.markdown import document
 from sac_analysis.report.plain import plain
+from sac_analysis.simulate.agents import simulate_outcomes
+from sac_analysis.simulate.scenario import Scenario
+from sac_analysis.simulate.traces import catalog, traces
 from sac_analysis.solver.path import fit_at
 
 EXAMPLE = Path(__file__).parents[2] / "data" / "examples" / "assistant"
@@ -125,3 +130,24 @@ def test_diagnose_prints_every_result_or_what_the_log_lacks(sac_command, tmp_pat
     status, out, _ = sac_command("diagnose", tmp_path / "log.csv", "--details")
     assert status == 0
     assert "`c` is called in every episode" in out
+
+
+def test_a_study_loads_neither_charts_nor_the_lab():
+    script = "import sys, sac_analysis.study; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"plotly", "sklearn", "scipy.cluster", "sac_analysis.simulate"} & set(loaded)
+
+
+@pytest.mark.parametrize("decimals", [2, 4])
+def test_beliefs_that_were_rounded_in_the_log_keep_the_effects_within_an_error(decimals):
+    drawn = simulate_outcomes(Scenario(tools=30, active=3, width=3, calls=5), 1000)
+    exact, rounded = (
+        sac.Study(sac.read(calls, catalog=catalog(drawn.truth))).outcome_conditions()
+        for calls in (
+            traces(drawn),
+            traces(drawn).round({f"belief_{k}": decimals for k in range(3)}),
+        )
+    )
+    assert exact.statuses == rounded.statuses == ("holds",) * 3
+    before, after = exact.beta_min.effects, rounded.beta_min.effects
+    assert (abs(after.size - before.size) < before.error).all()
