@@ -69,7 +69,7 @@ def make_settings(values: Mapping[str, Any]) -> Settings:
             raise SacError(f"The settings are not valid: {cause}.") from error
         if name == "rows":
             cause = f"Choose from {listing(get_args(Rows))}"
-        cause = cause.replace("`float`", "a number").replace("`int`", "a whole number")
+        cause = cause.replace("`float` ", "a number ").replace("`int` ", "a whole number ")
         raise SacError(f"{name} cannot be {code(values[name])}. {cause}.") from error
 
 

@@ -21,6 +21,7 @@ _MOST_WORDS = 12  # in a name that follows a prefix
 @dataclass(frozen=True, eq=False)
 class OffCatalog:
     table: pd.DataFrame  # id, calls, failed, nearest; busiest first
+    working: pd.DataFrame  # id, server, name of those with a call that did not fail
     namesakes: dict[int, str]  # a never-called tool -> a called id that may mean it
     task_share: float  # of tasks with a call, those with an off-catalog call that did not fail
 
@@ -42,8 +43,9 @@ def off_catalog(usage: Usage) -> OffCatalog:
     )
     tasks = np.unique(usage.task[stray["episode"].to_numpy()[worked]])
     active = len(np.union1d(tasks, usage.tasks_in(usage.counted)))
-    namesakes = _twins(usage) | _namesakes(usage, named, (counts["sum"] < counts["size"]).tolist())
-    return OffCatalog(table, namesakes, len(tasks) / max(active, 1))
+    working = named.loc[counts["sum"] < counts["size"], ["id", "server", "name"]]
+    namesakes = _twins(usage) | _namesakes(usage, named, working)
+    return OffCatalog(table, working, namesakes, len(tasks) / max(active, 1))
 
 
 def _spellings(server: str, name: str) -> set[str]:
@@ -85,10 +87,13 @@ def _twins(usage: Usage) -> dict[int, str]:
     return {tool: twin for tool, twin in twins.items() if twin}
 
 
-def _namesakes(usage: Usage, named: pd.DataFrame, worked: list[bool]) -> dict[int, str]:
-    rows = list(zip(named["id"], named["server"], named["name"], worked, strict=True))[::-1]
-    seen = {form: tool for tool, _, name, real in rows if real for form in _endings(name)}
-    seen |= {form: tool for tool, server, name, _ in rows for form in _spellings(server, name)}
+def _namesakes(usage: Usage, named: pd.DataFrame, working: pd.DataFrame) -> dict[int, str]:
+    seen = {form: tool.id for tool in working[::-1].itertuples() for form in _endings(tool.name)}
+    seen |= {
+        spelling: tool.id
+        for tool in named[["id", "server", "name"]][::-1].itertuples()
+        for spelling in _spellings(tool.server, tool.name)
+    }
     if not seen:
         return {}
     return {

@@ -21,6 +21,8 @@ from sac_analysis.words import code, count, listing
 _WRAPPERS = ("result", "toolConfig", "servers", "mcpServers", "catalog")
 _LISTS = ("tools", "functions", "functionDeclarations", "function_declarations")
 _CONTAINERS = frozenset((*_LISTS, *_WRAPPERS))
+# How to reach a hosted MCP server. No model reads it, and it holds credentials.
+_CONNECTION = frozenset(("authorization", "authorization_token", "headers", "env", "server_url"))
 _BYTES_PER_TOKEN = 4
 _SHAPES = "an MCP tools/list result, an OpenAI or Anthropic tools array, or a CSV of names"
 
@@ -195,7 +197,7 @@ def _row_entry(row: Mapping[str, str]) -> Entry:
 
 
 def _table(found: Sequence[tuple[Entry, str, str]], given: bool) -> pd.DataFrame:
-    entries = [entry for entry, _, _ in found]
+    entries = [_without_connection(entry) for entry, _, _ in found]
     table = names.name_table(
         (name or entry.get("server_label") or entry["type"] for entry, _, name in found),
         (server for _, server, _ in found),
@@ -211,6 +213,12 @@ def _table(found: Sequence[tuple[Entry, str, str]], given: bool) -> pd.DataFrame
         tokens=np.ceil([len(_json(f)) / _BYTES_PER_TOKEN if len(f) > 1 else np.nan for f in shown]),
         given=given,
     )
+
+
+def _without_connection(entry: Entry) -> Entry:
+    if _CONNECTION.isdisjoint(entry):
+        return entry
+    return {key: value for key, value in entry.items() if key not in _CONNECTION}
 
 
 def _shown(entry: Entry) -> Entry:

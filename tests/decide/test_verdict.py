@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -216,3 +217,12 @@ def test_livemcpbench_is_too_thin_and_says_what_it_needs(shared):
 def test_workbench_lists_its_invented_names_apart(shared):
     stray = real(shared, "workbench").off_catalog.table
     assert (len(stray), stray["calls"].sum()) == (70, 170)
+
+
+def test_no_export_hides_a_working_tool_that_an_old_catalog_lacks():
+    old = log([BUSY[:1]] * 200 + [["web/new"]] * 3, [BUSY[0], "web/old"])
+    study = sac.Study(old, offered_throughout=True)
+    hosted = study.export("openai-mcp")
+    assert json.loads(hosted.text)["tools"][0]["allowed_tools"] == ["new"]
+    assert "disconnect" not in " ".join(hosted.notes)
+    assert "lacks `web/new`" in " ".join(study.export("anthropic").notes)

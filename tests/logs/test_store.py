@@ -251,3 +251,11 @@ def test_a_resumed_transcript_continues_its_original_in_a_later_import(tmp_path)
 def test_a_number_that_would_overflow_is_refused(column):
     with pytest.raises(SacError, match=rf"`b` has a `{column}` of -1e\+200"):
         import_dataset(traces({column: [1, 1, -1e200]}, a="xy", b="x"), "log")
+
+
+def test_a_hosted_servers_credentials_are_not_kept():
+    secrets = {"server_url": "hush", "authorization": "hush", "headers": {"key": "hush"}}
+    catalog = ["x", {"type": "mcp", "server_label": "shop", **secrets}]
+    import_dataset(traces(a="x"), "log", catalog=catalog)
+    tools = open_dataset("log").tools
+    assert (tools["id"].tolist(), "hush" in tools.to_csv()) == (["x", "shop"], False)

@@ -59,6 +59,11 @@ def staying(
     notes = []
     if builtins:
         notes.append(f"Built-in tools are not written: keep your own {listing(builtins)}.")
+    if working := verdict.off_catalog.working["id"].tolist():
+        notes.append(
+            f"The catalog lacks {listing(working)}, which the agent called without a logged "
+            "error. If such a tool is real, keep your own definition of it beside these."
+        )
     if (table["offered_share"] < 1 - 1e-9).any():
         notes.append(
             "Episodes were offered different tools, and this lists them all. The saving assumes "

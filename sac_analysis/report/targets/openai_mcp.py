@@ -1,5 +1,7 @@
 """Tool lists for MCP servers that OpenAI's Responses API calls itself."""
 
+import pandas as pd
+
 from sac_analysis.decide.verdict import Verdict
 from sac_analysis.report.plain import to_json
 from sac_analysis.report.targets.servers import by_server, dropped_on_servers, server_draft
@@ -7,7 +9,8 @@ from sac_analysis.report.targets.target import Draft, Target
 
 
 def write(verdict: Verdict) -> Draft:
-    table = verdict.table
+    # The catalog may be out of date, so a name outside it that worked is allowed too.
+    table = pd.concat([verdict.table, verdict.off_catalog.working.assign(verdict="defer")])
     trimmed = table["server"].isin(dropped_on_servers(verdict)["server"])
     # An emptied server gets no entry, as an empty list might be read as no filter at all.
     tools = [

@@ -38,6 +38,7 @@ def server_draft(
             "`sac catalog`."
         )
     emptied = (table["verdict"] == "drop").groupby(table["server"], sort=False).all()
-    if idle := [server for server in emptied.index[emptied] if server]:
+    in_use = {"", *verdict.off_catalog.working["server"]}
+    if idle := [server for server in emptied.index[emptied] if server not in in_use]:
         notes.append(f"Nothing is left on {listing(idle, 10)}, which you can disconnect.")
     return Draft(text, notes, [*spared, *homeless["id"]])
