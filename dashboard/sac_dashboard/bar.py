@@ -87,7 +87,15 @@ def _settings() -> None:
         placeholder="Chosen from the log",
     )  # fmt: skip
     state.setting(st.selectbox, "rows", "Learn from", options=list(_ROWS), format_func=_ROWS.get)
-    state.setting(st.toggle, "history", "Let the model see the previous step")
-    state.setting(st.toggle, "robust", "Set suspect episodes aside")
-    state.setting(st.number_input, "seed", "Seed", min_value=0)
+    state.setting(
+        st.toggle, "history", "Let the model see the previous step",
+        help="When ranking tools, SAC then allows for what the agent had just called.",
+    )  # fmt: skip
+    state.setting(
+        st.toggle, "robust", "Set suspect episodes aside",
+        help="Those whose outcomes look corrupt, as in an outage. Conditions lists them.",
+    )  # fmt: skip
+    state.setting(
+        st.number_input, "seed", "Seed", min_value=0, help="Decides how tasks are split for checks."
+    )
     st.button("Reset all settings", on_click=state.reset_settings)

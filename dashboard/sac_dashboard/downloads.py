@@ -73,4 +73,6 @@ def _config(verdict: Step[Verdict]) -> None:
     st.markdown(markdown(" ".join([config.where, *config.notes])))
     if len(config.text) <= MOST_SHOWN:
         st.code(config.text, config.language, height=240)
-    _button("Download config", lambda: config.text, config.file_name)
+    else:
+        st.caption("The config is too long to show here.")
+    _button("Download config", lambda: config.text, config.file_name, primary=True)

@@ -87,4 +87,7 @@ def limits(study: Study) -> None:
             st.toggle, "hard_cut", "Hard cut: drop all that is over the budget, even if it is used",
             disabled=not (settings.max_tools or settings.max_tokens or settings.hard_cut),
         )  # fmt: skip
-        state.setting(st.toggle, "offered_throughout", "The whole catalog was always on offer")
+        state.setting(
+            st.toggle, "offered_throughout", "The whole catalog was always on offer",
+            help="Otherwise a server with no calls may just be new, and its tools are not dropped.",
+        )  # fmt: skip

@@ -22,7 +22,9 @@ TOP_ROWS = 30  # the most tools that a chart names
 def label(text: object, longest: int = 48) -> str:
     """Users' text for a tick, a legend or ``customdata``: shortened, and never markup."""
     line = " ".join(str(text).split())
-    if len(line) > longest:
+    if len(line) > longest and len(name := line.partition("/")[2]) in range(1, longest - 1):
+        line = f"…/{name}"  # a tool's name says more than its server's
+    elif len(line) > longest:
         line = f"{line[: longest // 3]}…{line[len(line) - longest + longest // 3 + 1 :]}"
     # Plotly reads %{...} as a template and $...$ as mathematics.
     return html.escape(line, quote=False).replace("%{", "%&#123;").replace("$", "&#36;")

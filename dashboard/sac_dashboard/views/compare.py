@@ -53,8 +53,9 @@ def choose_sides(study: Study) -> Sides | None:
         ways["datasets", ""] = "Another dataset"
     if not ways:
         return None
-    # Another dataset may be of another agent, so it is never compared unasked.
-    first = None if next(iter(ways))[0] == "datasets" else 0
+    # Another dataset may be another agent, and a domain is other tasks: neither need be a change.
+    unasked = (way not in (("datasets", ""), ("label", "domain")) for way in ways)
+    first = next((place for place, fair in enumerate(unasked) if fair), None)
     way = st.selectbox("Compare by", list(ways), first, ways.__getitem__, width=WIDTH)
     if way is None:
         return None

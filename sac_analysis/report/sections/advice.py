@@ -81,7 +81,7 @@ def advice(verdict: Verdict) -> list[Text]:
             f"{count(stray['calls'].sum(), 'call')} went to {count(len(stray), 'name')} outside "
             f"the catalog, such as {code(stray['id'].iloc[0])}, listed apart."
         )
-    if (offered := verdict.table["offered_share"].sum()) < len(verdict.table) / 2:
+    if (offered := verdict.table["offered_share"].sum()) < 0.9 * len(verdict.table):
         asides.append(
             f"A request is offered about {offered:,.0f} of the {len(verdict.table):,} tools, and "
             "the figures per request count only those."
@@ -123,9 +123,9 @@ def _list_advice(verdict: Verdict) -> list[str]:
     keep, found = verdict.keep, []
     if needs_router(verdict):
         found.append(
-            "New tasks often call a tool that no earlier good run did: keeping all that those "
-            f"called would still serve only {percent(keep.best_coverage)}. So let your client load "
-            "the rest on demand, or try the Router, which picks tools for each request."
+            "New tasks often need a tool that no earlier one did: even keeping every tool that "
+            f"good runs have called would cover only {percent(keep.best_coverage)}. So let your "
+            "client load the rest on demand, or try the Router, which picks tools for each request."
             if verdict.touched is None
             else f"No fixed list reaches the {percent(keep.target)} target. Try the Router."
         )
@@ -204,7 +204,7 @@ def _unknown_advice(verdict: Verdict) -> list[str]:
     if held[Doubt.THIN]:
         found.append(
             f"{count(held[Doubt.THIN], 'tool')} went uncalled, but "
-            f"{count(verdict.unused.tools.tasks, 'task')} cannot show that they can go. "
+            f"{count(verdict.unused.tools.tasks, 'task')} cannot prove them unused. "
             f"It would take at least {count(_rounded(verdict.more_tasks), 'more task')}"
             + (f", or accepting a risk of {percent(accept[0])}." if accept else ".")
         )

@@ -68,7 +68,7 @@ class Cards:
             how = f"are called together in {percent(pair.together)} of their episodes"
         else:
             how = "rise and fall in step with each other, or in turn"
-        step = "Keep or cut them as a pair, merge them" if self._keeping else "Merge them"
+        step = "Keep or defer them as a pair, merge them" if self._keeping else "Merge them"
         return (
             f"{self._names(pair.tools)} {how} ({count(pair.tasks, 'task')}), so this log cannot "
             f"say which one matters. {step}, or run some tasks with only one."
@@ -107,8 +107,8 @@ class Cards:
         if not self._keeping:
             return "The effect may really be its own. Run some tasks with it alone to find out."
         if mimic.instead:
-            return "It serves requests that the kept tools do not, so defer it rather than cut it."
-        return "Those tools may depend on it, so defer it rather than cut it, or pin it."
+            return "It serves requests that the kept tools do not, so defer it rather than drop it."
+        return "Those tools may depend on it, so defer it rather than drop it, or pin it."
 
     def _other_mimics(self, found: Incoherence) -> list[Block]:
         rows = [
