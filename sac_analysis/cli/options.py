@@ -44,7 +44,7 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _options(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    found = {}
+    found: dict[str, inspect.Parameter] = {}
     for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
         if isinstance(parameter.default, Uses):
             found |= _options(parameter.default.provider)

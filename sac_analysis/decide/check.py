@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import bdtrc, stdtr, stdtrit
 
 from sac_analysis.arrays import Bools, Floats
+from sac_analysis.decide.off_catalog import plain_name
 from sac_analysis.decide.saved_verdict import SavedVerdict
 from sac_analysis.definitions import legal_names, spoken_names
 from sac_analysis.errors import SacError
@@ -94,7 +95,7 @@ def check(usage: Usage, saved: SavedVerdict) -> Check:
 
 
 def _verdicts(tools: pd.DataFrame, saved: SavedVerdict) -> np.ndarray:
-    """Each name's verdict, or "": by id, else by the name that an export would have given it."""
+    """Each name's verdict, or "": by id, by its name in an export, or by a like spelling of id."""
     ids, servers, names, verdicts = (
         [getattr(tool, key) for tool in saved.tools] for key in ("id", "server", "name", "verdict")
     )
@@ -103,7 +104,9 @@ def _verdicts(tools: pd.DataFrame, saved: SavedVerdict) -> np.ndarray:
     known = dict(zip(legal_names(ids, spoken), verdicts, strict=True))
     known |= dict(zip(spoken, verdicts, strict=True)) | by_id
     known |= {name: by_id.get(real, "") for name, real in saved.settings.aliases}
-    return np.array([known.get(tool, "") for tool in tools["id"]])
+    alike = pd.Series(verdicts, [*map(plain_name, ids)])
+    respelt = alike[~alike.index.duplicated(keep=False)].to_dict()
+    return np.array([known.get(tool, respelt.get(plain_name(tool), "")) for tool in tools["id"]])
 
 
 def _dropped(calls: _Calls, saved: SavedVerdict) -> Test:

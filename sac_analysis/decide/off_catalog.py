@@ -51,17 +51,18 @@ def off_catalog(usage: Usage) -> OffCatalog:
 def _spellings(server: str, name: str) -> set[str]:
     """A name without case or punctuation, with and without whatever qualifies it."""
     forms = (name, _QUALIFIER.sub("", name), server + name)
-    return set(map(_plain, forms))
+    return set(map(plain_name, forms))
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
+    """Without case or punctuation."""
     return _PUNCTUATION.sub("", name).casefold() or name
 
 
 def _endings(name: str) -> set[str]:
     """What may be left without a client's additions: ``mcp_shop_find``, ``find_mcp_shop``."""
     forms = (_PUNCTUATION.split(form) for form in (name, _SERVER_LAST.sub("", name)))
-    return {_plain("".join(words[-n:])) for words in forms for n in range(1, _MOST_WORDS)}
+    return {plain_name("".join(words[-n:])) for words in forms for n in range(1, _MOST_WORDS)}
 
 
 def _twins(usage: Usage) -> dict[int, str]:
@@ -74,12 +75,12 @@ def _twins(usage: Usage) -> dict[int, str]:
     called = usage.called[tools.index]
     some = {tool.name: tool.id for tool in tools[called].itertuples()}
     loose = {
-        (_plain(tool.server), tool.name): tool.id
+        (plain_name(tool.server), tool.name): tool.id
         for tool in tools[called].itertuples()
         if not (tool.server and tool.definition)
     }
     twins = {
-        tool.Index: loose.get(("", tool.name)) or loose.get((_plain(tool.server), tool.name))
+        tool.Index: loose.get(("", tool.name)) or loose.get((plain_name(tool.server), tool.name))
         if tool.server
         else some.get(tool.name)
         for tool in tools[~called].itertuples()

@@ -217,6 +217,7 @@ def _hard_cut_risk(
 
 
 def _flag_columns(kept: Bools, flags: Flags, rising: Mapping[int, str]) -> dict[str, list[Any]]:
+    found: dict[int, list[tuple[str, str]]]
     found = {tool: [(f.name, f.sentence) for f in own] for tool, own in flags.by_tool.items()}
     for tool, sentence in rising.items():
         if not kept[tool]:

@@ -90,3 +90,10 @@ def test_export_and_simulate_answer_in_json(sac_command, source, tmp_path):
         sac_command("simulate", "-o", tmp_path, "--episodes", 4, "--json", "--force")[1]
     )
     assert str(tmp_path / "traces.csv") in written["files"]
+
+
+def test_check_sees_a_dropped_tool_whose_server_is_respelt(sac_command, source, tmp_path):
+    sac_command("export", *source, "--to", "json", "-o", saved := tmp_path / "verdict.json")
+    frame([["shop/t0", "Shop/t11"]] * 50).to_csv(later := tmp_path / "later.csv", index=False)
+    status, out, _ = sac_command("check", later, "--against", saved, "--json")
+    assert (status, json.loads(out)["dropped"]["tools"]) == (1, {"Shop/t11": 50})
