@@ -75,14 +75,14 @@ def on_one_core_and_all(folder: Path) -> Row:
     import sac_analysis as sac
 
     seconds = []
-    for cores in (1, os.cpu_count()):
+    for cores in (os.cpu_count(), 1, os.cpu_count()):  # the first starts the worker processes
         study = sac.Study(sac.read(folder))
         study.sweep()
         with patch.dict(os.environ, LOKY_MAX_CPU_COUNT=str(cores)):
             start = time.perf_counter()
             study.half_samples()
         seconds.append(time.perf_counter() - start)
-    one, every = seconds
+    _, one, every = seconds
     return {"log": folder.name, "one core": one, "all cores": every, "speedup": one / every}
 
 

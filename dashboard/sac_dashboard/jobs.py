@@ -61,7 +61,9 @@ def run(key: str, work: Callable[[], Result], label: str) -> Result | None:
         futures.wait([job.future], PATIENCE)
     if job.stopped and (not job.future.done() or job.future.exception()):
         st.info(f"{markdown(label)}: stopped.")
-        st.button("Start again", key=f"again_{key}", on_click=_jobs.pop, args=(key, None))
+        if st.button("Start again", key=f"again_{key}"):
+            _jobs.pop(key, None)
+            st.rerun()
         return None
     if job.future.done():
         _jobs.pop(key, None)

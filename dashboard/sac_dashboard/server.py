@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+import sys
 import threading
 import time
 import webbrowser
@@ -55,6 +56,7 @@ def serve(port: int | None, browser: bool, start: Mapping[str, Any]) -> None:
 
     port = _free_port(port)
     START.update(start)
+    sys.setswitchinterval(0.0005)  # so that a click does not queue behind a running job
     threading.Thread(target=_announce, args=(port, browser), daemon=True).start()
     st.App(str(Path(__file__).with_name("app.py"))).run(config=config(port))
 

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import TypeVar
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import cloudpickle
 import numpy as np
-from joblib import Parallel, delayed, parallel_config
-from threadpoolctl import threadpool_limits
 
 from sac_analysis import progress
 from sac_analysis.arrays import Ints
 from sac_analysis.errors import SacError
+from sac_analysis.selection.workers import run_all
 from sac_analysis.words import code
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 FOLDS = 5
-_on_cluster = threading.Event()
+_clusters: list[Client] = []
 _worker = threading.local()
 
 
@@ -32,54 +36,65 @@ def each(
 ) -> list[Result]:
     """``work(item, rng)`` for each item, in order, with a generator of its own.
 
-    Results do not depend on the number of workers. ``work`` runs in threads, so it gains from
-    more cores only while it is in NumPy or a kernel; for a cluster it must be picklable.
+    Results do not depend on the number of workers. ``work`` may run in another process, and more
+    than once, so it must be picklable and change nothing.
     """
-    seeds = np.random.SeedSequence(seed).spawn(len(items))
+    job, n = _Job(work, items, seed), len(items)
     if getattr(_worker, "busy", False):  # the outer loop already has every core
-        return [work(item, np.random.default_rng(s)) for item, s in zip(items, seeds, strict=True)]
-    jobs = (delayed(_run)(work, item, s) for item, s in zip(items, seeds, strict=True))
-    results: list[Result] = []
-    progress.advance(label, 0, len(items))
-    backend = parallel_config(backend="dask") if _on_cluster.is_set() else nullcontext()
-    with backend, threadpool_limits(1, "blas"):
-        for result in Parallel(n_jobs=-1, prefer="threads", return_as="generator")(jobs):
-            results.append(result)
-            progress.advance(label, len(results), len(items))
-    return results
+        return [job(index) for index in range(n)]
+    progress.advance(label, 0, n)
+    run = _run_on_cluster if _clusters else run_all
+    return run(job, n, lambda done: progress.advance(label, done, n))
 
 
-def _run(
-    work: Callable[[Item, np.random.Generator], Result], item: Item, seed: np.random.SeedSequence
-) -> Result:
-    _worker.busy = True
+@dataclass(frozen=True)
+class _Job:
+    work: Callable[[Any, np.random.Generator], Any]
+    items: Sequence[Any]
+    seed: int
+
+    def __call__(self, index: int) -> Any:
+        rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(index,)))
+        before, _worker.busy = getattr(_worker, "busy", False), True
+        try:
+            with progress.listening(None):
+                return self.work(self.items[index], rng)
+        finally:
+            _worker.busy = before
+
+
+def _run_on_cluster(
+    job: Callable[[int], Any], n: int, finished: Callable[[int], None]
+) -> list[Any]:
+    """The job is sent once. The scheduler keeps it, and reruns what a lost worker had."""
+    from distributed import as_completed
+
+    client = _clusters[-1]
+    shared = client.submit(cloudpickle.loads, cloudpickle.dumps(job), pure=False)
+    futures = client.map(_Job.__call__, [shared] * n, range(n), pure=False)
     try:
-        with progress.listening(None):
-            return work(item, np.random.default_rng(seed))
+        for done, _ in enumerate(as_completed(futures), 1):
+            finished(done)
+        return list(client.gather(futures))
     finally:
-        _worker.busy = False
+        client.cancel(futures)
 
 
 @contextmanager
-def cluster(address: str | None) -> Iterator[None]:
-    """Within this, `each` runs on the Dask scheduler at ``address``, if one is given."""
-    if address is None:
-        yield
-        return
+def cluster(address: str) -> Iterator[None]:
+    """Within this, `each` runs on the Dask scheduler at ``address``."""
     try:
         from distributed import Client
     except ImportError as error:
         raise SacError("A scheduler needs the Dask extra: uv sync --extra dask.") from error
     try:
-        client = Client(address, timeout=10)
+        _clusters.append(Client(address, timeout=10))
     except (OSError, ValueError) as error:
         raise SacError(f"No Dask scheduler answers at {code(address)}.") from error
-    _on_cluster.set()
     try:
         yield
     finally:
-        _on_cluster.clear()
-        client.close()
+        _clusters.pop().close()
 
 
 def folds(tasks: Ints, seed: int, n: int = FOLDS) -> list[Ints]:

@@ -1,8 +1,10 @@
 import os
+import time
 from functools import partial
 
 import numpy as np
 import pytest
+from joblib import cpu_count
 
 import sac_analysis as sac
 from sac_analysis import progress
@@ -32,6 +34,36 @@ def test_a_listener_can_stop_the_work():
 
     with progress.listening(stop), pytest.raises(Cancelled):
         each(draw, range(1000), 0, "")
+
+
+@pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
+def test_other_processes_join_in_and_a_lost_one_costs_nothing(tmp_path):
+    here = os.getpid()
+
+    def work(item, rng):
+        if os.getpid() != here and item:
+            if (tmp_path / "helped").exists():
+                (tmp_path / "lost").touch()
+                os._exit(1)
+            (tmp_path / "helped").touch()
+        for _ in range(3000 if item == 1 and os.getpid() == here else 10):
+            if not (tmp_path / "lost").exists():
+                time.sleep(0.02)
+        return os.getpid(), rng.random()
+
+    results = each(work, range(12), 5, "")
+    assert [x for _, x in results] == [np.random.default_rng(s).random() for s in seeds(5, 12)]
+    assert sum(pid != here for pid, _ in results) >= 1
+    assert (tmp_path / "lost").exists()
+
+
+def test_an_error_in_any_worker_reaches_the_caller():
+    def work(item, rng):
+        time.sleep(0.2)
+        return 1 / (item - 5)
+
+    with pytest.raises(ZeroDivisionError):
+        each(work, range(8), 0, "")
 
 
 def test_splits_are_disjoint_and_whole():
