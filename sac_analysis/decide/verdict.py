@@ -176,6 +176,15 @@ def with_stability(verdict: Verdict, probability: Floats, clause: str) -> Verdic
     return replace(verdict, table=table, stability=clause)
 
 
+def with_earlier_use(verdict: Verdict, called: Bools) -> Verdict:
+    """The verdict on a recent period, deferring what was ``called`` only before it."""
+    table = verdict.table.copy()
+    earlier = called & table["verdict"].isin(["drop", "unknown"]).to_numpy()
+    table.loc[earlier, ["verdict", "reason"]] = ["defer", "Called only before the change."]
+    risk = verdict.unused.bound((table["verdict"] == "drop").to_numpy())
+    return replace(verdict, table=table, drop_risk=risk, savings=savings(table, verdict.client))
+
+
 def with_cut_warnings(
     verdict: Verdict, pairs: list[tuple[int, int]], substitutes: list[tuple[int, int]]
 ) -> Verdict:

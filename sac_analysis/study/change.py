@@ -9,7 +9,7 @@ from sac_analysis.decide.check import Check, check
 from sac_analysis.decide.compare import Comparison, Held, compare
 from sac_analysis.decide.saved_verdict import load_verdict
 from sac_analysis.decide.sides import Side, split_log, two_logs
-from sac_analysis.decide.verdict import Verdict
+from sac_analysis.decide.verdict import Verdict, with_earlier_use
 from sac_analysis.diagnostics.drift import MOST_TASKS, Changes, Drift, find_changes
 from sac_analysis.diagnostics.drift_online import Online, learn_online
 from sac_analysis.diagnostics.drift_timeline import Timeline, spans_time, timeline
@@ -75,6 +75,8 @@ class ChangeSteps(VerdictSteps):
         since = changes.found[-1].time.isoformat()
         recent.log = self.log.take(during(self.log.episodes["time"], since))
         verdict = recent.verdict()
+        if not self.settings.hard_cut:
+            verdict = with_earlier_use(verdict, usage.called)
         return replace(verdict, basis=replace(verdict.basis, success_rule=usage.success_rule))
 
     def drift_sections(self) -> Sections:

@@ -42,7 +42,8 @@ def test_the_examples_drift_is_found_and_changes_the_verdict(example):
     assert abs(change.time - TRUTH.change) < pd.Timedelta(days=0.05 * DAYS)
     assert [example.usage().ids[tool] for tool in example.recent_use()] == [TRUTH.rose]
     assert TRUTH.fell in example.verdict().ids("keep")
-    assert TRUTH.fell not in example.verdict_since_change().ids("keep")
+    assert TRUTH.fell in example.verdict_since_change().ids("defer")
+    assert example.verdict_since_change().ids("drop") == example.verdict().ids("drop")
     assert json.loads(to_json(example.drift().summary()))["changes"][0]["rose"] == [TRUTH.rose]
 
 
