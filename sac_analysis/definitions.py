@@ -12,6 +12,7 @@ Entry = dict[str, Any]
 
 SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters", "parametersJsonSchema")
 # Each dialect's key for the schema, and the other keys that an entry in that dialect keeps.
+CHAT_LIMIT = 128  # tools in one request to OpenAI's Chat Completions
 DIALECTS = {
     "openai-chat": ("parameters", ("strict",)),
     "openai-responses": ("parameters", ("strict",)),

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit
 
 from sac_analysis import progress
@@ -104,6 +103,8 @@ def _rows(
 def _logistic(
     design: Floats, called: Floats, weight: Floats, usual: Floats, start: Floats
 ) -> Floats:
+    from scipy.optimize import minimize  # slow to import, and most commands fit no router
+
     pull = np.append(PULL / 10, np.full(len(usual) - 1, PULL))
 
     def loss(beta: Floats) -> tuple[float, Floats]:

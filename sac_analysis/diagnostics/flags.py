@@ -79,7 +79,10 @@ def _worse_sentence(design: OutcomeDesign, worse: WorseOutcome) -> str:
             f"{found} Yet {count(needy, 'task')} succeeded only in runs that called it, so look "
             "for runs that call it when they should not."
         )
-    return f"{found} It may be a symptom, not the cause: rerun those tasks without it to find out."
+    return (
+        f"{found} It may be a symptom, not the cause: read a few of those runs, and if their tasks "
+        "can do without it, rerun them without it."
+    )
 
 
 def _tasks_in_need(usage: Usage, tool: int) -> int:

@@ -160,7 +160,7 @@ class ChoiceProblem(_Rows):
 
     def _check_offers(self) -> None:
         self.offers = offers = _tidy("offers", self.offers)
-        self.offer = offer = _plain(self.offer, np.int64)
+        self.offer = offer = _plain(np.asarray(self.offer), np.int64)
         if offers.shape[1] != self.n_tools or (offers.data != 1).any():
             raise SacError(f"offers must hold 0 or 1 for each of {self.n_tools} tools.")
         if offer.shape != (self.n_rows,) or not 0 <= offer.min() <= offer.max() < offers.shape[0]:

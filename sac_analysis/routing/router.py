@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sac_analysis.arrays import Bools, Floats
-from sac_analysis.definitions import Entry
+from sac_analysis.definitions import CHAT_LIMIT, Entry
 from sac_analysis.errors import SacError
 from sac_analysis.routing.measured import Measured
 from sac_analysis.routing.reasons import Choice, Explanation, reasons
@@ -22,7 +22,6 @@ from sac_analysis.words import code
 BEST_DESCRIBED = 3  # an added tool is shown when it is among this many best matches
 LEAST_MATCH = 0.25
 NEAR_MISSES = 5
-CHAT_LIMIT = 128  # tools in one request to OpenAI's Chat Completions
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from sac_analysis.errors import SacError
 from sac_analysis.features.choice import ChoiceDesign, choice_design
 from sac_analysis.features.usage import Usage, build_usage
 from sac_analysis.logs.log import Log
@@ -26,6 +27,8 @@ class Core:
 
     def __init__(self, log: Log, *, cache: Path | None = None, **settings: Any) -> None:
         """``settings`` are those of `Settings`; results are kept in the folder ``cache``."""
+        if not isinstance(log, Log):
+            raise SacError("A Study takes a log. Write sac.Study(sac.read(...)).")
         self.log = log
         self.settings = make_settings(settings)
         self._results = Results(cache)

@@ -1,22 +1,21 @@
 """The ``tools`` array of OpenAI's Chat Completions API."""
 
 from sac_analysis.decide.verdict import Verdict
+from sac_analysis.definitions import CHAT_LIMIT
 from sac_analysis.errors import Lacks
 from sac_analysis.report.plain import to_json
 from sac_analysis.report.targets.functions import array_functions
 from sac_analysis.report.targets.target import Draft, Target
 
-MOST_TOOLS = 128
-
 
 def write(verdict: Verdict) -> Draft:
     functions, notes = array_functions(verdict, is_own=lambda entry: "custom" in entry)
-    if len(functions) > MOST_TOOLS:
+    if len(functions) > CHAT_LIMIT:
         raise Lacks(
-            f"Chat Completions takes at most {MOST_TOOLS} tools and cannot defer, but "
+            f"Chat Completions takes at most {CHAT_LIMIT} tools and cannot defer, but "
             f"{len(functions):,} must stay available. Export openai-responses, which can defer; "
             "pick tools for each request with the Router; or accept losing some tasks with a hard "
-            f"cut (--max-tools {MOST_TOOLS} --hard-cut)."
+            f"cut (--max-tools {CHAT_LIMIT} --hard-cut)."
         )
     tools = [function.written("openai-chat") for function in functions]
     return Draft(to_json({"tools": tools}), notes)
