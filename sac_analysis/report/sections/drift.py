@@ -129,7 +129,7 @@ def since_section(changes: Changes, whole: Verdict, recent: Verdict | None) -> S
         ),
         Text(
             f"This rests on {count(recent.basis.tasks, 'task')} of {whole.basis.tasks:,}, so it is "
-            "less sure. A tool that was called before the change is never dropped here.",
+            "less sure. Only a hard cut drops a tool that was called before the change.",
             "aside",
         ),
     ]
