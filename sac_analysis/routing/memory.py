@@ -17,6 +17,7 @@ KINDS = 3  # words, pieces and pairs each make a third of a request's vector
 MOST_FEATURES = 96  # of one request: its strongest
 MOST_POSTINGS = 300  # requests for one feature
 BUDGET = 4_000  # postings read for one request, strongest features first
+SLICE = 384  # columns in a general product that BLAS leaves on one thread; more are slower
 LEAST_TASKS = 2  # that must share a feature for it to be kept, unless the catalog has it too
 
 
@@ -73,18 +74,25 @@ class Memory:
         return Neighbours(requests[order], cosines[-1, order], gram)
 
     def _cosines(self, requests: Ints, places: Ints, values: Floats) -> Floats:
-        """Between the requests and, in the last row and column, the new one."""
+        """Between the requests and, last, the new one. The diagonal is not meaningful."""
         row, features, stored = self.vectors.entries(requests)
-        features = np.concatenate([features, places])
-        # Numbers the distinct features without sorting them.
-        numbers, column = np.arange(len(features)), np.empty(len(self.features), dtype=np.intp)
-        column[features] = numbers
-        distinct = features[column[features] == numbers]
-        column[distinct] = numbers[: len(distinct)]
-        block = np.zeros((len(requests) + 1, len(distinct)), dtype=np.float32)
-        block.ravel()[row * len(distinct) + column[features[: len(row)]]] = stored
-        block[-1, column[places]] = values
-        return block @ block.T
+        row = np.concatenate([row, np.full(len(places), len(requests))])
+        features, stored = np.concatenate([features, places]), np.concatenate([stored, values])
+        # Without sorting: each entry finds one entry of its feature, which gets a column if shared.
+        numbers, owner = np.arange(len(features)), np.empty(len(self.features), dtype=np.intp)
+        owner[features] = numbers
+        owner = owner.take(features)
+        shared = np.zeros(len(features), dtype=bool)
+        shared[owner[owner != numbers]] = True
+        kept = shared.take(owner).nonzero()[0]
+        column = shared.cumsum().take(owner.take(kept)) - 1
+        block = np.zeros((len(requests) + 1, np.count_nonzero(shared)), dtype=np.float32)
+        block[row.take(kept), column] = stored.take(kept)
+        cosines = np.zeros((len(block), len(block)), dtype=np.float32)
+        for start in range(0, block.shape[1], SLICE):
+            part = block[:, start : start + SLICE]
+            cosines += part @ part.T.copy()
+        return cosines
 
 
 def remember(texts: Sequence[str], task: Ints, called: Rows, public_features: Ints) -> Memory:
