@@ -18,25 +18,29 @@ def is_payload(cells: Cells) -> bool:
     return bool(matching(cells.values, _PAYLOAD).any())
 
 
-def label_table(columns: Iterable[Cells], groups: Groups, notes: list[str]) -> pd.DataFrame:
+def label_table(
+    columns: Iterable[Cells], groups: Groups, notes: list[str]
+) -> tuple[pd.DataFrame, list[Cells]]:
+    """The labels, and the columns that describe calls instead, which may be their arguments."""
     labels, of_calls = {}, []
     n_long = np.count_nonzero(np.bincount(groups.episode) > 1)
     for column in columns:
         cells = column.distinct()
         rows, n_varying = _first_values(cells, groups)
         if n_varying > n_long / 2 and cells.header.casefold() != "model":
-            of_calls.append(cells.header)
+            of_calls.append(cells)
             continue
         if n_varying:
             notes.append(_varies(cells, n_varying))
         categories = pd.Index(pd.Series(cells.values, dtype="str"))
         labels[cells.header] = pd.Categorical.from_codes(cells.codes[rows], categories)
     if of_calls:
+        headers = [cells.header for cells in of_calls]
         notes.append(
-            f"Skipped {listing(of_calls, 8)}: a label describes a whole episode, and these change "
+            f"Skipped {listing(headers, 8)}: a label describes a whole episode, and these change "
             "from call to call."
         )
-    return pd.DataFrame(labels, index=pd.RangeIndex(len(groups)))
+    return pd.DataFrame(labels, index=pd.RangeIndex(len(groups))), of_calls
 
 
 def episode_text(cells: Cells, groups: Groups, notes: list[str] | None = None) -> pd.Series:

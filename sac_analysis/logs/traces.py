@@ -45,14 +45,15 @@ def read_traces(table: Table, options: Options, catalog: pd.DataFrame) -> Conten
     rows, step = _in_order(ours.pop("step", None), groups, times, ~tool.equal(""))
     del times
     name, names = name_codes(tool, server, rows)
+    labels, of_calls = label_table(found.labels, groups, notes)
     return Contents(
         episodes=episodes.assign(tabular=True),
         calls=call_table(groups.episode[rows], step, name, *_measures(ours, numbers, rows, notes)),
         names=names,
-        labels=label_table(found.labels, groups, notes),
+        labels=labels,
         numbers=_context(found.numbers, groups, numbers, notes),
         offers=offer_matrix(rows[:0], rows[:0], (0, len(names))),
-        mentioned=mentioned_in(found.private, catalog).union(options.dispatch),
+        mentioned=mentioned_in([*found.private, *of_calls], catalog).union(options.dispatch),
         formats=("table",),
         notes=(*table.notes, *notes),
     )

@@ -147,6 +147,12 @@ def test_hidden_and_built_in_tools_survive_even_a_hard_cut(thousand, column):
         assert SPARE[3] not in verdict(replace(thousand, tools=tools), **settings).ids("drop")
 
 
+def test_a_tool_named_under_any_header_that_describes_calls_is_not_dropped():
+    rows = frame(routine(BUSY, 200))
+    rows["details"] = ["run spare3", *(f"note {n}" for n in range(399))]
+    assert verdict(sac.read(rows, catalog=catalog(BUSY + SPARE))).ids("unknown") == ["shop/spare3"]
+
+
 def test_a_tool_that_only_failed_runs_call_is_deferred():
     episodes = [*routine(BUSY[:3], 300), [BUSY[5]]]
     found = verdict(log(episodes, BUSY, reward=[1] * 300 + [0]))
