@@ -6,7 +6,9 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
+from multiprocessing import get_context
 from pathlib import Path
 
 import pandas as pd
@@ -23,7 +25,9 @@ SCRATCH = tempfile.TemporaryDirectory()
 @cache
 def large(episodes: int) -> Path:
     folder = Path(SCRATCH.name, f"{episodes:,} episodes")
-    large_log.write(folder, episodes, episodes // 10, seed=1)
+    # In a process apart, since each child's peak memory starts at this one's.
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pool.submit(large_log.write, folder, episodes, episodes // 10, seed=1).result()
     return folder
 
 
