@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -40,4 +41,5 @@ def example_study() -> Study:
     cache = home() / "example-results"
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
     cache.mkdir(mode=0o700, exist_ok=True)
-    return Study(read(Path(str(files("sac_data") / "examples" / "assistant"))), cache=cache)
+    log = read(Path(str(files("sac_data") / "examples" / "assistant")))
+    return Study(replace(log, name="generated example"), cache=cache)

@@ -44,6 +44,13 @@ def test_a_picked_lambda_keeps_the_support_there(study):
     assert sorted(study.replace(lam=fit.lam).keep().tools) == fit.support.tolist()
 
 
+def test_the_path_opens_on_the_verdicts_number_of_tools(study):
+    for most in range(1, 20):
+        limited = study.replace(max_tools=most)
+        answer = limited.path_sections()["Pruning path"]().answer
+        assert f"list has {most} tool" in answer or f"Verdict keeps {most}." in answer
+
+
 def test_held_out_loss_falls_as_real_tools_enter(study):
     loss = study.held_out_loss()
     assert loss.mean[0] == pytest.approx(np.log(4 * 30), rel=0.02)

@@ -127,10 +127,13 @@ def _answer(view: PathView, index: int) -> str:
     cost = (
         "" if np.isnan(row["tokens"]) else f", for about {number(row['tokens'])} tokens a request"
     )
-    return (
+    answer = (
         f"Here the list has {count(row['tools'], 'tool')}, which serve "
         f"{percent(row['coverage'])} of good episodes in new tasks{cost}."
     )
+    if index != view.keep.index or row["tools"] == len(view.keep.tools):
+        return answer
+    return f"{answer} Several enter at once, and the Verdict keeps {len(view.keep.tools):,}."
 
 
 def _details(view: PathView, index: int) -> list[Block]:
