@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -22,12 +23,16 @@ REAL = sorted(path.parent for path in ROOT.parent.glob("shared/logs/*/traces.csv
 SCRATCH = tempfile.TemporaryDirectory()
 
 
+def apart(work: Callable[..., Any], *arguments: Any) -> Any:
+    """In a process of its own, since each child's peak memory starts at this one's."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
 @cache
 def large(episodes: int) -> Path:
     folder = Path(SCRATCH.name, f"{episodes:,} episodes")
-    # In a process apart, since each child's peak memory starts at this one's.
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        pool.submit(large_log.write, folder, episodes, episodes // 10, seed=1).result()
+    apart(large_log.write, folder, episodes, episodes // 10, 1)
     return folder
 
 
@@ -55,9 +60,9 @@ PARTS: dict[str, Callable[[], Iterable[Row]]] = {
     "large-cli": lambda: by_log(features.through_cli, map(large, (100_000, 1_000_000))),
     "large-dashboard": lambda: by_log(dashboard.run, [large(1_000_000)]),
     "import": lambda: features.import_against_duckdb(large(1_000_000)),
-    "cores": lambda: map(features.on_one_core_and_all, [EXAMPLE, *REAL]),
+    "cores": lambda: [apart(features.on_one_core_and_all, log) for log in (EXAMPLE, *REAL)],
     "transcripts": transcripts.run,
-    "router": router.run,
+    "router": lambda: apart(router.run),
     "solver": solver.run,
 }
 
