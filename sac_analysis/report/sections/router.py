@@ -11,6 +11,7 @@ import plotly.graph_objects as go
 
 from sac_analysis.decide.router import RouterFit
 from sac_analysis.decide.router_trial import FREQUENCY, ROUTER
+from sac_analysis.definitions import CHAT_LIMIT
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import (
     Block,
@@ -23,7 +24,7 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.routing.router import CHAT_LIMIT, Router
+from sac_analysis.routing.router import Router
 from sac_analysis.words import count, number, percent
 
 CLEARLY_FEWER = 2 / 3  # of a fixed list's tools, for a router to be worth deploying
