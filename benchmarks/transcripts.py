@@ -128,7 +128,7 @@ def parse(folder: Path) -> dict[str, Any]:
 
 def load(folder: Path) -> dict[str, Any]:
     """The whole import: with a catalog to scan arguments for, and into a saved dataset."""
-    from sac_analysis.logs.store import import_dataset
+    from sac_analysis.logs.store.datasets import import_dataset
 
     with tempfile.TemporaryDirectory() as home:
         os.environ["SAC_HOME"] = home

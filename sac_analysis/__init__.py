@@ -13,13 +13,13 @@ _HOMES = {
     "OutcomeProblem": "features.problems",
     "SacError": "errors",
     "Study": "study",
-    "diagnose": "diagnostics.conditions",
-    "fit_grouped": "solver.grouped",
+    "diagnose": "diagnostics.conditions.on_problem",
+    "fit_grouped": "solver.path",
     "fit_pairs": "selection.pairs",
     "fit_path": "solver.path",
     "fit_robust": "selection.robust",
-    "fit_sqrt": "selection.tuning_free",
-    "load_router": "routing.file",
+    "fit_sqrt": "selection.outcome",
+    "load_router": "router.file",
     "read": "logs.read",
 }
 __all__ = list(_HOMES)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr, betaincinv, stdtrit
+from numpy.typing import ArrayLike
+from scipy.special import bdtr, betaincinv, stdtrit, xlogy
 
 from sac_analysis.arrays import Floats, Ints
 
@@ -52,3 +53,18 @@ def mean_interval(values: Floats) -> Interval:
     n, mean = len(values), float(np.mean(values))
     half = stdtrit(n - 1, 1 - LEVEL / 2) * np.std(values, ddof=1) / np.sqrt(n) if n > 1 else np.inf
     return Interval(mean, mean - float(half), mean + float(half))
+
+
+def likelihood_ratio(hits: Floats, n: ArrayLike, other_hits: Floats, other_n: ArrayLike) -> Floats:
+    """G, twice the log-likelihood gained by giving each group a share of its own.
+
+    It is about χ² with one degree of freedom, and unlike a z-score stays so for a rare tool in a
+    small group.
+    """
+    together = _log_likelihood(hits + other_hits, np.add(n, other_n))
+    return 2 * (_log_likelihood(hits, n) + _log_likelihood(other_hits, other_n) - together)
+
+
+def _log_likelihood(hits: Floats, n: ArrayLike) -> Floats:
+    misses = np.maximum(np.subtract(n, hits), 0)
+    return xlogy(hits, hits) + xlogy(misses, misses) - xlogy(n, n)

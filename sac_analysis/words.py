@@ -7,10 +7,13 @@ A sentence is plain text in which users' text is marked by `code`. Each renderer
 import math
 import re
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 _SPAN = re.compile(r"(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)")
 _CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 _LONGEST = 300
+
+Status = Literal["holds", "fails", "undecided", "not_applicable"]
 
 
 def one_line(text: object) -> str:

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sac_analysis as sac
+from sac_analysis.cache import Results, Step
 from sac_analysis.files import write_whole
-from sac_analysis.results import Results, Step
 from sac_analysis.words import code, listing, one_line, percent, spans
 from tests.logs_by_hand import log, routine
 

@@ -14,9 +14,8 @@ import numpy as np
 import pandas as pd
 
 import sac_analysis as sac
-from sac_analysis.decide.check import check
-from sac_analysis.decide.contrast import paired, unpaired
-from sac_analysis.decide.saved_verdict import SavedVerdict
+from sac_analysis.compare.check import SavedVerdict, check
+from sac_analysis.compare.contrast import paired, unpaired
 
 CATALOG = [f"t{tool}" for tool in range(120)]
 REAL = Path(__file__).resolve().parents[3] / "shared" / "logs"

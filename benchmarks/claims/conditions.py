@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from sac_analysis.diagnostics.conditions import main_conditions
-from sac_analysis.diagnostics.geometry import geometry
+from sac_analysis.diagnostics.conditions.geometry import geometry
+from sac_analysis.diagnostics.conditions.on_problem import main_conditions
 from sac_analysis.intervals import Z
 from sac_analysis.selection.noise import noise_at, relaxed, theoretical_lam
 from sac_analysis.simulate.agents import simulate_outcomes

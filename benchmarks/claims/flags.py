@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from sac_analysis.diagnostics.flags import flag_tools
-from sac_analysis.diagnostics.suspects import find_suspects
+from sac_analysis.diagnostics.runs.flags import flag_tools
+from sac_analysis.diagnostics.runs.suspects import find_suspects
 from sac_analysis.features.usage import build_usage
 from sac_analysis.logs.log import Log
 

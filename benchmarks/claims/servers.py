@@ -12,12 +12,11 @@ import cvxpy as cp
 import numpy as np
 
 import sac_analysis as sac
-from sac_analysis.selection.server_penalty import fit_servers
+from sac_analysis.selection.outcome import fit_servers
 from sac_analysis.simulate.agents import simulate_outcomes
-from sac_analysis.simulate.needs import first_guess
-from sac_analysis.simulate.recovery import trace_curve
+from sac_analysis.simulate.lab.needs import first_guess
+from sac_analysis.simulate.lab.recovery import Experiment, trace_curve, trial
 from sac_analysis.simulate.scenario import Scenario
-from sac_analysis.simulate.trials import Experiment, trial
 
 SHAPES = {  # scenario, and by how much the seeds are divided
     "12 true tools on 2 servers": (Scenario(128, 12, noise=0.7, active_servers=2), 1),

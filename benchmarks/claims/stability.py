@@ -10,8 +10,8 @@ import pandas as pd
 
 import sac_analysis as sac
 from benchmarks.claims.populations import population, print_table, sampled
+from sac_analysis.diagnostics.runs.substitutes import find_substitutes
 from sac_analysis.diagnostics.stability import stability_index
-from sac_analysis.diagnostics.substitutes import find_substitutes
 from sac_analysis.intervals import Interval
 from sac_analysis.logs.log import Log
 from sac_analysis.selection.half_samples import Sampler, Samples

@@ -8,7 +8,7 @@ from itertools import cycle
 
 import numpy as np
 
-from sac_analysis.selection.tuning_free import MARGIN, fit_sqrt, pivotal_lam
+from sac_analysis.selection.outcome import MARGIN, fit_sqrt, pivotal_lam
 from sac_analysis.simulate.agents import simulate_outcomes
 from sac_analysis.simulate.scenario import Scenario
 from sac_analysis.solver.path import fit_at

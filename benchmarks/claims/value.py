@@ -14,7 +14,7 @@ import pandas as pd
 
 import sac_analysis as sac
 from benchmarks.claims.populations import population, print_table, sampled
-from sac_analysis.diagnostics.value import interval_of, loss_gaps
+from sac_analysis.diagnostics.value.gap import interval_of, loss_gaps
 from sac_analysis.features.problems import ChoiceProblem
 from sac_analysis.logs.log import Log
 from sac_analysis.solver.evaluate import loss

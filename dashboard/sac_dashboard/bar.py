@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import streamlit as st
 
-from sac_analysis.logs.store import datasets
+from sac_analysis.logs.store.datasets import datasets
 from sac_analysis.words import code, listing
 from sac_dashboard import state
 from sac_dashboard.text import markdown

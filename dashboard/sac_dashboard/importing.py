@@ -11,12 +11,12 @@ import streamlit as st
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
-from sac_analysis.logs.columns import OTHER_NAMES, candidates
+from sac_analysis.logs.files.sources import uploaded
 from sac_analysis.logs.inputs import headers_in
 from sac_analysis.logs.options import Ambiguous, Options
 from sac_analysis.logs.records import SourceFile
-from sac_analysis.logs.sources import uploaded
-from sac_analysis.logs.store import Imported, datasets, free_name, import_dataset
+from sac_analysis.logs.store.datasets import Imported, datasets, free_name, import_dataset
+from sac_analysis.logs.tables.columns import OTHER_NAMES, candidates
 from sac_analysis.words import code
 from sac_dashboard import jobs, state
 from sac_dashboard.text import markdown

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from sac_analysis import progress
+from sac_analysis.cache import Step
 from sac_analysis.errors import Cancelled
-from sac_analysis.results import Step
 from sac_dashboard.text import markdown
 
 Result = TypeVar("Result")

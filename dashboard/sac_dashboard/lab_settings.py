@@ -8,8 +8,8 @@ from typing import Any
 
 import streamlit as st
 
+from sac_analysis.simulate.lab.recovery import Experiment
 from sac_analysis.simulate.scenario import MOST_TOOLS, Scenario
-from sac_analysis.simulate.trials import Experiment
 
 FEW, HALF = "A few, at random", "Half of them, at random"
 SIZED, UP_TO = "Its favourites, a fixed number", "Its favourites, up to a number"

@@ -3,8 +3,8 @@
 import streamlit as st
 
 from sac_analysis.errors import SacError
-from sac_analysis.logs.store import Dataset, datasets, remove_dataset
-from sac_analysis.report.sections.data import describe_dataset
+from sac_analysis.logs.store.datasets import Dataset, datasets, remove_dataset
+from sac_analysis.report.pages.data import describe_dataset
 from sac_analysis.words import code
 from sac_dashboard import state
 from sac_dashboard.text import markdown

@@ -10,7 +10,7 @@ import msgspec
 import streamlit as st
 
 from sac_analysis.errors import SacError
-from sac_analysis.logs.store import datasets
+from sac_analysis.logs.store.datasets import datasets
 from sac_analysis.settings import Settings, changed, make_settings
 from sac_analysis.study import Study
 from sac_analysis.study.opening import dataset_study, example_study

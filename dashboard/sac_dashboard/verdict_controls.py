@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import streamlit as st
 
-from sac_analysis.decide.verdict import Verdict
-from sac_analysis.report.sections import advice
+from sac_analysis.report.pages import verdict as advice
 from sac_analysis.study import Study
+from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import code, count, percent
 from sac_dashboard import state
 from sac_dashboard.text import markdown

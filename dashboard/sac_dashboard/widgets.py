@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
+from sac_analysis.cache import Step
 from sac_analysis.errors import Lacks
 from sac_analysis.report import blocks
 from sac_analysis.report.charts import PLOT_CONFIG
-from sac_analysis.results import Step
 from sac_analysis.study.core import Sections
 from sac_dashboard import jobs, state
 from sac_dashboard.text import markdown

@@ -1,11 +1,17 @@
-"""``sac analyze``."""
+"""``sac analyze``, ``sac diagnose`` and ``sac export``."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from sac_analysis.cli.options import Details, Json, uses, verdict_study
+from sac_analysis.cli.options import Details, Force, Json, uses, verdict_study
+from sac_analysis.errors import Lacks
+from sac_analysis.files import check_destination, write_whole
+from sac_analysis.words import code
+
+TOPICS = ("stability", "conditions", "value", "belief", "structure", "drift")
+RESULTS = ("repeatability", *TOPICS, "tuning_free", "robust")
 
 
 def analyze(
@@ -22,9 +28,7 @@ def analyze(
 ) -> None:
     """Say which tools to keep, defer and drop, and how sure that is."""
     from sac_analysis.cli.printing import print_json, print_section, say
-    from sac_analysis.files import check_destination, write_whole
-    from sac_analysis.report.sections.verdict import verdict_section
-    from sac_analysis.words import code
+    from sac_analysis.report.pages.verdict import verdict_section
 
     if report:
         check_destination(report, force)
@@ -38,4 +42,100 @@ def analyze(
         say(f"Wrote the report to {code(report)}.", error=True)
 
 
-COMMANDS = {"analyze": analyze}
+def _price(text: str) -> Any:
+    return Option(help=text, rich_help_panel="Prices, in the currency of the log's costs")
+
+
+def _belief(text: str, **options: Any) -> Any:
+    return Option(help=text, rich_help_panel="Belief error", **options)
+
+
+def priced_study(
+    study: Any = uses(verdict_study),
+    success_value: Annotated[float, _price("What one unit of reward is worth.")] = 1.0,
+    token_price: Annotated[float, _price("Of a million definition tokens.")] = 0.0,
+    call_price: Annotated[float, _price("Of one tool call.")] = 0.0,
+    second_price: Annotated[float, _price("Of one second of tool latency.")] = 0.0,
+    states: Annotated[
+        str | None, _belief("The label whose values are the kinds of task.", metavar="COLUMN")
+    ] = None,
+    gamma: Annotated[float, _belief("The discount, for the value bound.")] = 0.9,
+    transition_lipschitz: Annotated[
+        float, _belief("How far a belief error moves the next state, for the value bound.")
+    ] = 1.0,
+) -> Any:
+    """A Study of SOURCE with the user's prices and assumptions."""
+    return study.replace(**{name: value for name, value in locals().items() if name != "study"})
+
+
+def diagnose(
+    study: Any = uses(priced_study), as_json: Json = False, details: Details = False
+) -> None:
+    """The evidence: stability, conditions, value, belief error, structure and drift."""
+    from sac_analysis.cli.printing import print_json, print_sections
+
+    if as_json:
+        print_json(_results(study))
+        return
+    for topic in TOPICS:
+        print_sections(getattr(study, f"{topic}_sections")(), details)
+
+
+def _results(study: Any) -> dict[str, Any]:
+    """Each result, or None with the reason under ``lacks``."""
+    results: dict[str, Any] = {}
+    lacks = {}
+    for name in RESULTS:
+        result = getattr(study, name).attempt()
+        if isinstance(result, Lacks):
+            results[name], lacks[name] = None, str(result)
+        else:
+            results[name] = result.summary() if hasattr(result, "summary") else result
+    return results | {"lacks": lacks}
+
+
+def _destination(
+    to: Annotated[
+        str,
+        Option(
+            metavar="TARGET",
+            help="csv, json, markdown, or a client such as anthropic, openai-chat or claude-code. "
+            "Any other word lists them all.",
+        ),
+    ],
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write here instead of standard output.")
+    ] = None,
+    force: Force = False,
+) -> tuple[str, Path | None, bool]:
+    """Checked before the log is read, which can take a while."""
+    from sac_analysis.report.targets.registry import target_named
+
+    target_named(to)
+    if output:
+        check_destination(output, force)
+    return to, output, force
+
+
+def export(
+    destination: tuple[str, Path | None, bool] = uses(_destination),
+    study: Any = uses(verdict_study),
+    as_json: Json = False,
+) -> None:
+    """Write the verdict as a table, or as configuration for your client."""
+    from sac_analysis.cli.printing import print_file, print_json, say
+
+    target, output, force = destination
+    made = study.export(target)
+    if output:
+        write_whole(output, made.text, overwrite=force)
+        say(f"Wrote {code(output)}.", error=True)
+    if as_json and target != "json":
+        print_json(made)
+    elif as_json or not output:
+        print_file(made.text)
+    for sentence in (made.where, *made.notes):
+        say(sentence, error=True)
+
+
+COMMANDS = {"analyze": analyze, "diagnose": diagnose, "export": export}

@@ -1,13 +1,18 @@
-"""``sac import``, ``sac datasets``, ``sac remove`` and ``sac inspect``."""
+"""``sac import``, ``sac datasets``, ``sac remove``, ``sac inspect`` and ``sac catalog``."""
 
+import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from sac_analysis.cli.options import SOURCE_HELP, Details, Json, Seed, reading, uses
+from sac_analysis.cli.options import SOURCE_HELP, Details, Force, Json, Seed, reading, uses
 from sac_analysis.cli.printing import print_json, print_section, say
-from sac_analysis.words import code
+from sac_analysis.errors import SacError
+from sac_analysis.words import code, count, listing
+
+CONFIG_HELP = "Such as .mcp.json, ~/.claude.json, .vscode/mcp.json or ~/.codex/config.toml."
 
 
 def import_source(
@@ -18,7 +23,7 @@ def import_source(
     as_json: Json = False,
 ) -> None:
     """Save SOURCE as a dataset, or add it to the dataset of that name."""
-    from sac_analysis.logs.store import import_dataset
+    from sac_analysis.logs.store.datasets import import_dataset
 
     imported = import_dataset(source, name, **options)
     if as_json:
@@ -31,12 +36,12 @@ def import_source(
 
 def list_datasets(as_json: Json = False) -> None:
     """List the saved datasets."""
-    from sac_analysis.logs.store import datasets
+    from sac_analysis.logs.store.datasets import datasets
 
     if as_json:
         print_json({"datasets": [asdict(dataset) for dataset in datasets()]})
         return
-    from sac_analysis.report.sections.data import describe_dataset
+    from sac_analysis.report.pages.data import describe_dataset
 
     saved = datasets()
     for dataset in saved:
@@ -50,7 +55,7 @@ def remove(
     as_json: Json = False,
 ) -> None:
     """Delete a saved dataset and its results. The files that it came from stay."""
-    from sac_analysis.logs.store import remove_dataset
+    from sac_analysis.logs.store.datasets import remove_dataset
 
     remove_dataset(name)
     if as_json:
@@ -74,9 +79,51 @@ def inspect(
     if as_json:
         print_json(summarize(log).to_dict())
         return
-    from sac_analysis.report.sections.data import data_section
+    from sac_analysis.report.pages.data import data_section
 
     print_section(data_section(log), details)
+
+
+def catalog(
+    config: Annotated[Path, Argument(metavar="MCP_CONFIG", help=CONFIG_HELP, show_default=False)],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")
+    ] = None,
+    timeout: Annotated[float, Option(min=0.1, help="Seconds to wait for each server.")] = 30,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """List the tools of the servers in an MCP configuration. This starts their programs."""
+    from sac_analysis.cli.printing import print_json, say
+    from sac_analysis.files import check_destination, write_whole
+    from sac_analysis.logs.catalog.mcp_servers import list_tools, read_servers
+
+    servers = read_servers(config)
+    if output and output.exists() and output.samefile(config):
+        raise SacError(f"{code(output)} is the configuration itself. Choose another name.")
+    if output:
+        check_destination(output, force)
+    for server in servers:
+        action = server.action if server.enabled else "switched off, so left out"
+        say(f"{code(server.name)}: {action}.", "dim", error=True)
+    listings = list_tools([server for server in servers if server.enabled], timeout)
+    failed = {found.server.name: found.failure for found in listings if found.failure}
+    for found in listings:
+        hidden = f", without {found.hidden:,} that the configuration hides" if found.hidden else ""
+        outcome = (
+            f"failed: {found.failure}"
+            if found.failure
+            else f"has {count(len(found.tools), 'tool')}"
+        )
+        say(f"{code(found.server.name)} {outcome}{hidden}.", error=True)
+    if not (tools := [tool for found in listings for tool in found.tools]):
+        raise SacError(f"No server in {code(config)} listed a tool. Nothing was written.")
+    if output:
+        write_whole(output, json.dumps({"tools": tools}, indent=1) + "\n", overwrite=force)
+        missing = f" It lacks the tools of {listing(list(failed))}." if failed else ""
+        say(f"Wrote {count(len(tools), 'tool')} to {code(output)}.{missing}", error=as_json)
+    if as_json or not output:
+        print_json({"tools": tools} | ({"failed": failed} if as_json else {}))
 
 
 COMMANDS = {
@@ -84,4 +131,5 @@ COMMANDS = {
     "datasets": list_datasets,
     "remove": remove,
     "inspect": inspect,
+    "catalog": catalog,
 }

@@ -4,24 +4,13 @@ import sys
 
 import typer
 
-from sac_analysis.cli import (
-    analyze,
-    catalog,
-    change,
-    dashboard,
-    data,
-    diagnose,
-    export,
-    lab,
-    router,
-    simulate,
-)
+from sac_analysis.cli import analyze, compare, dashboard, data, lab, router
 from sac_analysis.cli.options import expanded
 from sac_analysis.cli.printing import say, showing_progress
 from sac_analysis.errors import SacError
 
 BAD_INPUT = 2
-MODULES = (dashboard, analyze, diagnose, export, router, change, data, catalog, simulate, lab)
+MODULES = (dashboard, analyze, router, compare, data, lab)
 
 
 def build() -> typer.Typer:

@@ -22,7 +22,7 @@ from sac_analysis.report.plain import to_json
 from sac_analysis.words import one_line, spans
 
 if TYPE_CHECKING:
-    from sac_analysis.results import Step
+    from sac_analysis.cache import Step
 
 MOST_ROWS = 15
 QUIET_SECONDS = 1.0  # between lines of progress
@@ -113,7 +113,7 @@ def _print_blocks(parts: Sequence[blocks.Block], details: bool) -> None:
 
 
 def _print_table(table: blocks.Table) -> None:
-    from sac_analysis.report.cells import text_rows
+    from sac_analysis.report.blocks import text_rows
 
     headers, rows = text_rows(table, MOST_ROWS, private=True)
     if not rows:

@@ -38,7 +38,7 @@ def fit_router(
 ) -> None:
     """Fit a router that shows each request only the tools that it is likely to need."""
     from sac_analysis.cli.printing import print_json, print_section, say
-    from sac_analysis.report.sections.router import router_section, snippet
+    from sac_analysis.report.pages.router import router_section, snippet
 
     output, force = destination
     settings = {"coverage": coverage, "max_tools": max_tools, "embeddings": embeddings}
@@ -75,7 +75,7 @@ def route(
 ) -> None:
     """Print the tools that a saved router shows for a request."""
     from sac_analysis.cli.printing import print_json, print_lines
-    from sac_analysis.routing.file import load_router
+    from sac_analysis.router.file import load_router
 
     router = load_router(file, embeddings=embeddings)
     found: dict[str, Any] = {"tools": router.select(request)}

@@ -1,21 +1,69 @@
-"""The context ψ of each episode: a constant, components of the request, and numeric columns."""
+"""The context ψ of each episode: a constant, components of the request, and numeric columns.
+
+Every verdict on a log with requests needs them, and importing scikit-learn for this one function
+takes longer than most fits.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.linalg import lu
+from scipy.sparse import csr_array, diags_array
 
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.features.directions import leading_directions
-from sac_analysis.features.texts import term_counts, tf_idf
 from sac_analysis.logs.log import Log
+from sac_analysis.terms import terms
+
+SPARE, PASSES = 10, 3
 
 TEXT_COMPONENTS = 15
 NUMERIC_COMPONENTS = 32  # wider x_* blocks, such as embeddings, are reduced to this many
 CLIP = 4.0  # standard deviations; keeps ψ bounded
+
+
+def leading_directions(matrix: Floats | csr_array, most: int) -> Floats:
+    """(columns, at most ``most``) the leading right singular vectors, strongest first."""
+    most, wide = min(most, *matrix.shape), matrix.shape[0] < matrix.shape[1]
+    tall = matrix.T if wide else matrix
+    probe = np.random.RandomState(0).normal(size=(tall.shape[1], most + SPARE))
+    for side in (tall, tall.T) * PASSES:
+        probe = lu(side @ probe, permute_l=True, check_finite=False)[0]  # keeps columns apart
+    basis = np.linalg.qr(tall @ probe)[0]
+    inner, strength, outer = np.linalg.svd(basis.T @ tall, full_matrices=False)
+    left, right = (outer.T, basis @ inner) if wide else (basis @ inner, outer.T)
+    # A sign is arbitrary, so each is set by the row that lies furthest along it.
+    right = right * np.sign(left[np.abs(left).argmax(axis=0), np.arange(len(strength))])
+    return right[:, :most][:, strength[:most] > 1e-8 * strength[0]]
+
+
+def term_counts(texts: Iterable[str]) -> csr_array:
+    """(texts, vocabulary) how often each text has each term."""
+    split = [terms(text) for text in texts]
+    columns, vocabulary = pd.factorize(np.array([t for found in split for t in found], object))
+    rows = np.repeat(np.arange(len(split)), [len(found) for found in split])
+    return csr_array((np.ones(len(rows)), (rows, columns)), shape=(len(split), len(vocabulary)))
+
+
+def tf_idf(weights: csr_array, frequency: Floats, n_texts: int) -> csr_array:
+    """Rows of unit length, where each term is in ``frequency`` of ``n_texts`` texts."""
+    weighted = weights @ diags_array(1 + np.log((1 + n_texts) / (1 + frequency)))
+    length = np.sqrt(weighted.power(2).sum(axis=1))
+    return csr_array(diags_array(1 / np.maximum(length, 1e-12)) @ weighted)
+
+
+def likeness(texts: Iterable[str]) -> Floats:
+    """(n, n) cosines of TF-IDF vectors, from 0 to 1. For a few thousand texts at most."""
+    weights = term_counts(texts)
+    n_texts = weights.shape[0]
+    if not weights.nnz:
+        return np.zeros((n_texts, n_texts))
+    weights.data = 1 + np.log(weights.data)
+    vectors = tf_idf(weights, np.bincount(weights.indices).astype(float), n_texts)
+    return np.minimum((vectors @ vectors.T).toarray(), 1)
 
 
 @dataclass(frozen=True, eq=False)

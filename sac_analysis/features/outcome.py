@@ -9,10 +9,9 @@ import numpy as np
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
-from sac_analysis.features.agents import agent_codes
 from sac_analysis.features.contexts import context_source
 from sac_analysis.features.problems import OutcomeProblem
-from sac_analysis.features.usage import Usage, membership
+from sac_analysis.features.usage import Usage, agent_codes, membership
 from sac_analysis.words import count
 
 Contrast = Literal["reruns", "requests", "none"]

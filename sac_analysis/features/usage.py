@@ -17,6 +17,8 @@ from sac_analysis.words import code
 
 SHARED_TEXT = 0.2  # a text in over this share of episodes is a scheduled prompt, not a task
 
+AGENT_LABELS = ("model", "variant")
+
 
 def indicator(rows: Ints, columns: Ints, shape: tuple[int, int]) -> csr_array:
     """A 0/1 matrix with a 1 at each (row, column), however often it is named."""
@@ -249,3 +251,21 @@ def _success(reward: Floats, given: float | None) -> tuple[float, str]:
     else:
         level, why = float(np.median(known)), "the median of the log"
     return level, f"Success is a reward of at least {level:g}, {why}."
+
+
+def agent_labels(log: Log) -> tuple[str, ...]:
+    """Those of model and variant that vary."""
+    return tuple(
+        name
+        for name, values in log.labels.items()
+        if name.casefold() in AGENT_LABELS and values.nunique() > 1
+    )
+
+
+def agent_codes(log: Log) -> Ints:
+    """(E,) a number for each combination of them, from 0 without gaps."""
+    agent = np.zeros(len(log.episodes), dtype=np.int64)
+    for name in agent_labels(log):
+        codes, values = pd.factorize(log.labels[name], sort=True)
+        agent = pd.factorize(agent * len(values) + codes, sort=True)[0]
+    return agent

@@ -12,13 +12,15 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from sac_analysis.errors import SacError
-from sac_analysis.logs import catalogs, columns, sources
-from sac_analysis.logs.cells import Table
+from sac_analysis.logs.catalog import definitions as catalogs
+from sac_analysis.logs.catalog.names import text
+from sac_analysis.logs.files import sources
+from sac_analysis.logs.files.cells import Table
+from sac_analysis.logs.files.tables import frame_table, open_tables
 from sac_analysis.logs.formats.registry import recognise
-from sac_analysis.logs.names import text
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.records import SourceFile
-from sac_analysis.logs.tables import frame_table, open_tables
+from sac_analysis.logs.tables import columns
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count, listing
 

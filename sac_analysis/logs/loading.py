@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 
 from sac_analysis.errors import SacError
-from sac_analysis.logs import catalogs, limits
-from sac_analysis.logs.assembly import assemble
-from sac_analysis.logs.contents import NO_ARGUMENTS, Contents, tidy
+from sac_analysis.logs import limits
+from sac_analysis.logs.catalog import definitions as catalogs
+from sac_analysis.logs.catalog.names import positions
 from sac_analysis.logs.inputs import Inputs
-from sac_analysis.logs.joins import with_offered, with_outcomes
-from sac_analysis.logs.merging import Tally, merge
-from sac_analysis.logs.names import positions
-from sac_analysis.logs.streams import read_native
-from sac_analysis.logs.traces import read_traces
+from sac_analysis.logs.store.assembly import assemble
+from sac_analysis.logs.store.contents import NO_ARGUMENTS, Contents, tidy
+from sac_analysis.logs.store.merging import Tally, merge
+from sac_analysis.logs.store.streams import read_native
+from sac_analysis.logs.tables.calls import read_traces
+from sac_analysis.logs.tables.joins import with_offered, with_outcomes
 from sac_analysis.progress import advance
 from sac_analysis.words import code, listing
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from sac_analysis.logs import store
-from sac_analysis.logs.assembly import assemble
 from sac_analysis.logs.inputs import CatalogSource, Source, gather, items
 from sac_analysis.logs.loading import load
 from sac_analysis.logs.log import Log
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.records import SourceFile
+from sac_analysis.logs.store import datasets as store
+from sac_analysis.logs.store.assembly import assemble
 
 
 def read(

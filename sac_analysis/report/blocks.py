@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from sac_analysis.status import Status
+from sac_analysis.words import Status, number, percent
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,3 +100,32 @@ class Section:
 
     answer: str
     blocks: Sequence[Block] = ()
+
+
+def text_rows(table: Table, most: int, private: bool) -> tuple[list[str], list[list[str]]]:
+    """Headers and the first rows. Columns that quote requests appear only if ``private``."""
+    frame = table.frame if private else table.frame.drop(columns=list(table.private))
+    shares = [column in table.percent for column in frame.columns]
+    rows = [
+        [_cell(value, share) for value, share in zip(row, shares, strict=True)]
+        for row in frame.head(most).itertuples(index=False)
+    ]
+    return [str(column) for column in frame.columns], rows
+
+
+def _cell(value: Any, share: bool) -> str:
+    import pandas as pd  # late, so that `sac --help` and `sac route` do without it
+
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value))
+    if pd.isna(value):
+        return ""
+    if pd.api.types.is_bool(value):
+        return "yes" if value else "no"
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M}"
+    if share:
+        return percent(value)
+    if pd.api.types.is_integer(value):
+        return f"{value:,}"
+    return number(value) if pd.api.types.is_float(value) else str(value)

@@ -13,11 +13,10 @@ from markupsafe import Markup
 from plotly.io import to_html
 from plotly.offline import get_plotlyjs
 
-from sac_analysis.decide.verdict import VERDICTS, Verdict
 from sac_analysis.errors import Lacks
-from sac_analysis.report.blocks import STATUS_WORDS, Chart, Section
-from sac_analysis.report.cells import text_rows
+from sac_analysis.report.blocks import STATUS_WORDS, Chart, Section, text_rows
 from sac_analysis.report.charts import PLOT_CONFIG
+from sac_analysis.verdict.verdict import VERDICTS, Verdict
 from sac_analysis.words import spans
 
 MOST_ROWS = 5_000  # of any table; the CSV export has every tool

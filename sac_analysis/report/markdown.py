@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from sac_analysis.report import blocks
-from sac_analysis.report.blocks import Section
-from sac_analysis.report.cells import text_rows
+from sac_analysis.report.blocks import Section, text_rows
 from sac_analysis.words import code, spans
 
 _MARKUP = re.compile(r"([\\`*_\[\]<>$~|#&])")

@@ -9,12 +9,27 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import Interval, wilson
-from sac_analysis.selection.lengths import list_lengths, longest
 from sac_analysis.selection.sweep import Sweep
+
+
+def list_lengths(usage: Usage, order: Ints, free: Ints | None = None) -> Floats:
+    """(M,) from 1 down the order; 0 for ``free`` tools and built-ins; infinite for the rest."""
+    lengths = np.full(usage.n_tools, np.inf)
+    lengths[order] = np.arange(1, len(order) + 1)
+    lengths[usage.builtin] = 0
+    if free is not None:
+        lengths[free] = 0
+    return lengths
+
+
+def longest(lengths: Floats, used: csr_array) -> Floats:
+    """The greatest length among each row's tools. Every row must have one."""
+    return np.maximum.reduceat(lengths[used.indices], used.indptr[:-1])
 
 
 @dataclass(frozen=True, eq=False)

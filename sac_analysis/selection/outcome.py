@@ -1,7 +1,8 @@
-"""The outcome model's path, with its theoretical and cross-validated λ."""
+"""Choosing the outcome model's λ: from theory, by cross-validation, or by the square-root lasso."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,19 +13,34 @@ from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks, SacError
 from sac_analysis.features.contexts import ContextSource, context_source
 from sac_analysis.features.outcome import OutcomeDesign
-from sac_analysis.features.problems import OutcomeProblem
-from sac_analysis.intervals import mean_interval
-from sac_analysis.selection.noise import theoretical_lam
+from sac_analysis.features.problems import OutcomeProblem, Problem
+from sac_analysis.features.usage import membership
+from sac_analysis.intervals import LEVEL, mean_interval
+from sac_analysis.selection.noise import (
+    LEAST_SHARE,
+    gradient_draws,
+    normal_batches,
+    pulls,
+    relaxed,
+    theoretical_lam,
+    upper_quantile,
+)
 from sac_analysis.selection.resample import each, folds
-from sac_analysis.solver.evaluate import row_losses
+from sac_analysis.solver.evaluate import loss, row_losses
 from sac_analysis.solver.fit import Fit, Path
-from sac_analysis.solver.path import fit_at, fit_path, lambda_grid, lambda_max
+from sac_analysis.solver.nuisance import Nuisance
+from sac_analysis.solver.path import fit_at, fit_grouped, fit_path, lambda_grid, lambda_max
 
 POINTS, RATIO = 40, 0.02
 FOLD_STRIDE = 3  # folds are fitted at every third λ
 MOST_ACTIVE = 300  # the path stops once this many tools are in, far into the noise
 WIDE_TASKS = (40, 5_000)  # the sizes of log on which effects that vary by request are tried
 WIDE_COLUMNS = 8
+
+MARGIN = 1.1  # over the pivotal quantile, so that shrinkage does not let noise in
+MOST_ROUNDS = 500
+
+_HALVINGS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,3 +131,59 @@ def _score_fold(
 def require_outcomes(problem: object, function: str) -> None:
     if not isinstance(problem, OutcomeProblem):
         raise SacError(f"{function} works on rewards, so it needs an OutcomeProblem.")
+
+
+def fit_sqrt(problem: OutcomeProblem, seed: int = 0) -> Fit:
+    """The minimum of √loss + λ_sn Σ‖θ_j‖. Scaling the reward scales it and keeps its support.
+
+    It is the ordinary fit at ``fit.lam`` = 2 λ_sn √loss, so the two are updated in turn.
+    """
+    require_outcomes(problem, "fit_sqrt")
+    top, pivot = lambda_max(problem), pivotal_lam(problem, seed)
+    fit = fit_at(problem, 2 * top or 1.0)
+    for _ in range(MOST_ROUNDS if top else 0):
+        lam = max(pivot * np.sqrt(2 * loss(problem, fit)), LEAST_SHARE * top)
+        if abs(lam / fit.lam - 1) < 1e-3:
+            return fit
+        fit = fit_at(problem, lam, fit)
+    return replace(fit, converged=not top)
+
+
+def pivotal_lam(problem: OutcomeProblem, seed: int = 0) -> float:
+    """λ for each unit of the residuals' root mean square. It depends on the design alone."""
+    return MARGIN * upper_quantile(_scores(problem, np.random.default_rng(seed)))
+
+
+def _scores(problem: OutcomeProblem, rng: np.random.Generator) -> Iterator[Floats]:
+    nuisance = Nuisance(problem)
+    for noise in normal_batches(problem, np.arange(problem.n_rows), rng):
+        left = nuisance.remove(noise)
+        yield pulls(problem, left / np.maximum(np.sqrt(problem.shares @ left**2), 1e-12))
+
+
+def fit_servers(problem: Problem, servers: Ints, seed: int = 0) -> Fit:
+    """Both penalties at twice the level at which noise alone lets in no server, 19 times in 20."""
+    plain = theoretical_lam(problem, seed)
+    draws = gradient_draws(problem, relaxed(problem, fit_at(problem, plain / 2)), seed)
+    levels = [entry_levels(np.linalg.norm(batch, axis=2), servers) for batch in draws]
+    # No server enters later than its strongest tool would at half the plain λ.
+    lam = max(2 * float(np.quantile(np.concatenate(levels), 1 - LEVEL)), plain / 2)
+    return fit_grouped(problem, servers, lam, lam)
+
+
+def entry_levels(norms: Floats, servers: Ints) -> Floats:
+    """(n,) the λ at which a first server enters, for (n, M) lengths of gradient blocks.
+
+    A server enters once its tools' excess over λ is itself longer than λ.
+    """
+    high = norms.max(axis=1)
+    low = high / 2
+    near = np.flatnonzero((norms > low[:, None]).any(axis=0))
+    norms = norms[:, near]
+    member = membership(servers[near], servers.max() + 1).T
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        excess = np.maximum(norms - middle[:, None], 0) ** 2 @ member
+        enters = excess.max(axis=1) > middle**2
+        low, high = np.where(enters, middle, low), np.where(enters, high, middle)
+    return high

@@ -13,9 +13,8 @@ from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.problems import ChoiceProblem
 from sac_analysis.features.usage import Usage, largest_first
 from sac_analysis.selection.resample import each, folds
-from sac_analysis.solver.blocks import norms
 from sac_analysis.solver.evaluate import gradient
-from sac_analysis.solver.fit import Fit, Path
+from sac_analysis.solver.fit import Fit, Path, norms
 from sac_analysis.solver.path import fit_path, lambda_grid, lambda_max
 
 POINTS, RATIO = 50, 0.01  # the usual grid

@@ -1,4 +1,4 @@
-"""Simulated agents: problems of both models, each with its truth."""
+"""Simulated agents: problems of both models, each with its truth, and those problems as logs."""
 
 from __future__ import annotations
 
@@ -6,21 +6,38 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
+import pandas as pd
+from scipy.linalg import helmert
 from scipy.sparse import csr_array
 from scipy.special import comb
 
 from sac_analysis.arrays import Floats, Ints
-from sac_analysis.diagnostics.states import mistaken, wrong_kinds
+from sac_analysis.diagnostics.belief.states import mistaken, wrong_kinds
 from sac_analysis.errors import SacError
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem
 from sac_analysis.features.usage import indicator, row_of_entries
-from sac_analysis.simulate.beliefs import contexts, draw_beliefs
 from sac_analysis.simulate.scenario import Scenario, Truth, draw_truth
+
+_CONCENTRATION = 0.2  # of the Dirichlet: most beliefs lean clearly towards one kind
 
 Kind = TypeVar("Kind", ChoiceProblem, OutcomeProblem)
 Seed = int | np.random.Generator
 
 MOST_CALLS = 50_000_000  # in one simulated log
+
+_START = pd.Timestamp("2026-01-01", tz="UTC")
+
+
+def draw_beliefs(n: int, kinds: int, rng: np.random.Generator) -> Floats:
+    """(n, kinds) rows that sum to 1."""
+    return rng.dirichlet(np.full(kinds, _CONCENTRATION), n)
+
+
+def contexts(beliefs: Floats) -> Floats:
+    """(n, kinds) a constant, then contrasts with unit variance under `draw_beliefs`."""
+    kinds = beliefs.shape[1]
+    contrasts = beliefs @ helmert(kinds).T * np.sqrt(kinds * (kinds * _CONCENTRATION + 1))
+    return np.column_stack([np.ones(len(beliefs)), contrasts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,3 +169,47 @@ def _with_twins(
     change = csr_array((used[:, truth.support] - used[:, truth.twins]).multiply(copied))
     places = (row_of_entries(change), truth.twins[change.indices])
     return used + csr_array((change.data, places), shape=used.shape)
+
+
+def catalog(truth: Truth) -> pd.DataFrame:
+    """server, name and description of each tool, in the problem's order."""
+    labels = pd.Series(np.arange(len(truth.servers))).astype(str)
+    labels = labels.str.zfill(len(labels.iloc[-1]))
+    name = ("tool_" + labels).to_numpy(dtype=object, copy=True)
+    about = np.full(len(name), "Generated. It has no effect.", dtype=object)
+    name[truth.support] = "TRUE_" + name[truth.support]
+    about[truth.support] = "Generated. It truly matters."
+    for pair in truth.pairs:
+        for tool, other in (pair, pair[::-1]):
+            name[tool] += f"_pairs_with_{labels[other]}"
+            about[tool] += f" It pays off more together with tool {labels[other]}."
+    for twin, tool in zip(truth.twins, truth.support, strict=False):
+        name[twin] += f"_twin_of_{labels[tool]}"
+        about[twin] += f" It is often called along with tool {labels[tool]}."
+    mark = np.where(np.isin(truth.servers, truth.servers[truth.support]), "TRUE_", "")
+    server = mark + ("server_" + pd.Series(truth.servers).astype(str))
+    return pd.DataFrame({"server": server, "name": name, "description": about})
+
+
+def traces(simulated: Simulated) -> pd.DataFrame:
+    """A row a call. Each row of the problem is an episode of one step, a minute after the last."""
+    problem, tools = simulated.problem, catalog(simulated.truth)
+    sizes = np.diff(problem.used.indptr)
+    episode = np.repeat(np.arange(problem.n_rows), np.maximum(sizes, 1))
+    tool = np.full(len(episode), len(tools))  # one past the end: an episode without calls
+    tool[sizes[episode] > 0] = problem.used.indices
+    table = pd.DataFrame(
+        {
+            "episode_id": episode,
+            "step": 0,
+            "server": np.append(tools["server"], "")[tool],
+            "tool": np.append(tools["name"], "")[tool],
+            "timestamp": _START + pd.to_timedelta(episode, unit="min"),
+        }
+    )
+    if isinstance(problem, OutcomeProblem):
+        table["reward"] = problem.reward[episode]
+    for kind in range(problem.width if problem.width > 1 else 0):
+        table[f"belief_{kind}"] = simulated.beliefs[episode, kind]
+        table[f"true_belief_{kind}"] = simulated.true_beliefs[episode, kind]
+    return table

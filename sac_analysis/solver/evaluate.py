@@ -8,13 +8,10 @@ import numpy as np
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem, Problem
-from sac_analysis.solver.choice import ChoiceLoss
-from sac_analysis.solver.design import Design
+from sac_analysis.solver.choice import ChoiceLoss, Sets, sizes_summed
 from sac_analysis.solver.fit import Fit
-from sac_analysis.solver.nuisance import Nuisance
+from sac_analysis.solver.nuisance import Design, Nuisance
 from sac_analysis.solver.path import loss_of
-from sac_analysis.solver.rows import sizes_summed
-from sac_analysis.solver.sets import Sets
 
 _CELLS = 1_000_000  # Numbers in one temporary table.
 

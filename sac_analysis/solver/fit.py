@@ -1,4 +1,4 @@
-"""What the solver returns. Both results are small, picklable and hold no data of the problem."""
+"""What the solver returns, and arithmetic on its (k, q) tables of blocks."""
 
 from __future__ import annotations
 
@@ -11,6 +11,19 @@ import numpy as np
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import SacError
 from sac_analysis.features.problems import Problem
+
+TINY = 1e-300  # Added to a divisor that may be 0 where its dividend is.
+
+
+def norms(blocks: Floats) -> Floats:
+    """(k,) the length of each block."""
+    return np.sqrt(np.einsum("ja,ja->j", blocks, blocks))
+
+
+def shrink(blocks: Floats, by: float | Floats) -> Floats:
+    """Each block shortened by an amount, down to exactly zero: the tool penalty's proximal map."""
+    sizes = norms(blocks)
+    return blocks * (np.maximum(sizes - by, 0) / (sizes + TINY))[:, None]
 
 
 @dataclass(frozen=True, eq=False)

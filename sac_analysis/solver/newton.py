@@ -1,4 +1,4 @@
-"""Quasi-Newton descent for the sum of block norms, which learns the loss as it follows the path."""
+"""Quasi-Newton descent (block Hessians plus L-BFGS) for the sum of block norms."""
 
 from __future__ import annotations
 
@@ -7,10 +7,16 @@ from itertools import permutations
 
 import numpy as np
 
-from sac_analysis.arrays import Floats
+from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.solver import newton_kernels as kernels
-from sac_analysis.solver.curvature import Curvature
 from sac_analysis.solver.protocols import Loss
+
+_DRIFT = 1.2  # The change of a block's trace at which remembered moves are rescaled.
+_MEMORY = 16  # Moves remembered.
+_SLOTS = np.tile(np.arange(_MEMORY, 0, -1), 2)  # A slice of this lists them, newest first.
+_LEAST = 1e-14  # The smallest eigenvalue of a shape, whose trace is 1.
+_SKEW = 0.1  # Squared correlation, summed for a column, up to which a block counts as diagonal.
+_MIX = 3e-3  # The share of the pooled shape in a tool's own, which keeps it of full rank.
 
 _MOST_STEPS = 5_000
 _MOST_FAILURES = 50  # in a row, which means that rounding has the upper hand
@@ -18,6 +24,104 @@ _PATIENCE = 2  # Failed steps in a row before the remembered moves are dropped.
 _FREE = 3  # Steps at one λ that count as good progress.
 _RENT = 1.5  # Measuring the blocks' shapes costs about this many steps for each column of context.
 _PAST = 3  # Solutions that the next is extrapolated from.
+
+
+class Curvature:
+    """Works on (q, k) vectors, each tool's column in the eigenbasis of its own block.
+
+    A block is its trace, which every pass gives, times a shape that is seldom measured; until then
+    the shape is that of the context's ``moments``. The remembered pairs hold the loss alone, and
+    the penalty's Hessian is added exactly at each step, so they outlive a change of λ.
+    """
+
+    def __init__(self, moments: Floats, reach: float) -> None:
+        q, scale = len(moments), float(np.trace(moments)) or 1.0
+        self._pooled, self._reach = moments / scale, reach / math.sqrt(scale)
+        values, self._pooled_basis = np.linalg.eigh(self._pooled)
+        self._pooled_shape = np.maximum(values, _LEAST)[:, None]
+        self._shape, self._basis = np.zeros((q, 0)), np.zeros((q, q, 0))
+        self._pairs = np.zeros((2, 1 + _MEMORY, q, 0))  # the point, then each move; their gradients
+        self._least = 1e-16 * scale
+        self._trace: Floats = np.empty(0)
+        self._scaled_to: Floats = np.empty(0)  # the traces that the remembered moves suit
+        self._weights = np.zeros((2, 1 + _MEMORY))
+        self.forget()
+
+    def extend(self, blocks: Floats, gradient: Floats) -> Floats:
+        """Take in n more tools at these (n, q) values; return their (2, q, n) part of the point."""
+        n = len(blocks)
+        self._shape = np.hstack([self._shape, self._pooled_shape.repeat(n, 1)])
+        self._basis = np.dstack([self._basis, self._pooled_basis[..., None].repeat(n, 2)])
+        self._pairs = np.concatenate([self._pairs, np.zeros((*self._pairs.shape[:3], n))], axis=3)
+        self._scaled_to = np.append(self._scaled_to, np.ones(n))
+        self.point = self._pairs[:, 0]
+        self.point[..., -n:] = (np.stack([blocks, gradient]) @ self._pooled_basis).swapaxes(1, 2)
+        bent, self._unit = np.empty(self._pairs.shape[1:]), np.empty(self._shape.shape)
+        flat = (stack.reshape(len(bent), -1) for stack in (*self._pairs, bent))
+        self._views, self._sums = (*self.point, bent[0], *flat), np.empty((4, bent.shape[2]))
+        return self.point[..., -n:]
+
+    def blocks(self, vector: Floats) -> Floats:
+        """(k, q) blocks in the context's own coordinates."""
+        kernels.rotate(self._basis, vector, True, self._unit)
+        return self._unit.T.copy()
+
+    def read(self, blocks: Floats, vector: Floats) -> None:
+        """The reverse of `blocks`."""
+        kernels.rotate(self._basis, blocks.T.copy(), False, vector)
+
+    def reshape(self, tools: Ints, own: Floats, vectors: Floats) -> None:
+        """Take some tools' shapes from their (n, q, q) blocks; turn (..., q, k) vectors to suit."""
+        own = own / (np.trace(own, axis1=1, axis2=2)[:, None, None] + 1e-300)
+        basis = np.ascontiguousarray(self._basis[:, :, tools].transpose(2, 0, 1))
+        own = basis.swapaxes(1, 2) @ (own + _MIX * self._pooled) @ basis
+        diagonal = np.maximum(own.diagonal(axis1=1, axis2=2), _LEAST)
+        self._shape[:, tools] = diagonal.T
+        skew = (own**2 / diagonal[:, None] / diagonal[:, :, None]).sum(axis=(1, 2)) / len(own.T) - 1
+        stale = skew > _SKEW  # A basis that still nearly diagonalises its block is kept.
+        tools, (values, turn) = tools[stale], np.linalg.eigh(own[stale])
+        self._shape[:, tools] = np.maximum(values.T, _LEAST)
+        self._trace = np.empty(0)  # The next step must combine it with the new shapes.
+        self._basis[:, :, tools] = (basis[stale] @ turn).transpose(1, 2, 0)
+        for stack in (self._pairs, vectors):
+            flat = stack.reshape(-1, *self._shape.shape)
+            turned = np.ascontiguousarray(flat[:, :, tools].transpose(2, 0, 1)) @ turn
+            flat[:, :, tools] = turned.transpose(1, 2, 0)
+
+    def forget(self) -> None:
+        self._order, self._newest = _SLOTS[:0], 0
+
+    def learn(self, trial: Floats) -> float:
+        """Remember the move from the point to a trial; return it times the change of gradient."""
+        self._newest = slot = self._newest % _MEMORY + 1
+        self._order = _SLOTS[_MEMORY - slot :][: min(len(self._order) + 1, _MEMORY)]
+        return kernels.remember(trial.reshape(2, -1), slot, *self._views[3:5])
+
+    def leapt(self, old: Floats, new: Floats) -> Bools:
+        """(k,) whether a tool went from zero to scores at which its curvature is another."""
+        return ~old.any(axis=0) & ((self._shape * new * new).sum(axis=0) > (self._reach / 4) ** 2)
+
+    def propose(self, trace: Floats, damping: float, lam: float, trial: Floats) -> float:
+        """Step from the point to a trial; return the objective's change were the loss linear.
+
+        Each block is first solved alone, which says which are zero. L-BFGS corrects the others.
+        """
+        x, g, step, moves, turns, bent = self._views
+        shape, unit, sums = self._shape, self._unit, self._sums
+        if trace is not self._trace:
+            self._rescale(trace)
+        curve = self._curve if damping == 1 else damping * self._curve
+        kernels.solve_blocks(x, g, curve, lam, unit, sums)
+        kernels.two_loops(moves, turns, self._order, curve, lam, unit, sums, bent, self._weights)
+        return kernels.place(x, g, step, lam, unit, shape, self._reach, sums, trial)
+
+    def _rescale(self, trace: Floats) -> None:
+        """Where the curvature has grown, a shorter move now gives the remembered change."""
+        self._trace, floored = trace, trace + self._least
+        self._curve, growth = self._shape * floored, floored / self._scaled_to
+        if not 1 / _DRIFT < growth.min() <= growth.max() < _DRIFT:
+            self._pairs[0, 1:] /= growth.clip(0.1, 10)
+            self._scaled_to = floored
 
 
 class QuasiNewton:

@@ -10,9 +10,8 @@ import numpy as np
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import OutcomeProblem
 from sac_analysis.solver import outcome_kernels as kernels
-from sac_analysis.solver.blocks import norms
-from sac_analysis.solver.design import Design
-from sac_analysis.solver.nuisance import Columns, Nuisance
+from sac_analysis.solver.fit import norms
+from sac_analysis.solver.nuisance import Columns, Design, Nuisance
 
 _SMALL_GRAM, _LARGEST_GRAM = 400_000, 16_000_000  # Numbers in it: always, and never, worth it.
 

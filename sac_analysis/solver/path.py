@@ -1,15 +1,16 @@
-"""Fitting a problem at one λ, or along many."""
+"""Fitting a problem: at one λ, along many, on a given support, or with the server penalty."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sac_analysis import progress
-from sac_analysis.arrays import Floats
+from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import SacError
 from sac_analysis.features.problems import ChoiceProblem, Problem
 from sac_analysis.solver.choice import ChoiceLoss
@@ -95,3 +96,31 @@ def _checked(lambdas: ArrayLike) -> Floats:
             "lambdas must be one or more finite numbers above 0. Leave it out for the usual grid."
         )
     return grid
+
+
+def fit_restricted(problem: Problem, tools: Ints, start: Fit) -> Fit:
+    """The optimum over one or more ``tools`` at the λ of ``start``. The others stay on offer."""
+    follower = _Confined(loss_of(problem), ToolPenalty())
+    follower.start_at(tools, start.theta[tools])
+    return follower.fit(start.lam, TOLERANCE)
+
+
+class _Confined(Follower):
+    """Never adds to the working set that it starts with."""
+
+    def _solve(self, lam: float, tolerance: float) -> float:
+        return self._descent.descend(lam, tolerance)
+
+
+def fit_grouped(problem: Problem, servers: ArrayLike, lam_server: float, lam_tool: float) -> Fit:
+    """The fit under lam_server Σ_s ‖θ_s‖ + lam_tool Σ_j ‖θ_j‖, with a server's label for each tool.
+
+    Its ``lam`` is lam_tool, and its violation is in units of the larger level.
+    """
+    lam = max(lam_server, lam_tool)
+    if not (lam_server >= 0 and lam_tool >= 0 and 0 < lam < math.inf):
+        raise SacError("lam_server and lam_tool must be finite and at least 0, and not both 0.")
+    penalty = ServerPenalty(servers, problem.n_tools, lam_tool / lam, lam_server / lam)
+    if not lam_server:
+        return fit_at(problem, lam_tool)
+    return replace(Follower(loss_of(problem), penalty).fit(lam, TOLERANCE), lam=lam_tool)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import SacError
-from sac_analysis.solver.blocks import TINY, norms, shrink
+from sac_analysis.solver.fit import TINY, norms, shrink
 
 
 @dataclass

@@ -5,19 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from sac_analysis.decide.check import Check, check
-from sac_analysis.decide.compare import Comparison, Held, compare
-from sac_analysis.decide.saved_verdict import load_verdict
-from sac_analysis.decide.sides import Side, split_log, two_logs
-from sac_analysis.decide.verdict import Verdict, with_earlier_use
-from sac_analysis.diagnostics.drift import MOST_TASKS, Changes, Drift, find_changes
-from sac_analysis.diagnostics.drift_online import Online, learn_online
-from sac_analysis.diagnostics.drift_timeline import Timeline, spans_time, timeline
-from sac_analysis.logs.periods import during
-from sac_analysis.results import Step
+from sac_analysis.cache import Step
+from sac_analysis.compare.check import Check, check, load_verdict
+from sac_analysis.compare.comparison import Comparison, Held, compare
+from sac_analysis.compare.sides import Side, split_log, two_logs
+from sac_analysis.diagnostics.drift.changes import MOST_TASKS, Changes, Drift, find_changes
+from sac_analysis.diagnostics.drift.online import Online, learn_online
+from sac_analysis.diagnostics.drift.timeline import Timeline, spans_time, timeline
+from sac_analysis.logs.log import during
 from sac_analysis.settings import Settings
 from sac_analysis.study.core import Core, Sections
 from sac_analysis.study.verdict import VerdictSteps
+from sac_analysis.verdict.verdict import Verdict, with_earlier_use
 
 
 class ChangeSteps(VerdictSteps):
@@ -80,8 +79,7 @@ class ChangeSteps(VerdictSteps):
         return replace(verdict, basis=replace(verdict.basis, success_rule=usage.success_rule))
 
     def drift_sections(self) -> Sections:
-        from sac_analysis.report.sections.drift import changes_section, since_section
-        from sac_analysis.report.sections.drift_online import online_section
+        from sac_analysis.report.pages.drift import changes_section, online_section, since_section
 
         sections = {"Changes": self.changes.then(changes_section)}
         if not spans_time(self.log):  # say once what the log lacks

@@ -5,11 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sac_analysis.diagnostics import trust
-from sac_analysis.diagnostics.flags import Flags, flag_tools
-from sac_analysis.diagnostics.log_conditions import LogConditions, log_conditions, named
-from sac_analysis.diagnostics.second_opinion import TuningFree, second_opinion
-from sac_analysis.diagnostics.suspects import (
+from sac_analysis.cache import Step
+from sac_analysis.diagnostics.conditions import on_log
+from sac_analysis.diagnostics.conditions.on_log import (
+    LogConditions,
+    TuningFree,
+    log_conditions,
+    named,
+    second_opinion,
+)
+from sac_analysis.diagnostics.runs.flags import Flags, flag_tools
+from sac_analysis.diagnostics.runs.suspects import (
     Robustness,
     Suspects,
     find_suspects,
@@ -19,7 +25,6 @@ from sac_analysis.diagnostics.suspects import (
 from sac_analysis.errors import SacError
 from sac_analysis.features.outcome import OutcomeDesign, Prices, outcome_design
 from sac_analysis.features.usage import Usage
-from sac_analysis.results import Step
 from sac_analysis.selection.keep import matching
 from sac_analysis.selection.noise import Noise, choice_noise
 from sac_analysis.selection.outcome import OutcomeModel, fit_outcome
@@ -73,22 +78,24 @@ class ConditionSteps(Core):
         return self.step(robustness, self.usage, self.suspects, self.settings.seed)
 
     @property
-    def choice_conditions(self) -> Step[trust.Checked]:
+    def choice_conditions(self) -> Step[on_log.Checked]:
         inputs = (self.design, self.sweep, self.keep, self.choice_noise)
-        return self.step(trust.check_keep, *inputs, self.settings.seed)
+        return self.step(on_log.check_keep, *inputs, self.settings.seed)
 
     @property
-    def outcome_conditions(self) -> Step[trust.Checked]:
-        return self.step(trust.check_outcome, self.outcome_design, self.outcome, self.settings.seed)
+    def outcome_conditions(self) -> Step[on_log.Checked]:
+        return self.step(
+            on_log.check_outcome, self.outcome_design, self.outcome, self.settings.seed
+        )
 
     @property
-    def _along_choice(self) -> Step[list[trust.Point]]:
-        return self.step(trust.along_choice_path, self.design, self.sweep, self.settings.seed)
+    def _along_choice(self) -> Step[list[on_log.Point]]:
+        return self.step(on_log.along_choice_path, self.design, self.sweep, self.settings.seed)
 
     @property
-    def _along_outcome(self) -> Step[list[trust.Point]]:
+    def _along_outcome(self) -> Step[list[on_log.Point]]:
         inputs = (self.outcome_design, self.outcome, self.outcome_conditions)
-        return self.step(trust.along_outcome_path, *inputs)
+        return self.step(on_log.along_outcome_path, *inputs)
 
     @property
     def conditions(self) -> Step[LogConditions]:
@@ -104,14 +111,17 @@ class ConditionSteps(Core):
         if not len(chosen) or model not in ("choice", "outcome"):
             raise SacError('Name one or more tools, and the model "choice" or "outcome".')
         if model == "outcome":
-            found = trust.witness_of_outcome(self.outcome_design(), self.outcome(), chosen, seed)
+            found = on_log.witness_of_outcome(self.outcome_design(), self.outcome(), chosen, seed)
         else:
-            found = trust.witness_of_keep(self.design(), self.sweep(), self.keep(), chosen, seed)
+            found = on_log.witness_of_keep(self.design(), self.sweep(), self.keep(), chosen, seed)
         return dict(named(found, usage.ids))
 
     def conditions_sections(self) -> Sections:
-        from sac_analysis.report.sections.conditions import keep_section, outcome_section
-        from sac_analysis.report.sections.suspects import suspects_section
+        from sac_analysis.report.pages.conditions import (
+            keep_section,
+            outcome_section,
+            suspects_section,
+        )
 
         keep = (self.choice_conditions, self._along_choice)
         outcome = (self.outcome_conditions, self._along_outcome, self.tuning_free)

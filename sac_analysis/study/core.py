@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from sac_analysis.cache import Results, Step
 from sac_analysis.errors import SacError
 from sac_analysis.features.choice import ChoiceDesign, choice_design
 from sac_analysis.features.usage import Usage, build_usage
 from sac_analysis.logs.log import Log
 from sac_analysis.report.blocks import Section
-from sac_analysis.results import Results, Step
-from sac_analysis.selection.held_out_loss import HeldOutLoss, held_out_loss
 from sac_analysis.selection.keep import KeepSet, choose_keep
+from sac_analysis.selection.profile import HeldOutLoss, held_out_loss
 from sac_analysis.selection.sweep import Sweep, sweep_choice
 from sac_analysis.settings import changed, make_settings
 

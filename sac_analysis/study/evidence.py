@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
-from sac_analysis.diagnostics.belief import Belief, BeliefBound, belief_bound, measured_error
-from sac_analysis.diagnostics.belief_model import (
+from sac_analysis.cache import Step
+from sac_analysis.diagnostics.belief.routing import Routing, misread_routing
+from sac_analysis.diagnostics.belief.sensitivity import (
+    Belief,
+    BeliefBound,
+    Flips,
+    GradientShift,
+    belief_bound,
+    flips,
+    gradient_shift,
+    measured_error,
+    misread_orders,
+)
+from sac_analysis.diagnostics.belief.states import (
     BeliefModel,
+    States,
     belief_model,
     fit_sample,
     model_halves,
@@ -12,23 +25,23 @@ from sac_analysis.diagnostics.belief_model import (
     model_states,
     sample_design,
 )
-from sac_analysis.diagnostics.belief_routing import Routing, misread_routing
-from sac_analysis.diagnostics.belief_support import (
-    Flips,
-    GradientShift,
-    flips,
-    gradient_shift,
-    misread_orders,
+from sac_analysis.diagnostics.runs.repeatability import Repeatability, agent_repeatability
+from sac_analysis.diagnostics.runs.substitutes import Substitutes, find_substitutes
+from sac_analysis.diagnostics.stability import (
+    LearningCurve,
+    Stability,
+    learning_curve,
+    selection_stability,
 )
-from sac_analysis.diagnostics.learning import LearningCurve, learning_curve
-from sac_analysis.diagnostics.repeatability import Repeatability, agent_repeatability
-from sac_analysis.diagnostics.replay import Replay, replay_cuts
-from sac_analysis.diagnostics.stability import Stability, selection_stability
-from sac_analysis.diagnostics.states import States
-from sac_analysis.diagnostics.substitutes import Substitutes, find_substitutes
-from sac_analysis.diagnostics.utility import Utility, net_utility
-from sac_analysis.diagnostics.value import Value, ValueBound, policy_gradients, value_bound
-from sac_analysis.results import Step
+from sac_analysis.diagnostics.value.gap import (
+    Utility,
+    Value,
+    ValueBound,
+    net_utility,
+    policy_gradients,
+    value_bound,
+)
+from sac_analysis.diagnostics.value.replay import Replay, replay_cuts
 from sac_analysis.selection.half_samples import HalfSamples, half_samples, smaller_samples
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.study.conditions import ConditionSteps
@@ -66,8 +79,8 @@ class EvidenceSteps(ConditionSteps):
         return self.step(find_substitutes, self.usage, self.half_samples.optional)
 
     def stability_sections(self) -> Sections:
-        from sac_analysis.report.sections.repeatability import repeatability_section
-        from sac_analysis.report.sections.stability import (
+        from sac_analysis.report.pages.runs import repeatability_section
+        from sac_analysis.report.pages.stability import (
             learning_section,
             selection_section,
             substitutes_section,
@@ -99,7 +112,7 @@ class EvidenceSteps(ConditionSteps):
         return self.replay.then(Value, self.utility, self._value_bound)
 
     def value_sections(self) -> Sections:
-        from sac_analysis.report.sections.value import bound_section, cut_section, utility_section
+        from sac_analysis.report.pages.value import bound_section, cut_section, utility_section
 
         return {
             "The cost of the cut": self.replay.then(cut_section),
@@ -121,7 +134,7 @@ class EvidenceSteps(ConditionSteps):
         return self._states.then(Belief, *swept, self.usage.then(measured_error))
 
     def belief_sections(self) -> Sections:
-        from sac_analysis.report.sections.belief import (
+        from sac_analysis.report.pages.belief import (
             flips_section,
             routing_section,
             theory_section,

@@ -7,16 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from sac_analysis.cache import Results, Step
 from sac_analysis.errors import SacError
-from sac_analysis.logs.store import Imported, import_dataset
+from sac_analysis.logs.store.datasets import Imported, import_dataset
 from sac_analysis.report.blocks import Section
-from sac_analysis.results import Results, Step
-from sac_analysis.simulate.bounds import Bounds, check_bounds
-from sac_analysis.simulate.growth import Growth, grow_catalog
-from sac_analysis.simulate.needs import Need, episodes_needed
-from sac_analysis.simulate.pomdp import World
-from sac_analysis.simulate.traces import catalog, traces
-from sac_analysis.simulate.trials import Experiment
+from sac_analysis.simulate.agents import catalog, traces
+from sac_analysis.simulate.lab.bounds import Bounds, World, check_bounds
+from sac_analysis.simulate.lab.growth import Growth, grow_catalog
+from sac_analysis.simulate.lab.needs import Need, episodes_needed
+from sac_analysis.simulate.lab.recovery import Experiment
 
 RUNS = 12
 MOST_SAVED_CALLS = 2_000_000
@@ -48,13 +47,12 @@ class Lab:
 
     def need_section(self, logged: int | None = None) -> Step[Section]:
         """``logged`` is the length of the log that the experiment imitates."""
-        from sac_analysis.report.sections.needs import need_section
+        from sac_analysis.report.pages.lab import need_section
 
         return self.need.then(need_section, logged)
 
     def theory_sections(self) -> dict[str, Step[Section]]:
-        from sac_analysis.report.sections.bounds import bounds_section
-        from sac_analysis.report.sections.growth import growth_section
+        from sac_analysis.report.pages.lab import bounds_section, growth_section
 
         return {
             "Larger catalogs": self.growth.then(growth_section),

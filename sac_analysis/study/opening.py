@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sac_analysis.files import home
-from sac_analysis.logs import store
 from sac_analysis.logs.read import read
+from sac_analysis.logs.store import datasets as store
 from sac_analysis.study.outputs import Study
 
 

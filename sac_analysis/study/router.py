@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from sac_analysis.decide.router import RouterFit, calibrate, try_router
-from sac_analysis.decide.router_examples import router_examples
-from sac_analysis.decide.router_weights import fit_weights
-from sac_analysis.results import Step
-from sac_analysis.routing.router import Router
+from sac_analysis.cache import Step
+from sac_analysis.router.fit.calibration import RouterFit, calibrate, try_router
+from sac_analysis.router.fit.examples import router_examples
+from sac_analysis.router.fit.weights import fit_weights
+from sac_analysis.router.router import Router
 from sac_analysis.study.core import Core, Sections
 
 
@@ -25,7 +25,7 @@ class RouterSteps(Core):
         return self.router_fit.then(_router)
 
     def router_sections(self) -> Sections:
-        from sac_analysis.report.sections.router import router_section
+        from sac_analysis.report.pages.router import router_section
 
         return {"Router": self.router_fit.then(router_section)}
 

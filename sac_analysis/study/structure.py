@@ -4,24 +4,25 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sac_analysis.diagnostics.servers import (
+from sac_analysis.cache import Step
+from sac_analysis.diagnostics.structure import (
     Grouping,
     ServerOutcomes,
     ServerRanking,
+    Structure,
+    Synergies,
+    find_synergies,
     group_tools,
     rank_servers,
     server_outcomes,
     sweep_servers,
 )
-from sac_analysis.diagnostics.structure import Structure
-from sac_analysis.diagnostics.synergy import Synergies, find_synergies
-from sac_analysis.results import Step
 from sac_analysis.study.core import Sections
 from sac_analysis.study.evidence import EvidenceSteps
 
 if TYPE_CHECKING:  # the Lab is slow to import, and no verdict needs it
+    from sac_analysis.simulate.lab.recovery import Experiment
     from sac_analysis.simulate.scenario import Scenario
-    from sac_analysis.simulate.trials import Experiment
     from sac_analysis.study.lab import Lab
 
 
@@ -53,8 +54,7 @@ class StructureSteps(EvidenceSteps):
         return self.servers.optional.then(Structure, *parts)
 
     def structure_sections(self) -> Sections:
-        from sac_analysis.report.sections.pairs import pairs_section
-        from sac_analysis.report.sections.servers import servers_section
+        from sac_analysis.report.pages.structure import pairs_section, servers_section
 
         servers, pairs = (self.servers, self.server_outcomes), (self.pairs, self.substitutes)
         return {
@@ -65,7 +65,7 @@ class StructureSteps(EvidenceSteps):
     @property
     def like_my_log(self) -> Step[Scenario]:
         """A simulated catalog with this log's tools, call frequencies and noise."""
-        from sac_analysis.simulate.needs import scenario_like
+        from sac_analysis.simulate.lab.needs import scenario_like
 
         return self.usage.then(scenario_like)
 

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sac_analysis.decide.off_catalog import off_catalog
-from sac_analysis.decide.tool_facts import example_requests, tool_facts, tool_index
-from sac_analysis.decide.unused import judge_unused
-from sac_analysis.decide.verdict import Verdict, decide, with_cut_warnings, with_stability
-from sac_analysis.diagnostics.drift_timeline import rising_tools
+from sac_analysis.cache import Step
+from sac_analysis.diagnostics.drift.timeline import rising_tools
+from sac_analysis.diagnostics.runs.substitutes import Substitutes
 from sac_analysis.diagnostics.stability import Stability
-from sac_analysis.diagnostics.substitutes import Substitutes
-from sac_analysis.diagnostics.synergy import Synergies
+from sac_analysis.diagnostics.structure import Synergies
 from sac_analysis.report.blocks import Section
-from sac_analysis.results import Step
 from sac_analysis.study.core import Sections
 from sac_analysis.study.structure import StructureSteps
+from sac_analysis.verdict.off_catalog import off_catalog
+from sac_analysis.verdict.reasons import example_requests, tool_facts, tool_index
+from sac_analysis.verdict.unused import judge_unused
+from sac_analysis.verdict.verdict import Verdict, decide, with_cut_warnings, with_stability
 
 if TYPE_CHECKING:
-    from sac_analysis.report.sections.path import PathView
+    from sac_analysis.report.pages.path import PathView
 
 
 class VerdictSteps(StructureSteps):
@@ -46,7 +46,7 @@ class VerdictSteps(StructureSteps):
 
     def path_view(self, model: str = "choice") -> Step[PathView]:
         """The "choice" or the "outcome" model along λ."""
-        from sac_analysis.report.sections.path import choice_view, outcome_view
+        from sac_analysis.report.pages.path import choice_view, outcome_view
 
         if model == "outcome":
             return self.usage.then(outcome_view, self.outcome)
@@ -54,18 +54,18 @@ class VerdictSteps(StructureSteps):
         return self.usage.then(choice_view, self.sweep, self.keep, *markers)
 
     def verdict_sections(self) -> Sections:
-        from sac_analysis.report.sections.verdict import verdict_section
+        from sac_analysis.report.pages.verdict import verdict_section
 
         return {"Verdict": self.resampled_verdict.then(verdict_section)}
 
     def path_sections(self) -> Sections:
-        from sac_analysis.report.sections.path import path_section
+        from sac_analysis.report.pages.path import path_section
 
         return {"Pruning path": self.path_view().then(path_section)}
 
     def tool_section(self, tool: str) -> Section:
         """One tool's evidence, with its substitutes if those are known by now."""
-        from sac_analysis.report.sections.tool import tool_section
+        from sac_analysis.report.pages.verdict import tool_section
 
         index = tool_index(self.usage(), tool)
         known = self.substitutes.optional() if self.substitutes.ready else None

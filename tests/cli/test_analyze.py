@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from sac_analysis.errors import SacError
-from sac_analysis.logs.store import datasets
+from sac_analysis.logs.store.datasets import datasets
 from sac_analysis.study.opening import dataset_for
 from tests.logs_by_hand import catalog, frame, log, routine
 

@@ -1,6 +1,6 @@
 import pandas as pd
 
-from sac_analysis.logs.store import import_dataset
+from sac_analysis.logs.store.datasets import import_dataset
 from tests.dashboard.test_pages import finished, start
 
 ODD = "![x](http://localhost/x) *b*"

@@ -1,4 +1,4 @@
-from sac_analysis.logs.store import datasets, import_dataset
+from sac_analysis.logs.store.datasets import datasets, import_dataset
 from tests.dashboard.test_pages import TOOLS, finished, start
 from tests.logs_by_hand import frame, routine
 

@@ -9,7 +9,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 import sac_analysis as sac
-from sac_analysis.logs.store import import_dataset
+from sac_analysis.logs.store.datasets import import_dataset
 from sac_dashboard import server
 from tests.logs_by_hand import catalog, frame, routine
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sac_analysis as sac
-from sac_analysis.diagnostics.belief import measured_error
-from sac_analysis.diagnostics.states import Misreading, find_states, mistaken
+from sac_analysis.diagnostics.belief.sensitivity import measured_error
+from sac_analysis.diagnostics.belief.states import Misreading, find_states, mistaken
 from sac_analysis.errors import Lacks
 from sac_analysis.features import choice
 from tests import logs_by_hand as by_hand
@@ -113,7 +113,7 @@ def test_the_logged_error_matches_states_by_name():
 
 def test_a_large_log_is_sampled_and_says_so(monkeypatch):
     monkeypatch.setattr(choice, "MOST_CONTEXTS", 100)
-    monkeypatch.setattr("sac_analysis.diagnostics.belief_model.SAMPLE_EPISODES", 50)
+    monkeypatch.setattr("sac_analysis.diagnostics.belief.states.SAMPLE_EPISODES", 50)
     large = sac.Study(by_hand.log(OWN_TOOLS * 2, **{k: np.tile(v, 2) for k, v in BELIEFS.items()}))
     section = large.belief_sections()["When routing breaks"]()
     assert large.sweep().width == 1

@@ -10,11 +10,10 @@ from scipy.special import expit, logit
 
 import sac_analysis as sac
 from benchmarks.claims import conditions as claims
-from sac_analysis.diagnostics.beta_min import choice_beta_min
-from sac_analysis.diagnostics.cone import project
-from sac_analysis.diagnostics.curvature import curvature
-from sac_analysis.diagnostics.geometry import geometry
-from sac_analysis.diagnostics.incoherence import incoherence
+from sac_analysis.diagnostics.conditions.beta_min import choice_beta_min
+from sac_analysis.diagnostics.conditions.curvature import curvature, project
+from sac_analysis.diagnostics.conditions.geometry import geometry
+from sac_analysis.diagnostics.conditions.incoherence import incoherence
 from sac_analysis.simulate.agents import simulate_choices, simulate_outcomes
 from sac_analysis.simulate.scenario import Scenario
 from sac_analysis.solver.fit import Fit

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 import sac_analysis as sac
 from benchmarks.claims.change import shares
 from benchmarks.claims.drift import trial
-from sac_analysis.diagnostics.drift_online import proximal_step
+from sac_analysis.diagnostics.drift.online import proximal_step
 from sac_analysis.report.blocks import Chart
 from sac_analysis.report.plain import to_json
 from sac_analysis.simulate.example import DAYS, TRUTH

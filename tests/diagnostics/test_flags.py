@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks.claims import flags as claims
-from sac_analysis.diagnostics.flags import flag_tools
-from sac_analysis.diagnostics.suspects import find_suspects
+from sac_analysis.diagnostics.runs.flags import flag_tools
+from sac_analysis.diagnostics.runs.suspects import find_suspects
 from sac_analysis.features.usage import build_usage
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sac_analysis as sac
-from sac_analysis.diagnostics import repeatability
+from sac_analysis.diagnostics.runs import repeatability
 from sac_analysis.errors import Lacks
 from tests import logs_by_hand as by_hand
 

@@ -5,11 +5,10 @@ import pytest
 
 import sac_analysis as sac
 from benchmarks.claims import stability as claims
-from sac_analysis.diagnostics.learning import extrapolate
-from sac_analysis.diagnostics.substitutes import find_substitutes
+from sac_analysis.diagnostics.runs.substitutes import find_substitutes
+from sac_analysis.diagnostics.stability import extrapolate
 from sac_analysis.errors import Lacks
-from sac_analysis.selection.agreement import agreement, places_by_calls
-from sac_analysis.selection.half_samples import Sampler, quick_order
+from sac_analysis.selection.half_samples import Sampler, agreement, places_by_calls, quick_order
 from sac_analysis.simulate.example import TRUTH
 from tests import logs_by_hand as by_hand
 

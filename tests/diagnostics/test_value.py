@@ -7,8 +7,8 @@ from scipy.special import log_softmax
 
 import sac_analysis as sac
 from benchmarks.claims import value as claims
-from sac_analysis.diagnostics import replay
-from sac_analysis.diagnostics.value import policy_gradients
+from sac_analysis.diagnostics.value import replay
+from sac_analysis.diagnostics.value.gap import policy_gradients
 from tests import logs_by_hand as by_hand
 
 TOOLS = [f"tool{number:02}" for number in range(12)]

@@ -4,7 +4,7 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
 import sac_analysis as sac
-from sac_analysis.diagnostics.witness import witness
+from sac_analysis.diagnostics.conditions.on_problem import witness
 from sac_analysis.simulate.agents import simulate_outcomes
 from sac_analysis.simulate.scenario import Scenario
 from sac_analysis.solver.path import fit_at

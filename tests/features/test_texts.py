@@ -4,8 +4,7 @@ from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.utils.extmath import randomized_svd
 
-from sac_analysis.features.directions import leading_directions
-from sac_analysis.features.texts import likeness
+from sac_analysis.features.contexts import leading_directions, likeness
 from sac_analysis.terms import terms
 
 

@@ -9,7 +9,7 @@ import pytest
 from sac_analysis.errors import SacError
 from sac_analysis.logs.options import Ambiguous
 from sac_analysis.logs.read import read
-from sac_analysis.report.sections.data import data_section
+from sac_analysis.report.pages.data import data_section
 
 TRACES = pd.DataFrame({"episode_id": ["a", "b"], "tool": "find", "arm": ["wide", "narrow"]})
 SCHEMA = {"type": "object", "properties": {"name": {"type": "string"}}}

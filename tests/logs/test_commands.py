@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from streamlit.testing.v1 import AppTest
 
-from sac_analysis.logs.store import datasets
+from sac_analysis.logs.store.datasets import datasets
 
 TRACES = "trace_id,session_id,tool,reward\nt1,s1,[b]x,1\nt2,s1,y,1\nt3,s2,,0\n"
 

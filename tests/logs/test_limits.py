@@ -13,9 +13,9 @@ import pytest
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
+from sac_analysis.logs.files.sources import uploaded
 from sac_analysis.logs.read import read
-from sac_analysis.logs.sources import uploaded
-from sac_analysis.report.sections.data import data_section
+from sac_analysis.report.pages.data import data_section
 
 ONE_CALL = pd.DataFrame({"episode_id": ["a"], "tool": "x"})
 TRACES = b"""episode_id,step,server,tool,reward,task_text,timestamp,x_1,arm,args,error

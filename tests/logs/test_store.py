@@ -12,9 +12,9 @@ import pytest
 
 from sac_analysis import progress
 from sac_analysis.errors import Cancelled, SacError
-from sac_analysis.logs import store
 from sac_analysis.logs.read import read
-from sac_analysis.logs.store import datasets, import_dataset, open_dataset, results_folder
+from sac_analysis.logs.store import datasets as store
+from sac_analysis.logs.store.datasets import datasets, import_dataset, open_dataset, results_folder
 
 
 def traces(labels=(), **episodes):
@@ -181,7 +181,7 @@ import os, resource, signal, sys
 import pandas as pd
 from sac_analysis import progress
 from sac_analysis.errors import SacError
-from sac_analysis.logs.store import import_dataset
+from sac_analysis.logs.store.datasets import import_dataset
 
 def add(episode):
     import_dataset(pd.DataFrame({"episode_id": [episode], "tool": "y"}), "log")

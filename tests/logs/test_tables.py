@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sac_analysis.errors import SacError
-from sac_analysis.logs import delimited
+from sac_analysis.logs.files import csv as delimited
+from sac_analysis.logs.files.sources import uploaded
 from sac_analysis.logs.read import read
-from sac_analysis.logs.sources import uploaded
 
 CLEAN = """episode_id,step,server,tool,reward,task_text,latency_ms,timestamp,model
 007,1,wiki,search,0.25,"Äpfel, ""grün""

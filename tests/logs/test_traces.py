@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sac_analysis.errors import SacError
 from sac_analysis.logs.options import Ambiguous, Options
 from sac_analysis.logs.read import read
-from sac_analysis.logs.store import import_dataset
+from sac_analysis.logs.store.datasets import import_dataset
 from sac_analysis.logs.summary import summarize
 
 CALLS = st.tuples(st.sampled_from("abcd"), st.integers(-2, 11), st.sampled_from(["x", "y", ""]))

@@ -2,8 +2,7 @@
 
 import sac_analysis as sac
 from sac_analysis.report.blocks import Text
-from sac_analysis.report.sections.advice import risk_to_accept
-from sac_analysis.report.sections.verdict import summary_section, verdict_section
+from sac_analysis.report.pages.verdict import risk_to_accept, summary_section, verdict_section
 from tests.logs_by_hand import log, routine
 
 TOOLS = [f"shop/t{n}" for n in range(20)]

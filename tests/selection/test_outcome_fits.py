@@ -8,8 +8,8 @@ from scipy.stats import norm
 import sac_analysis as sac
 from benchmarks.claims import conditions, robust, tuning_free
 from sac_analysis.selection import noise
+from sac_analysis.selection.outcome import pivotal_lam
 from sac_analysis.selection.robust import suspect_rows
-from sac_analysis.selection.tuning_free import pivotal_lam
 from sac_analysis.simulate.agents import simulate_choices, simulate_outcomes
 from sac_analysis.simulate.scenario import Scenario
 from sac_analysis.solver.evaluate import gradient

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 import sac_analysis as sac
 from benchmarks.claims import pairs as claims
-from sac_analysis.selection import pair_search
+from sac_analysis.selection import pairs as pair_search
 from sac_analysis.simulate.agents import simulate_choices, simulate_outcomes
 from sac_analysis.simulate.scenario import Scenario
 

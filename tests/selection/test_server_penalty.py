@@ -3,7 +3,7 @@ import pytest
 
 import sac_analysis as sac
 from benchmarks.claims import servers as claims
-from sac_analysis.selection.server_penalty import entry_levels
+from sac_analysis.selection.outcome import entry_levels
 from sac_analysis.simulate.agents import simulate_outcomes
 from sac_analysis.simulate.scenario import Scenario
 from sac_analysis.solver.evaluate import gradient

@@ -6,9 +6,8 @@ import pytest
 from scipy.stats import chisquare
 
 from sac_analysis.errors import SacError
-from sac_analysis.simulate.agents import simulate_choices, simulate_outcomes
+from sac_analysis.simulate.agents import catalog, simulate_choices, simulate_outcomes, traces
 from sac_analysis.simulate.scenario import Scenario
-from sac_analysis.simulate.traces import catalog, traces
 
 
 @pytest.mark.parametrize("as_written", [False, True])

@@ -7,15 +7,12 @@ from scipy.special import ndtr, softmax
 
 import sac_analysis as sac
 from benchmarks.claims import lab as claims
-from sac_analysis.simulate import growth
-from sac_analysis.simulate.agents import simulate_outcomes
-from sac_analysis.simulate.beliefs import contexts
-from sac_analysis.simulate.bounds import check_bounds
-from sac_analysis.simulate.needs import USUAL, episodes_needed, first_guess
-from sac_analysis.simulate.pomdp import World
-from sac_analysis.simulate.recovery import trace_curve
+from sac_analysis.simulate.agents import contexts, simulate_outcomes
+from sac_analysis.simulate.lab import growth
+from sac_analysis.simulate.lab.bounds import World, check_bounds
+from sac_analysis.simulate.lab.needs import USUAL, episodes_needed, first_guess
+from sac_analysis.simulate.lab.recovery import Experiment, trace_curve
 from sac_analysis.simulate.scenario import Scenario
-from sac_analysis.simulate.trials import Experiment
 
 
 @pytest.mark.parametrize("guess", [20, 1000, 3000])
@@ -35,7 +32,7 @@ def test_the_formula_agrees_with_the_fit():
 
 
 def test_a_twin_that_is_always_there_cannot_be_told_apart(monkeypatch):
-    monkeypatch.setattr("sac_analysis.simulate.needs.MOST_EPISODES", 500)
+    monkeypatch.setattr("sac_analysis.simulate.lab.needs.MOST_EPISODES", 500)
     need = episodes_needed(Experiment(Scenario(20, 5, redundancy=1)), 4, 0)
     assert (need.basis, need.episodes) == ("at least", 500)
 

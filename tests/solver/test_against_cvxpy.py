@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from sac_analysis.features.problems import OutcomeProblem
-from sac_analysis.solver.grouped import fit_grouped
-from sac_analysis.solver.path import fit_at, fit_path, lambda_max
+from sac_analysis.solver.path import fit_at, fit_grouped, fit_path, lambda_max
 
 SERVERS = np.array(["mail", "shop", "mail", "files", "shop"])
 

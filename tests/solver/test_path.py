@@ -11,8 +11,7 @@ from sac_analysis import progress
 from sac_analysis.errors import Cancelled, SacError
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem
 from sac_analysis.solver import evaluate
-from sac_analysis.solver.grouped import fit_grouped
-from sac_analysis.solver.path import fit_at, fit_path, lambda_grid, lambda_max
+from sac_analysis.solver.path import fit_at, fit_grouped, fit_path, lambda_grid, lambda_max
 
 
 def assert_optimal(small, problem, fit, gradient=None):

@@ -9,13 +9,12 @@ import pandas as pd
 import pytest
 
 import sac_analysis as sac
-from sac_analysis.diagnostics import trust
+from sac_analysis.diagnostics.conditions import on_log
 from sac_analysis.report.blocks import Card, Chart, Details
 from sac_analysis.report.markdown import document
 from sac_analysis.report.plain import plain
-from sac_analysis.simulate.agents import simulate_outcomes
+from sac_analysis.simulate.agents import catalog, simulate_outcomes, traces
 from sac_analysis.simulate.scenario import Scenario
-from sac_analysis.simulate.traces import catalog, traces
 from sac_analysis.solver.path import fit_at
 
 EXAMPLE = Path(__file__).parents[2] / "data" / "examples" / "assistant"
@@ -77,8 +76,8 @@ def test_the_examples_harmful_tool_alone_is_flagged():
 
 
 def test_a_long_log_is_sampled_and_says_so(monkeypatch):
-    monkeypatch.setattr(trust, "MOST_EPISODES", 200)
-    monkeypatch.setattr(trust, "MOST_TOOLS", 2)
+    monkeypatch.setattr(on_log, "MOST_EPISODES", 200)
+    monkeypatch.setattr(on_log, "MOST_TOOLS", 2)
     section = next(iter(sac.Study(sac.read(table(400))).conditions_sections().values()))()
     assert re.search("first 2 kept tools .* sample of 1.. tasks", section.blocks[0].text)
 

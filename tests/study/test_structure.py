@@ -7,8 +7,8 @@ import pytest
 
 import sac_analysis as sac
 from sac_analysis.report.blocks import Chart
+from sac_analysis.report.pages.structure import arrange, pairs_section
 from sac_analysis.report.plain import to_json
-from sac_analysis.report.sections.pairs import arrange, pairs_section
 from sac_analysis.simulate.example import TRUTH
 from tests.logs_by_hand import catalog, frame
 

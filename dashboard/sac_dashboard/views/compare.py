@@ -4,11 +4,11 @@ from datetime import timedelta
 
 import streamlit as st
 
-from sac_analysis.decide.compare import Comparison, Held, compare
-from sac_analysis.decide.sides import TIME, Side, likely_sides, splitting_labels
-from sac_analysis.logs.store import datasets
-from sac_analysis.report.sections.compare import compare_section
-from sac_analysis.results import Step
+from sac_analysis.cache import Step
+from sac_analysis.compare.comparison import Comparison, Held, compare
+from sac_analysis.compare.sides import TIME, Side, likely_sides, splitting_labels
+from sac_analysis.logs.store.datasets import datasets
+from sac_analysis.report.pages.compare import compare_section
 from sac_analysis.study import Study
 from sac_dashboard import bar, jobs, state, widgets
 

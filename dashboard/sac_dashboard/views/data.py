@@ -1,6 +1,6 @@
 """Did you read my log correctly?"""
 
-from sac_analysis.report.sections.data import data_section
+from sac_analysis.report.pages.data import data_section
 from sac_dashboard import importing, saved, state, widgets
 
 widgets.heading("Did you read my log correctly?")

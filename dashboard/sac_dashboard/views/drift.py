@@ -2,8 +2,8 @@
 
 from typing import cast
 
-from sac_analysis.decide.verdict import Verdict
-from sac_analysis.results import Step
+from sac_analysis.cache import Step
+from sac_analysis.verdict.verdict import Verdict
 from sac_dashboard import downloads, state, widgets
 
 ONLINE = "Learning online"

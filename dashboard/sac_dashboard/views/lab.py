@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import streamlit as st
 
-from sac_analysis.simulate.needs import USUAL
+from sac_analysis.simulate.lab.needs import USUAL
+from sac_analysis.simulate.lab.recovery import Experiment
 from sac_analysis.simulate.scenario import Scenario
-from sac_analysis.simulate.trials import Experiment
 from sac_analysis.study.lab import Lab
 from sac_dashboard import jobs, state, widgets
 from sac_dashboard.lab_settings import ask_experiment

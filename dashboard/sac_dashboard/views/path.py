@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from sac_analysis.report.sections.path import path_section
+from sac_analysis.report.pages.path import path_section
 from sac_analysis.words import count, number
 from sac_dashboard import jobs, state, widgets
 

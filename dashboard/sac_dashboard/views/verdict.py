@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from sac_analysis.report.sections.verdict import detail_section, summary_section
+from sac_analysis.report.pages.verdict import detail_section, summary_section
 from sac_dashboard import downloads, jobs, state, verdict_controls, widgets
 
 widgets.heading("What can I remove?")

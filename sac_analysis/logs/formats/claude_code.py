@@ -11,8 +11,8 @@ from sys import intern
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from sac_analysis.logs.formats.documents import Row, typed
-from sac_analysis.logs.formats.loose import Json, milliseconds, parse, seconds, text, word
+from sac_analysis.logs.files.documents import Row, typed
+from sac_analysis.logs.files.json_values import Json, milliseconds, parse, seconds, text, word
 from sac_analysis.logs.formats.reading import Reading, is_unique
 from sac_analysis.logs.formats.sessions import Session, Sessions
 from sac_analysis.logs.records import Call, Episode, SourceFile

@@ -12,8 +12,8 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from sac_analysis.logs.formats.documents import typed
-from sac_analysis.logs.formats.loose import (
+from sac_analysis.logs.files.documents import typed
+from sac_analysis.logs.files.json_values import (
     Json,
     at,
     milliseconds,

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sac_analysis.logs.formats import otel
-from sac_analysis.logs.formats.documents import records
-from sac_analysis.logs.formats.loose import (
+from sac_analysis.logs.files.documents import records
+from sac_analysis.logs.files.json_values import (
     Json,
     at,
     decoded,
@@ -16,10 +15,10 @@ from sac_analysis.logs.formats.loose import (
     seconds,
     word,
 )
+from sac_analysis.logs.formats import otel
 from sac_analysis.logs.formats.messages import Request, failed
 from sac_analysis.logs.formats.reading import Reading, labels_in
-from sac_analysis.logs.formats.spans import Kind, Span
-from sac_analysis.logs.formats.traces import Traces, request_in
+from sac_analysis.logs.formats.spans import Kind, Span, Traces, request_in
 from sac_analysis.logs.records import Episode, SourceFile
 
 FORMATS = ("langfuse",)

@@ -2,12 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
-from sac_analysis.logs.formats.documents import records
-from sac_analysis.logs.formats.loose import Json, at, decoded, mapping, objects, seconds, text, word
+from sac_analysis.logs.files.documents import records
+from sac_analysis.logs.files.json_values import (
+    Json,
+    at,
+    decoded,
+    mapping,
+    objects,
+    seconds,
+    text,
+    word,
+)
 from sac_analysis.logs.formats.messages import Request, failed
 from sac_analysis.logs.formats.reading import Reading, labels_in
-from sac_analysis.logs.formats.spans import Kind, Span
-from sac_analysis.logs.formats.traces import Trace, Traces, request_in
+from sac_analysis.logs.formats.spans import Kind, Span, Trace, Traces, request_in
 from sac_analysis.logs.records import Episode, SourceFile
 
 FORMATS = ("langsmith",)

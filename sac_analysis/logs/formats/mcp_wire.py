@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from sac_analysis.logs.formats.documents import records
-from sac_analysis.logs.formats.loose import (
+from sac_analysis.logs.files.documents import records
+from sac_analysis.logs.files.json_values import (
     Json,
     at,
     mapping,

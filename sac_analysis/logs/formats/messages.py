@@ -7,7 +7,16 @@ OpenTelemetry and OpenInference conventions. Tracing services store all of these
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sac_analysis.logs.formats.loose import Json, at, decoded, mapping, nested, objects, text, word
+from sac_analysis.logs.files.json_values import (
+    Json,
+    at,
+    decoded,
+    mapping,
+    nested,
+    objects,
+    text,
+    word,
+)
 
 _ROLES = {
     "human": "user", "humanmessage": "user", "ai": "assistant", "aimessage": "assistant",

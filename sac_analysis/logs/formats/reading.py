@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 
 from sac_analysis.errors import SacError
-from sac_analysis.logs import limits, sources
-from sac_analysis.logs.formats.documents import Watcher
-from sac_analysis.logs.formats.loose import Json, at, decoded, objects, text, valid, word
+from sac_analysis.logs import limits
+from sac_analysis.logs.files import sources
+from sac_analysis.logs.files.documents import Watcher
+from sac_analysis.logs.files.json_values import Json, at, decoded, objects, text, valid, word
 from sac_analysis.logs.formats.mentions import Mentions
 from sac_analysis.logs.formats.messages import Request
 from sac_analysis.logs.records import Call, Findings, SourceFile

@@ -10,7 +10,9 @@ from itertools import islice, takewhile
 from typing import Protocol
 
 from sac_analysis.errors import SacError
-from sac_analysis.logs import sources
+from sac_analysis.logs.files import sources
+from sac_analysis.logs.files.documents import Row, Watcher, records
+from sac_analysis.logs.files.json_values import Json
 from sac_analysis.logs.formats import (
     chat,
     claude_code,
@@ -21,8 +23,6 @@ from sac_analysis.logs.formats import (
     otel,
     tau_bench,
 )
-from sac_analysis.logs.formats.documents import Row, Watcher, records
-from sac_analysis.logs.formats.loose import Json
 from sac_analysis.logs.formats.reading import Reading, too_deep
 from sac_analysis.logs.records import Episode, Findings, SourceFile
 

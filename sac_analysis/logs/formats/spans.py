@@ -1,16 +1,27 @@
-"""The calls in one trace. A call written as a tool's span and in a model's output is one call."""
+"""Spans to episodes: the base of every tracing format.
 
+Spans come in any order and across files, so each is cut down to a `Span` as it is read, and
+episodes are put together at the end.
+"""
+
+import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import msgspec
 
-from sac_analysis.logs.formats.loose import milliseconds
-from sac_analysis.logs.records import Call
+from sac_analysis.logs.files.json_values import at, decoded, milliseconds, number, text
+from sac_analysis.logs.formats.messages import Request, first_request, read_messages
+from sac_analysis.logs.formats.reading import Reading, cannot_show_calls
+from sac_analysis.logs.records import Call, Episode, SourceFile
+from sac_analysis.words import count
 
 _FARTHEST_COPY = 8  # spans between a call and its copy further in, such as an MCP server's
+
+_QUESTIONS = ("input", "question", "query", "prompt", "task", "message", "text")
 
 
 class Kind(Enum):
@@ -147,3 +158,140 @@ class _Pairing:
         return (
             self._by_span.get(outer.id) if same and (own.name == other.name or prefixed) else None
         )
+
+
+class Trace:
+    """Its spans, and what the log says of it as a whole."""
+
+    __slots__ = (
+        "_named_at",
+        "expected",
+        "labels",
+        "request",
+        "session",
+        "spans",
+        "task_id",
+        "time",
+    )
+
+    def __init__(self) -> None:
+        self.spans: dict[str, Span] = {}
+        self.expected = True  # that it has spans, whether or not they were exported
+        self.session = self.task_id = self.request = ""
+        self.time: float | None = None
+        self.labels: dict[str, str] = {}
+        self._named_at = math.inf
+
+    def keep(self, span: Span) -> None:
+        """Of two copies, one may lack the content or predate the failure."""
+        if copy := self.spans.get(span.id):
+            error = span.error or copy.error
+            span = max(span, copy, key=lambda s: (bool(s.asked), s.answered, s.end is not None))
+            span.error = error
+        self.spans[span.id] = span
+
+    def join(self, session: str, time: float | None) -> None:
+        """The span that starts first names the session, since a sub-agent may name its own."""
+        if session and (time or 0) < self._named_at:
+            self.session, self._named_at = session, time or 0
+
+
+class Traces(defaultdict[str, Trace]):
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(Trace)
+        self.reading = reading
+        self._scores: dict[str, dict[tuple[str, str], float]] = defaultdict(dict)
+        self._requests: dict[str, str] = {}
+
+    def model(self, span: Span, given: Any, answer: Any, tools: Any) -> None:
+        """Fill in a model's span from its input, its output and the tools that it was offered."""
+        history, turns = read_messages(given, "user"), read_messages(answer, "assistant")
+        span.kind, span.answered = Kind.MODEL, span.answered or bool(turns)
+        span.asked = tuple(self._asked(r) for turn in turns for r in turn.requests) or span.asked
+        fresh = takewhile(lambda turn: turn.role != "assistant", reversed(history))
+        results = (result for turn in (*fresh, *turns) for result in turn.results)
+        span.failures = tuple(result.id for result in results if result.error) or span.failures
+        request = first_request(history)
+        span.request = self._requests.setdefault(request, request) or span.request
+        listed = [tool for turn in (*history, *turns) for tool in turn.tools]
+        offered = self.reading.define(tools or listed or None)
+        span.offered = span.offered if offered is None else offered
+        said = "".join(turn.text for turn in turns) if turns else str(answer)
+        if not turns or said.startswith(("{", "[")) or "```" in said or "<code>" in said:
+            self.reading.scan(said)  # A code agent's calls, or an output in no known dialect.
+
+    def tool(self, span: Span, request: Request) -> None:
+        span.kind, span.asked = Kind.TOOL, (self._asked(request),)
+
+    def score(self, target: str, name: str, value: Any, score_id: str = "") -> None:
+        """A score of a session, a trace or a span. Several of one name are averaged."""
+        if name and (found := number(value)) is not None:
+            self._scores[target][name, score_id] = found
+
+    def episodes(
+        self, format_name: str, files: Sequence[SourceFile], fix: str
+    ) -> Iterator[Episode]:
+        spans = (span for trace in self.values() for span in trace.spans.values())
+        if not any(span.asked or span.answered for span in spans):
+            cause = "no observation or span is a tool call or holds a model's output"
+            raise cannot_show_calls(files, cause, fix)
+        sessions: dict[str, list[str]] = defaultdict(list)
+        for trace_id, trace in self.items():
+            if not trace.expected or any(s.kind != Kind.OTHER for s in trace.spans.values()):
+                sessions[trace.session or trace_id].append(trace_id)
+        if left_out := len(self) - sum(map(len, sessions.values())):
+            self.reading.findings.notes.append(
+                f"Left out {count(left_out, 'trace')} in which no step of an agent was recorded."
+            )
+        spans = (span for trace in self.values() for span in trace.spans.values())
+        if untimed := sum(span.start is None for span in spans if span.asked):
+            self.reading.findings.notes.append(
+                f"The start of {count(untimed, 'span')} is missing, or is neither ISO 8601 nor "
+                "Unix time. Their order in the file was used to tell the steps."
+            )
+        for name, trace_ids in sessions.items():
+            yield self._episode(name, format_name, trace_ids)
+
+    def _asked(self, request: Request) -> Asked:
+        return Asked(request.id, request.name, self.reading.call(request))
+
+    def _episode(self, name: str, format_name: str, trace_ids: list[str]) -> Episode:
+        ordered = [(_in_order(self[trace_id]), self[trace_id]) for trace_id in trace_ids]
+        ordered.sort(key=lambda pair: _start(*pair) or 0)
+        episode = Episode(name, format_name, time=_start(*ordered[0]))
+        for spans, trace in ordered:
+            first_step = episode.calls[-1].step + 1 if episode.calls else 0
+            episode.calls += calls_in(spans, first_step, self.reading.scan)
+            requests = [s.request for s in sorted(spans, key=lambda s: s.kind != Kind.MODEL)]
+            request = next(filter(None, [*requests, trace.request]), "")
+            episode.task_text = episode.task_text or request
+            episode.task_id = episode.task_id or trace.task_id
+            episode.labels = trace.labels | episode.labels
+        spans = [span for spans, _ in ordered for span in spans]
+        episode.offered = self.reading.offer(*dict.fromkeys(span.offered for span in spans))
+        inner = [span.id for span in spans if span.kind != Kind.TOOL]
+        for targets in (inner, trace_ids, [name]):  # The widest score of a name is the episode's.
+            episode.scores |= self._averages(targets)
+        return episode
+
+    def _averages(self, targets: Iterable[str]) -> dict[str, float]:
+        values = defaultdict(list)
+        for target in targets:
+            for (name, _), value in self._scores.get(target, {}).items():
+                values[name].append(value)
+        return {name: sum(found) / len(found) for name, found in values.items()}
+
+
+def request_in(given: Any) -> str:
+    """The user's words in the input of an agent or a trace."""
+    given = decoded(given)
+    return first_request(read_messages(given, "user")) or text(at(given, *_QUESTIONS))
+
+
+def _in_order(trace: Trace) -> list[Span]:
+    """By start. On a clock that ticks in a tool ends before the next model does."""
+    return sorted(trace.spans.values(), key=lambda span: (span.start or 0, span.end or 0))
+
+
+def _start(spans: list[Span], trace: Trace) -> float | None:
+    return next((span.start for span in spans if span.start), trace.time)

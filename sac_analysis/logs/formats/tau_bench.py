@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from sac_analysis.logs.formats.conversations import Conversations, Exchange
-from sac_analysis.logs.formats.documents import records
-from sac_analysis.logs.formats.loose import Json, at, number, objects, seconds, text, word
+from sac_analysis.logs.files.documents import records
+from sac_analysis.logs.files.json_values import Json, at, number, objects, seconds, text, word
+from sac_analysis.logs.formats.chat import Conversations, Exchange
 from sac_analysis.logs.formats.messages import Message, read_messages
 from sac_analysis.logs.formats.reading import Reading
 from sac_analysis.logs.records import Episode, SourceFile

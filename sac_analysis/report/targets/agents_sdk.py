@@ -1,8 +1,8 @@
 """Static tool filters for the OpenAI Agents SDK."""
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.report.targets.servers import by_server
 from sac_analysis.report.targets.target import Draft, Target
+from sac_analysis.verdict.verdict import Verdict
 
 _MODULE = '''"""Hides the tools that the agent does without. Written by SAC."""
 

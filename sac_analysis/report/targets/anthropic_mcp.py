@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.report.plain import to_json
 from sac_analysis.report.targets.anthropic_tools import search_tools
 from sac_analysis.report.targets.servers import server_draft
 from sac_analysis.report.targets.target import Draft, Target
+from sac_analysis.verdict.verdict import Verdict
 
 
 def write(verdict: Verdict) -> Draft:

@@ -2,12 +2,12 @@
 
 import re
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.definitions import Entry
 from sac_analysis.errors import Lacks
 from sac_analysis.report.plain import to_json
 from sac_analysis.report.targets.functions import Function, array_functions
 from sac_analysis.report.targets.target import Draft, Target
+from sac_analysis.verdict.verdict import Verdict
 
 SEARCH = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
 MOST_DEFERRED = 10_000

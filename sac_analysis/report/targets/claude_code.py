@@ -2,11 +2,11 @@
 
 import re
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.definitions import cleaned
 from sac_analysis.report.plain import to_json
 from sac_analysis.report.targets.servers import dropped_on_servers, server_draft
 from sac_analysis.report.targets.target import Draft, Target
+from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import listing
 
 _ONE_TOOL = re.compile(r"mcp__.+__.+")  # without the last part, a rule denies a whole server

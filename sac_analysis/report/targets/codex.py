@@ -2,9 +2,9 @@
 
 import tomli_w
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.report.targets.servers import by_server, dropped_on_servers, server_draft
 from sac_analysis.report.targets.target import Draft, Target
+from sac_analysis.verdict.verdict import Verdict
 
 
 def write(verdict: Verdict) -> Draft:

@@ -2,8 +2,8 @@
 
 import csv
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.report.targets.target import Draft, Target
+from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import count, unmarked
 
 _FORMULA = r"\s*[=+\-@]|[\t\r]"

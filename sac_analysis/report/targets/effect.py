@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sac_analysis.decide.savings import ALREADY_DEFERS, CAN_DEFER, Saving, saving_for
-from sac_analysis.decide.verdict import Verdict
+from sac_analysis.verdict.savings import ALREADY_DEFERS, CAN_DEFER, Saving, saving_for
+from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import count, number, percent
 
 

@@ -6,9 +6,9 @@ import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.definitions import Entry, definition, is_function, legal_names, spoken_names
 from sac_analysis.errors import Lacks
+from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import code, listing
 
 

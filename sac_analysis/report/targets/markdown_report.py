@@ -1,7 +1,7 @@
 """The verdict as a document."""
 
 from sac_analysis.report.markdown import document
-from sac_analysis.report.sections.verdict import verdict_section
+from sac_analysis.report.pages.verdict import verdict_section
 from sac_analysis.report.targets.target import Draft, Target
 
 TARGET = Target(

@@ -2,11 +2,11 @@
 
 import re
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.definitions import Entry
 from sac_analysis.report.plain import to_json
 from sac_analysis.report.targets.functions import staying
 from sac_analysis.report.targets.target import Draft, Target
+from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import listing
 
 _ADVISED_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")

@@ -1,11 +1,11 @@
 """The ``tools`` array of OpenAI's Chat Completions API."""
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.definitions import CHAT_LIMIT
 from sac_analysis.errors import Lacks
 from sac_analysis.report.plain import to_json
 from sac_analysis.report.targets.functions import array_functions
 from sac_analysis.report.targets.target import Draft, Target
+from sac_analysis.verdict.verdict import Verdict
 
 
 def write(verdict: Verdict) -> Draft:

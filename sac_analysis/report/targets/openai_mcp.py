@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.report.plain import to_json
 from sac_analysis.report.targets.servers import by_server, dropped_on_servers, server_draft
 from sac_analysis.report.targets.target import Draft, Target
+from sac_analysis.verdict.verdict import Verdict
 
 
 def write(verdict: Verdict) -> Draft:

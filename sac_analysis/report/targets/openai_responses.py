@@ -1,11 +1,11 @@
 """The ``tools`` array of OpenAI's Responses API, with deferral through tool search."""
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.definitions import Entry
 from sac_analysis.report.plain import to_json
 from sac_analysis.report.targets.anthropic_tools import is_hosted
 from sac_analysis.report.targets.functions import Function, array_functions
 from sac_analysis.report.targets.target import Draft, Target
+from sac_analysis.verdict.verdict import Verdict
 
 SEARCH = "tool_search"
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.errors import SacError
 from sac_analysis.report.targets import (
     agents_sdk,
@@ -23,6 +22,7 @@ from sac_analysis.report.targets import (
 )
 from sac_analysis.report.targets.effect import effect
 from sac_analysis.report.targets.target import Target
+from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import code, listing
 
 _TARGETS = {

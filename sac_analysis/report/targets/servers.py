@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from sac_analysis.decide.verdict import Verdict
 from sac_analysis.report.targets.target import Draft
+from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import count, listing
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from sac_analysis.decide.verdict import Verdict
+from sac_analysis.verdict.verdict import Verdict
 
 
 @dataclass(frozen=True)

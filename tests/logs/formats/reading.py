@@ -2,9 +2,9 @@
 
 import json
 
+from sac_analysis.logs.files.sources import uploaded
 from sac_analysis.logs.formats.registry import read_episodes, recognise
 from sac_analysis.logs.records import Findings
-from sac_analysis.logs.sources import uploaded
 from tests.logs.formats.writers import Use, lines
 
 

@@ -1,0 +1,1 @@
+"""Whether a change helped, and whether a saved verdict still holds."""

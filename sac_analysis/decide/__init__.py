@@ -1,1 +1,0 @@
-"""Evidence to a verdict, a fitted router or a comparison."""

@@ -1,0 +1,1 @@
+"""What happens when the agent misreads the kind of task."""

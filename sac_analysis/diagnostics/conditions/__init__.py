@@ -1,0 +1,1 @@
+"""The conditions for trusting a selection of tools."""

@@ -1,0 +1,234 @@
+"""Beta-min: does each selected tool's de-biased effect stand clear of the noise?"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, fdtrc, logit
+
+from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.diagnostics.conditions.geometry import (
+    Geometry,
+    inverted_hessian,
+    padded,
+    unit_blocks,
+)
+from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem, Problem
+from sac_analysis.features.steps import combined
+from sac_analysis.features.usage import membership, row_of_entries
+from sac_analysis.intervals import LEVEL, Z_ONE_SIDED
+from sac_analysis.solver.evaluate import gradient, inclusion, residuals
+from sac_analysis.solver.fit import Fit, norms
+from sac_analysis.solver.nuisance import Nuisance
+from sac_analysis.words import Status
+
+_CELLS = 4_000_000
+
+MOST_RIVALS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """A row for each selected tool."""
+
+    tool: Ints
+    size: Floats  # ‖θ_j‖ with the penalty's shrinkage undone
+    error: Floats  # its standard error, over tasks
+    signed: Floats  # the mean effect where the tool is called; for choices, θ_j's first entry
+    signed_error: Floats
+    p_value: Floats  # of θ_j = 0
+    tasks: Ints  # that call the tool
+
+
+def outcome_effects(problem: Problem, fit: Fit) -> Effects:
+    """Least squares on the support, with the larger of the clustered and the plain variance."""
+    assert isinstance(problem, OutcomeProblem)
+    (k, q), (inverse, null) = fit.blocks.shape, inverted_hessian(problem, fit)
+    pull = gradient(problem, fit)[fit.support].ravel()
+    blocks = fit.blocks - (inverse @ pull).reshape(k, q)
+    left = residuals(problem, replace(fit, blocks=blocks, baseline=None))
+    nuisance, inside, by_task = (
+        Nuisance(problem),
+        problem.used[:, fit.support],
+        membership(problem.clusters),
+    )
+    shares, inflation = problem.shares, len(left) / max(len(left) - k * q - q, 1)
+    floor = float(shares @ (left**2 + 1e-24 * problem.reward**2)) + 1e-200
+    wald, error, signed_error = np.zeros((3, k))
+    # Not θ_j's first entry, which is the effect on requests that may never call the tool.
+    usual = inside.T @ (shares[:, None] * problem.context)
+    usual /= np.maximum(shares @ inside, 1e-300)[:, None]
+    for i, block in enumerate(blocks):
+        mixed = inside @ inverse[:, i * q : (i + 1) * q].reshape(k, q * q)
+        columns = np.einsum("ta,tab->tb", problem.context, mixed.reshape(-1, q, q))
+        influence = shares[:, None] * nuisance.remove(columns)
+        parts = by_task @ (influence * left[:, None])
+        covariances = inflation * np.array([parts.T @ parts, floor * influence.T @ influence])
+        walds = np.linalg.pinv(covariances, hermitian=True) @ block @ block
+        wald[i] = walds.min() if parts.any() else walds[1]
+        error[i] = np.sqrt((covariances @ block @ block).max() / max(block @ block, 1e-300))
+        signed_error[i] = np.sqrt((covariances @ usual[i] @ usual[i]).max())
+    unseen = np.abs(null) > 1e-6 * np.abs(null).max(axis=0, initial=0)
+    tangled = unseen.reshape(k, -1).any(axis=1)
+    p_value = np.where(tangled, 1, fdtrc(q, max(by_task.shape[0] - 1, 1), wald / q))
+    tasks = (by_task @ inside > 0).sum(axis=0)
+    error[tangled] = signed_error[tangled] = np.inf
+    sizes, signed = norms(blocks), np.einsum("ja,ja->j", usual, blocks)
+    return Effects(fit.support, sizes, error, signed, signed_error, p_value, tasks)
+
+
+def choice_effects(problem: ChoiceProblem, fit: Fit, tools: Ints) -> Effects:
+    """Each tool is tested along the constant and along its fitted direction, at half the level."""
+    pull, blocks = gradient(problem, fit)[tools], fit.blocks[np.searchsorted(fit.support, tools)]
+    first = np.zeros_like(blocks)
+    first[:, 0] = 1
+    constant, constant_error = _newton_step(problem, fit, tools, first, pull)
+    size, error = np.abs(constant), constant_error
+    p_value = chdtrc(1, (size / error) ** 2)
+    if problem.width > 1:
+        fitted = unit_blocks(np.where(blocks.any(axis=1, keepdims=True), blocks, -pull))
+        size, error = _newton_step(problem, fit, tools, fitted, pull)
+        p_value = np.minimum(2 * np.minimum(p_value, chdtrc(problem.width, (size / error) ** 2)), 1)
+    tasks = (membership(problem.clusters) @ problem.used[:, tools] > 0).sum(axis=0)
+    return Effects(tools, size, error, constant, constant_error, p_value, tasks)
+
+
+def _newton_step(
+    problem: ChoiceProblem, fit: Fit, tools: Ints, direction: Floats, pull: Floats
+) -> tuple[Floats, Floats]:
+    """Each block's de-biased length along a direction, and its error, with the others held.
+
+    The joint inverse is of no use here, as the Hessian is almost flat along a common shift.
+    """
+    places = np.searchsorted(fit.support, tools)
+    own = np.maximum(_own_curvature(problem, fit, places, direction), 1e-30)
+    start = np.einsum("ja,ja->j", direction, fit.blocks[places])
+    step = -np.einsum("ja,ja->j", direction, pull) / own
+    calls = problem.used[:, tools]
+    rows = row_of_entries(calls)
+    calls.data *= problem.shares[rows]
+    calls.data *= np.einsum("na,na->n", problem.context[rows], direction[calls.indices])
+    # A task's score is its calls less their expectation, so the calls' squares bound its variance.
+    spread = np.sqrt((membership(problem.clusters) @ calls).power(2).sum(axis=0))
+    score = np.divide(np.abs(start + step) * own, spread, out=np.zeros(len(own)), where=spread > 0)
+    # Odds grow exponentially, so a long step overshoots. Its size is damped, and its score kept.
+    size = start + np.sign(step) * np.log1p(np.abs(step))
+    return size, np.divide(
+        np.abs(size), score, out=np.full(len(own), np.inf), where=score * size != 0
+    )
+
+
+def _own_curvature(problem: ChoiceProblem, fit: Fit, places: Ints, direction: Floats) -> Floats:
+    """uᵀ H_jj u for each tool, on one row for each distinct context, offer and size."""
+    offer = [] if problem.offer is None else [problem.offer]
+    kind = pd.factorize(combined(problem.sizes, *offer, *problem.context.view(np.int64).T))[0]
+    shares, first = np.bincount(kind, problem.shares), np.empty(kind.max() + 1, dtype=np.int64)
+    first[kind] = np.arange(len(kind))
+    own, step = np.zeros(len(places)), 1 + _CELLS // len(fit.support)
+    for low in range(0, len(first), step):
+        some = replace(problem.take(first[low : low + step]), weights=None)
+        chances = inclusion(some, fit)[0][:, places]
+        along = some.context @ direction.T
+        own += shares[low : low + step] @ (chances * (1 - chances) * along**2)
+    return own
+
+
+@dataclass(frozen=True, eq=False)
+class BetaMin:
+    status: Status
+    effects: Effects | None = None
+    level: float = np.nan  # that each p-value must be under: 0.05 / M
+    paper_level: float = np.nan  # 8 λ √k / μ
+    tools: tuple[int, ...] = ()  # to blame, the weakest first
+    rivals: tuple[int, ...] = ()  # tools outside that those may only stand in for
+    detectable: float = np.nan  # the least effect that is sure to be selected, for a typical tool
+    detectable_by_tool: dict[int, float] = field(default_factory=dict)
+
+
+def outcome_beta_min(shape: Geometry, mu: float, noise_lam: float) -> BetaMin:
+    """Fails where a tool could be zero. Undecided where it may be a stand-in, or just got in."""
+    problem, fit, by_tool = shape.problem, shape.fit, _detectable(shape, noise_lam)
+    found = BetaMin("not_applicable")
+    if shape.k:
+        effects = outcome_effects(problem, fit)
+        found = _judged(problem, fit, effects, mu)
+        marginal = effects.tool[fit.norms < Z_ONE_SIDED * effects.error].tolist()
+        if found.status == "holds":
+            found = _against_rivals(shape, found)
+        if found.status == "holds" and marginal:
+            found = replace(found, status="undecided", tools=tuple(marginal))
+    return replace(found, detectable=_typical(problem, by_tool), detectable_by_tool=by_tool)
+
+
+def _against_rivals(shape: Geometry, found: BetaMin) -> BetaMin:
+    """Test again beside the outside tools that the support resembles most.
+
+    A blend of several true tools can be selected in their place, and then passes every test that
+    looks at the support alone.
+    """
+    problem, fit, q, varies = shape.problem, shape.fit, shape.width, _varies(shape)
+    distinct = shape.unexplained[varies] / shape.matrix.diagonal()[shape.k * q :: q][varies]
+    most = min(MOST_RIVALS, problem.n_rows // (10 * q))
+    rivals = shape.tools[shape.k :][varies][np.argsort(distinct, kind="stable")[:most]]
+    effects = outcome_effects(problem, padded(fit, rivals))
+    doubted = np.intersect1d(effects.tool[effects.p_value > found.level], fit.support)
+    if not len(doubted):
+        return found
+    clearest = effects.tool[np.argsort(effects.p_value, kind="stable")]
+    named = tuple(clearest[np.isin(clearest, rivals)][:3].tolist())
+    return replace(found, status="undecided", tools=tuple(doubted.tolist()), rivals=named)
+
+
+def choice_beta_min(
+    problem: ChoiceProblem, fit: Fit, tools: Ints, mu: float, noise_lam: float
+) -> BetaMin:
+    """Of ``tools``, which are in the fit's support."""
+    found = BetaMin("not_applicable")
+    if len(tools):
+        found = _judged(problem, fit, choice_effects(problem, fit, tools), mu)
+    return replace(found, detectable=_detectable_odds(problem, fit, noise_lam))
+
+
+def _detectable_odds(problem: ChoiceProblem, fit: Fit, noise_lam: float) -> float:
+    """The log-odds over a zero tool's at which a typical outside tool's calls beat λ and noise."""
+    called = (problem.shares * problem.context[:, 0]) @ problem.used
+    expected = np.delete(gradient(problem, fit)[:, 0] + called, fit.support)
+    if not len(expected := expected[expected > 1e-12]):
+        return np.nan
+    share = float(np.median(expected))
+    needed = share + fit.lam + noise_lam / 2
+    return float(logit(needed) - logit(share)) if needed < 1 else np.inf
+
+
+def _judged(problem: Problem, fit: Fit, effects: Effects, mu: float) -> BetaMin:
+    level = LEVEL / problem.n_tools
+    order = np.argsort(-effects.p_value, kind="stable")
+    weak = effects.tool[order[effects.p_value[order] > level]].tolist()
+    paper_level = 8 * fit.lam * np.sqrt(len(effects.tool)) / mu if mu else np.inf
+    return BetaMin("fails" if weak else "holds", effects, level, float(paper_level), tuple(weak))
+
+
+def _detectable(shape: Geometry, noise_lam: float) -> dict[int, float]:
+    """An outside tool enters once its pull beats λ, the support's shrinkage and the noise."""
+    needed = shape.fit.lam * (1 + np.minimum(shape.mimicry, 1)) + noise_lam / 2
+    own = shape.unexplained
+    varies = _varies(shape)
+    tools, sizes = shape.tools[shape.k :][varies], needed[varies] / own[varies]
+    return dict(zip(tools.tolist(), sizes.tolist(), strict=True))
+
+
+def _varies(shape: Geometry) -> Bools:
+    """For each outside tool, whether its calls hold anything that the support's do not."""
+    return shape.unexplained > 1e-10 * shape.matrix.diagonal().max()
+
+
+def _typical(problem: Problem, by_tool: dict[int, float]) -> float:
+    """For the median called tool, which need not be among those that were examined."""
+    if not by_tool:
+        return np.nan
+    share = problem.shares @ problem.used
+    spread = np.maximum(share * (1 - share), 1e-300)
+    needed = np.median(np.array(list(by_tool.values())) * spread[list(by_tool)])
+    return float(needed / np.median(spread[share > 0]))

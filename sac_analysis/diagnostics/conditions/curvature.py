@@ -1,0 +1,210 @@
+"""Restricted strong convexity (RSC): can the log tell the selected tools' effects apart?"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag, eigh
+
+from sac_analysis.arrays import Floats, Ints
+from sac_analysis.diagnostics.conditions.geometry import Geometry, redundant
+from sac_analysis.words import Status
+
+OPENING = 3.0
+_WORK = 4e8  # multiplications that one search may take
+_PATIENCE = 15
+
+FLAT = (
+    0.1  # a direction that keeps this share of its curvature is never flat, however short the log
+)
+MOST_PAIRS = 200
+_STARTS = 4  # of each kind
+
+
+def project(vectors: Floats, k: int, q: int) -> Floats:
+    """The nearest point of the cone to each column. The support is the first k blocks."""
+    blocks = vectors.reshape(-1, q, vectors.shape[1])
+    norms = np.sqrt(np.einsum("jan,jan->jn", blocks, blocks))
+    # Outside norms shrink by τ and inside norms grow by 3τ, until the two sides meet.
+    excess = np.cumsum(-np.sort(-norms[k:], axis=0), axis=0) - OPENING * norms[:k].sum(axis=0)
+    shared_by = np.arange(1, len(excess) + 1)[:, None] + k * OPENING**2
+    tau = (excess / shared_by).max(axis=0, initial=0)
+    wanted = np.vstack([norms[:k] + OPENING * tau, np.maximum(norms[k:] - tau, 0)])
+    moved = blocks * (wanted / np.maximum(norms, 1e-300))[:, None]
+    moved[:, 0] = np.where(norms > 0, moved[:, 0], wanted)
+    return moved.reshape(vectors.shape)
+
+
+def flattest(
+    matrix: Floats, starts: Floats, k: int, q: int, metric: Floats | None = None
+) -> tuple[float, Floats]:
+    """The least vᵀHv / vᵀBv found from these starts by projected descent, and its v.
+
+    B is the identity or, given (k, q, q) blocks as ``metric``, those on the support alone.
+    """
+    step = 1 / _largest_eigenvalue(matrix)
+    now = before = project(starts, k, q)
+    best, direction, stalled = np.inf, now[:, 0], 0
+    for _ in range(int(np.clip(_WORK / (matrix.size * starts.shape[1]), 30, 1000))):
+        point = project(now + 0.85 * (now - before), k, q)
+        curved, measured = matrix @ point, _measure(point, metric)
+        length = np.maximum(np.einsum("dn,dn->n", point, measured), 1e-300)
+        values = np.einsum("dn,dn->n", point, curved) / length
+        stalled = 0 if values.min() < best * (1 - 1e-4) else stalled + 1
+        if values.min() < best:
+            best, direction = float(values.min()), point[:, values.argmin()]
+        if stalled > _PATIENCE or best < 1e-12 * (1 / step if metric is None else 1):
+            break
+        moved = project(point - step * (curved - values * measured), k, q)
+        size = np.maximum(np.linalg.norm(moved, axis=0), 1e-300)
+        before, now = now / size, moved / size
+    return max(best, 0.0), direction
+
+
+def _measure(vectors: Floats, metric: Floats | None) -> Floats:
+    if metric is None:
+        return vectors
+    (k, q, _), measured = metric.shape, np.zeros_like(vectors)
+    measured[: k * q] = (metric @ vectors[: k * q].reshape(k, q, -1)).reshape(k * q, -1)
+    return measured
+
+
+def _largest_eigenvalue(matrix: Floats) -> float:
+    """By power iteration, with a margin so that it errs upwards."""
+    vector: Floats = np.random.default_rng(0).random(len(matrix))
+    for _ in range(20):
+        vector = matrix @ (vector / np.linalg.norm(vector))
+    return 1.2 * float(np.linalg.norm(vector))
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two tools whose calls the log can hardly tell apart. The first is in the support."""
+
+    tools: tuple[int, int]
+    together: float  # the share of the rows with either that have both
+    tasks: int  # that call either
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """μ is the least vᵀHv/‖v‖² in the cone, and lies from ``low`` (proved) to ``high`` (found).
+
+    The status reads the same search in a form that no scale affects: ``kept`` is the share of
+    its curvature that a change in the support keeps when other tools offset it.
+    """
+
+    status: Status
+    low: float = np.nan
+    high: float = np.nan
+    kept: float = np.nan
+    noise: float = np.nan  # a direction that keeps less is flat
+    proved: bool = False  # rather than only searched
+    singular: bool = False
+    tools: tuple[int, ...] = ()  # to blame
+    pairs: tuple[Pair, ...] = ()
+
+
+def curvature(shape: Geometry) -> Curvature:
+    if not shape.k:
+        return Curvature("not_applicable")
+    # The largest of M² sample correlations is off by about this much.
+    noise = min(2 * np.sqrt(np.log(max(shape.problem.n_tools, 2)) / shape.n_tasks), FLAT)
+    if shape.singular:
+        low = high = kept = proved_kept = 0.0
+        direction = _simplest(shape.null)
+    else:
+        high, kept, direction = _searched(shape)
+        low, proved_kept = _proved(shape)
+    if kept >= noise:
+        return Curvature("holds", min(low, high), high, kept, noise, bool(proved_kept >= noise))
+    pairs = _pairs(shape, noise)
+    blamed = [tool for pair in pairs for tool in pair.tools] or _carriers(shape, direction)
+    tools = tuple(dict.fromkeys(blamed))
+    return Curvature("fails", min(low, high), high, kept, noise, True, shape.singular, tools, pairs)
+
+
+def _own_blocks(shape: Geometry) -> Floats:
+    """(k, q, q) each selected tool's block with itself."""
+    k, q, inside = shape.k, shape.width, np.arange(shape.k)
+    return shape.matrix[: k * q, : k * q].reshape(k, q, k, q)[inside, :, inside]
+
+
+def _searched(shape: Geometry) -> tuple[float, float, Floats]:
+    k, q, matrix, own = shape.k, shape.width, shape.matrix, _own_blocks(shape)
+    inside, few = matrix[: k * q, : k * q], [0, min(_STARTS, k * q) - 1]
+    lowest = [eigh(inside, metric, subset_by_index=few)[1] for metric in (None, block_diag(*own))]
+    alone = np.pad(np.hstack(lowest), ((0, len(matrix) - k * q), (0, 0)))
+    alone /= np.linalg.norm(alone, axis=0)
+    random = np.random.default_rng(0).standard_normal((len(matrix), 2 * _STARTS))
+    starts = np.hstack([alone, _offsets(shape), random / np.sqrt(len(matrix))])
+    kept, direction = flattest(matrix, starts, k, q, own)
+    # Weight on a tool that is seldom called lengthens v at little cost.
+    diluted = np.column_stack([alone, direction])
+    diluted[k * q :][np.argsort(matrix.diagonal()[k * q :])[:1]] += OPENING * np.sqrt(k)
+    high, _ = flattest(matrix, np.column_stack([starts, direction, diluted]), k, q)
+    return high, kept, direction
+
+
+def _offsets(shape: Geometry) -> Floats:
+    """For the outside tools that the support explains best: that tool, less its likeness."""
+    inside, q = shape.k * shape.width, shape.width
+    own = shape.matrix.diagonal()[inside::q]
+    share = np.divide(shape.unexplained, own, out=np.ones(len(own)), where=own > 0)
+    best = q * np.argsort(share, kind="stable")[: 2 * _STARTS]
+    starts = np.zeros((len(shape.matrix), len(best)))
+    starts[:inside] = -shape.regression[best].T
+    starts[inside + best, np.arange(len(best))] = 1
+    return starts
+
+
+def _proved(shape: Geometry) -> tuple[float, float]:
+    """Lower bounds on μ and on ``kept``, from letting the outside tools move without limit."""
+    if not shape.complete:
+        return 0.0, 0.0
+    n, matrix = shape.k * shape.width, shape.matrix
+    across = matrix[n:, :n]
+    left = (
+        matrix[:n, :n] - across.T @ np.linalg.pinv(matrix[n:, n:], 1e-12, hermitian=True) @ across
+    )
+    # In the cone, ‖v‖² is at most (1 + 9k) ‖v in S‖².
+    within = np.linalg.eigvalsh(left)[0] / (1 + OPENING**2 * shape.k)
+    kept = eigh(left, block_diag(*_own_blocks(shape)), eigvals_only=True)[0]
+    return float(max(np.linalg.eigvalsh(matrix)[0], within, 0)), float(kept)
+
+
+def _simplest(null: Floats) -> Floats:
+    """One of the directions that H_SS cannot see, with few tools in it."""
+    null = np.linalg.solve(null[redundant(null)].T, null.T).T
+    return null[:, np.argmin((np.abs(null) > 1e-6 * np.abs(null).max(axis=0)).sum(axis=0))]
+
+
+def _carriers(shape: Geometry, direction: Floats) -> list[int]:
+    """The tools that carry most of a direction, the heaviest first."""
+    scale = shape.matrix.diagonal()[: len(direction)]
+    mass = (direction**2 * (scale + 1e-9 * scale.max() + 1e-300)).reshape(-1, shape.width).sum(1)
+    order = np.argsort(-mass, kind="stable")
+    return shape.tools[order[mass[order] >= mass.max() / 10]].tolist()
+
+
+def _pairs(shape: Geometry, noise: float) -> tuple[Pair, ...]:
+    """The pairs that are flat on their own, those that most tasks call first."""
+    q, k, problem = shape.width, shape.k, shape.problem
+    constant = shape.matrix[::q, ::q]
+    own = constant.diagonal()
+    varies = own > 1e-12 * own.max()
+    explained = constant[:k] ** 2 / np.maximum(np.outer(own[:k], own), 1e-300)
+    flat = np.triu((1 - explained < noise) & np.outer(varies[:k], varies), 1)
+    first, second = np.nonzero(flat)
+    busiest = np.argsort(-own[first], kind="stable")[:MOST_PAIRS]
+    columns, task = problem.used.tocsc(), problem.clusters
+
+    def pair(i: int, j: int) -> Pair:
+        rows: Ints = columns[:, [i, j]].indices
+        either = len(np.unique(rows))
+        return Pair((i, j), len(rows) / max(either, 1) - 1, len(np.unique(task[rows])))
+
+    tools = shape.tools.tolist()
+    found = [pair(tools[first[at]], tools[second[at]]) for at in busiest]
+    return tuple(sorted(found, key=lambda pair: -pair.tasks))

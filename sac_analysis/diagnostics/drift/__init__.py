@@ -1,0 +1,1 @@
+"""Whether the use of tools changes over time."""

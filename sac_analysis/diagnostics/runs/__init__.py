@@ -1,0 +1,1 @@
+"""Evidence from single runs: reruns, errors, substitutes and suspect outcomes."""

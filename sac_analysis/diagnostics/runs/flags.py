@@ -1,0 +1,208 @@
+"""What the Verdict points out about a tool: a worse outcome, or frequent errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import betainc, ndtri
+
+from sac_analysis.arrays import Floats, Ints
+from sac_analysis.errors import Lacks
+from sac_analysis.features.outcome import OutcomeDesign, outcome_design
+from sac_analysis.features.problems import OutcomeProblem
+from sac_analysis.features.usage import Usage, membership
+from sac_analysis.intervals import LEVEL
+from sac_analysis.solver.nuisance import Nuisance
+from sac_analysis.words import code, count, number, percent
+
+FEWEST_CALLING_TASKS = 5  # a tool that fewer tasks call cannot pass, so it is not counted as a test
+MOST_CANDIDATES = 20
+MOST_SIZES = 40  # distinct numbers of tools an episode that get an effect of their own
+_SCREEN = -1.0  # a first score above this is far from any threshold
+
+MOST_EPISODES = 500_000
+FREQUENT_ERRORS = 0.25  # a tool is flagged from this share of failed calls,
+USUAL_ERRORS = 0.1  # if its tasks also show that the share is above this one
+FEWEST_TASKS = 3
+NEEDED = 0.15  # where this share of its tasks seems to need a tool, removing it is bad advice
+
+
+@dataclass(frozen=True)
+class WorseOutcome:
+    tool: int
+    change: float  # in the outcome, where the tool is called
+    tasks: int  # that call it
+
+
+def worse_outcomes(problem: OutcomeProblem) -> list[WorseOutcome]:
+    """The tools that pass, clearest first. At most 5% of logs without any such tool get one.
+
+    The first of ``problem.effects`` holds the episodes that are alike. A tool must pass twice:
+    as it is, and among episodes that call as many tools, since a hard task or a lost run calls
+    more of every tool. It is then left out if a clearer tool, called with it, explains it.
+    """
+    plain = _Contrast(problem)
+    callers = (plain.by_task @ problem.used > 0).sum(axis=0)
+    tested = np.flatnonzero(callers >= FEWEST_CALLING_TASKS)
+    line = ndtri(LEVEL / max(len(tested), 1))
+    candidates = [tool for tool in plain.screen(tested) if plain.test(tool)[0] < line]
+    if not candidates:
+        return []
+    sized = _Contrast(replace(problem, effects=(*problem.effects, _sizes(problem))))
+    scores = {tool: sized.test(tool)[0] for tool in candidates}
+    found: list[int] = []
+    for tool in sorted((tool for tool in scores if scores[tool] < line), key=scores.__getitem__):
+        if not found or plain.test(tool, given=found)[0] < ndtri(LEVEL / len(candidates)):
+            found.append(tool)
+    return [WorseOutcome(tool, plain.test(tool)[1], int(callers[tool])) for tool in found]
+
+
+def _sizes(problem: OutcomeProblem) -> Ints:
+    sizes = np.diff(problem.used.indptr)
+    return sizes * MOST_SIZES // max(int(sizes.max()), MOST_SIZES)
+
+
+class _Contrast:
+    """One tool at a time against the outcome, with the problem's effects removed from both."""
+
+    def __init__(self, problem: OutcomeProblem) -> None:
+        self._used, self._shares = problem.used, problem.shares
+        self._nuisance = Nuisance(problem)
+        self._outcome = self._nuisance.remove(problem.reward)
+        if abs(self._outcome).max() < 1e-9 * abs(problem.reward).max():
+            self._outcome[:] = 0  # the effects explain everything, and rounding is no evidence
+        self.by_task, like = membership(problem.clusters), problem.effects[0]
+        spread = np.bincount(like, self._outcome**2) / np.maximum(np.bincount(like) - 1, 1)
+        self._variance = spread[like]
+        self._columns: dict[int, Floats] = {}
+
+    def screen(self, tools: Ints) -> list[int]:
+        """The most suspect of ``tools``, by a score that takes one pass for all of them."""
+        parts = self.by_task.multiply(self._shares * self._outcome).tocsr() @ self._used
+        score = (parts.sum(axis=0) / np.sqrt(parts.power(2).sum(axis=0) + 1e-300))[tools]
+        order = np.argsort(score, kind="stable")[:MOST_CANDIDATES]
+        return tools[order[score[order] < _SCREEN]].tolist()
+
+    def test(self, tool: int, given: list[int] | None = None) -> tuple[float, float]:
+        """The tool's standard score, and the change in outcome that goes with it."""
+        called, outcome = self._column(tool), self._outcome
+        if given:
+            others = np.column_stack([self._column(other) for other in given])
+            weighted = others.T * self._shares
+            rest = called - others @ np.linalg.lstsq(weighted @ others, weighted @ called)[0]
+            # Of two tools that nearly always come together, neither clears the other.
+            if self._shares @ rest**2 > 0.05 * (self._shares @ called**2):
+                called = rest
+        weighted = self._shares * called
+        spread, parts = weighted @ called, self.by_task @ (weighted * outcome)
+        if spread < 1e-18 or not parts.any():
+            return 0.0, 0.0
+        # Either variance alone is too small for a rare tool: the first where success is rare,
+        # the second where failure is.
+        error = np.sqrt(max(parts @ parts, weighted**2 @ self._variance))
+        return float(parts.sum() / error), float(parts.sum() / spread)
+
+    def _column(self, tool: int) -> Floats:
+        if tool not in self._columns:
+            unit = np.zeros(self._used.shape[1])
+            unit[tool] = 1
+            self._columns[tool] = self._nuisance.remove(self._used @ unit)
+        return self._columns[tool]
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: Literal["worse_outcome", "frequent_errors"]
+    sentence: str
+
+
+@dataclass(frozen=True)
+class Flags:
+    by_tool: dict[int, tuple[Flag, ...]]  # the clearest findings first
+    note: str  # how outcomes were tested, or why they were not
+
+
+def flag_tools(usage: Usage, trusted: Usage, seed: int = 0) -> Flags:
+    """Errors are counted in ``usage``, and outcomes compared in its ``trusted`` episodes."""
+    found, note = _outcome_flags(trusted, seed)
+    by_tool: dict[int, tuple[Flag, ...]] = {}
+    for tool, flag in [*found, *_error_flags(usage)]:
+        by_tool[tool] = (*by_tool.get(tool, ()), flag)
+    return Flags(by_tool, note)
+
+
+def _outcome_flags(usage: Usage, seed: int) -> tuple[list[tuple[int, Flag]], str]:
+    untested = "Tools were not tested against outcomes."
+    try:
+        design = outcome_design(usage, seed=seed, most_episodes=MOST_EPISODES)
+    except Lacks as lack:
+        return [], f"{untested} {lack}"
+    if design.contrast == "none":
+        return [], (
+            f"{untested} Without reruns (task_id) or request text (task_text), a harmful tool "
+            "cannot be told from one that hard tasks need."
+        )
+    found = [
+        (worse.tool, Flag("worse_outcome", _worse_sentence(design, worse)))
+        for worse in worse_outcomes(design.problem)
+    ]
+    return found, f"Each tool was tested for going with a worse outcome. {design.comparison}"
+
+
+def _worse_sentence(design: OutcomeDesign, worse: WorseOutcome) -> str:
+    usage = design.usage
+    if np.isin(usage.reward, (0, 1)).all():
+        gap = f"succeed {count(-100 * max(worse.change, -1), 'point')} less often"
+    else:
+        gap = f"score {number(-worse.change)} lower"
+    others = "other runs of the same task" if design.contrast == "reruns" else "like requests"
+    found = (
+        f"Runs that call {code(usage.ids[worse.tool])} {gap} than {others} "
+        f"({count(worse.tasks, 'task')})."
+    )
+    if (needy := _tasks_in_need(usage, worse.tool)) >= NEEDED * worse.tasks:
+        return (
+            f"{found} Yet {count(needy, 'task')} succeeded only in runs that called it, so look "
+            "for runs that call it when they should not."
+        )
+    return (
+        f"{found} It may be a symptom, not the cause: read a few of those runs, and if their tasks "
+        "can do without it, rerun them without it."
+    )
+
+
+def _tasks_in_need(usage: Usage, tool: int) -> int:
+    """Tasks that were run both with and without the tool, and succeeded only with it."""
+    called = usage.used[:, [tool]].toarray()[:, 0] > 0
+    only_with = np.setdiff1d(usage.task[called & usage.good], usage.task[~called & usage.good])
+    return int(np.isin(only_with, usage.task[~called]).sum())
+
+
+def _error_flags(usage: Usage) -> Iterator[tuple[int, Flag]]:
+    """Each task counts once, so that one run's retries cannot flag a tool."""
+    calls = usage.log.calls
+    error, tool = calls["error"].to_numpy(dtype=float), calls["tool"].to_numpy()
+    failing = np.bincount(tool[error == 1], minlength=len(usage.log.tools)) >= FEWEST_TASKS
+    failing[usage.n_tools :] = False
+    rows = np.flatnonzero(failing[tool] & ~np.isnan(error))
+    place = (usage.task[calls["episode"].to_numpy()[rows]], tool[rows])
+    # Failed calls add up in the real part and all calls in the imaginary part.
+    cells = csr_array((error[rows] + 1j, place), shape=(usage.n_tasks, usage.n_tools))
+    tasks = np.bincount(cells.indices, minlength=usage.n_tools)
+    failed = np.bincount(cells.indices, cells.data.real / cells.data.imag, usage.n_tools)
+    suspects = np.flatnonzero((tasks >= FEWEST_TASKS) & (failed >= FREQUENT_ERRORS * tasks))
+    chance = betainc(failed[suspects], (tasks - failed)[suspects] + 1, USUAL_ERRORS)
+    tested = np.count_nonzero(np.bincount(usage.used.indices) >= FEWEST_TASKS)
+    totals = cells.sum(axis=0)
+    for tool in suspects[np.argsort(chance)[: np.sum(chance * tested < LEVEL)]].tolist():
+        sentence = (
+            f"{code(usage.ids[tool])} returned an error in "
+            f"{percent(totals[tool].real / totals[tool].imag)} of "
+            f"{count(totals[tool].imag, 'call')}, over {count(tasks[tool], 'task')}. "
+            "Check the tool, and whether its description tells the agent how to call it."
+        )
+        yield tool, Flag("frequent_errors", sentence)

@@ -1,0 +1,170 @@
+"""What pruning costs: as measured, at the user's prices, and as Theorem 3 bounds it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sac_analysis.arrays import Floats
+from sac_analysis.diagnostics.conditions.on_log import Checked
+from sac_analysis.diagnostics.value.replay import Replay, margins
+from sac_analysis.features.choice import ChoiceDesign
+from sac_analysis.features.outcome import Prices
+from sac_analysis.intervals import Interval
+from sac_analysis.selection.keep import KeepSet
+from sac_analysis.selection.profile import HeldOutLoss
+from sac_analysis.selection.sweep import Sweep
+from sac_analysis.solver.evaluate import gradient
+from sac_analysis.solver.fit import norms
+
+MOST_TASKS = 5_000  # behind the policy gradient
+
+
+@dataclass(frozen=True, eq=False)
+class Utility:
+    """Per episode. ``lists`` has the rows of `Replay.lists`, and these columns.
+
+    saved (money not spent, which is the gain if no outcome changes); gain (over no cut, if every
+    touched episode fails), with gain_low and gain_high; net (utility, on the same assumption).
+    """
+
+    lists: pd.DataFrame
+    uncut: float  # net utility as logged
+    best: int | None  # the row of greatest gain; None where no list beats leaving all tools in
+    prices: Prices
+    token_price: float  # of a million
+
+
+def net_utility(replay: Replay, prices: Prices, token_price: float) -> Utility:
+    lists = replay.lists
+    rates = {"tokens": token_price / 1e6, "calls": prices.call, "seconds": prices.second, "cost": 1}
+    saved = sum(rate * lists[name] for name, rate in rates.items())
+    margin = sum(rate * lists[f"{name}_margin"] for name, rate in rates.items())
+    gain = saved - prices.success * lists["gap"]
+    spent = sum(rate * replay.spent[name] for name, rate in rates.items())
+    uncut = prices.success * replay.outcome - spent
+    # The gap's limits are lopsided where few episodes are touched, so each side is combined apart.
+    below = np.hypot(margin, prices.success * (lists["gap_high"] - lists["gap"]))
+    above = np.hypot(margin, prices.success * (lists["gap"] - lists["gap_low"]))
+    table = pd.DataFrame({"saved": saved, "gain": gain, "net": uncut + gain})
+    table = table.assign(gain_low=gain - below, gain_high=gain + above)
+    best = int(gain[::-1].idxmax())  # of equal gains, the longest list
+    return Utility(table, uncut, best if gain[best] > 0 else None, prices, token_price)
+
+
+@dataclass(frozen=True, eq=False)
+class ValueBound:
+    """``path`` has a row for each λ: lam, entrants, loss_gap (held-out, over the best λ) with
+    loss_gap_low and loss_gap_high, and bound (NaN without outcomes or without curvature).
+    """
+
+    path: pd.DataFrame
+    index: int  # the keep list's row
+    lipschitz: float | None  # L_V there
+    curvature: float | None  # μ of the choice model, as searched; None where that is too large
+    theoretical_lam: float
+    outcome_range: float
+    sampled: bool
+
+    @property
+    def bound(self) -> float | None:
+        bound = float(self.path["bound"][self.index])
+        return bound if np.isfinite(bound) else None
+
+    @property
+    def says_something(self) -> bool:
+        return self.bound is not None and self.bound < self.outcome_range
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    replay: Replay
+    utility: Utility
+    theory: ValueBound
+
+    def summary(self) -> dict[str, Any]:
+        replay, utility = self.replay, self.utility
+        kept, money = replay.lists.iloc[replay.chosen], utility.lists.iloc[replay.chosen]
+        best = None if utility.best is None else replay.lists.iloc[utility.best]
+        outcome = {"logged": replay.outcome, "worst_case": replay.outcome - kept["gap"]}
+        return {
+            "tools": int(kept["tools"]),
+            "untouched": vars(interval_of(kept, "untouched")),
+            "outcome": outcome if replay.has_outcomes else None,
+            "gap": vars(interval_of(kept, "gap")),
+            "net_gain": vars(interval_of(money, "gain")),
+            "best": None if best is None else {"tools": int(best["tools"]), "lam": best["lam"]},
+            "loss_gap": self.theory.path["loss_gap"][self.theory.index],
+            "bound": self.theory.bound,
+            "bound_says_something": self.theory.says_something,
+        }
+
+
+def interval_of(row: pd.Series, name: str) -> Interval:
+    return Interval(*(float(row[name + part]) for part in ("", "_low", "_high")))
+
+
+def policy_gradients(design: ChoiceDesign, sweep: Sweep, seed: int) -> Floats | None:
+    """L_V at each λ: the largest block norm of the mean of (R − R̄) Σ_t ∇ log π(a_t | x_t).
+
+    The mean is over failed episodes too. None where outcomes are missing or all the same.
+    """
+    usage = design.usage
+    judged = usage.counted & usage.has_outcome
+    tasks = usage.draw_tasks(judged, MOST_TASKS, seed)
+    judged &= usage.episodes_of(tasks)
+    if not len(tasks) or not np.ptp(usage.reward[judged]):
+        return None
+    advantage = np.where(judged, usage.reward - usage.task_means(usage.reward, judged).mean(), 0)
+    contexts, parts = design.contexts(), []
+    widened = replace(design, fitted=judged | design.fitted)
+    # A problem's weights cannot be negative, so each sign gets a problem of its own.
+    for sign in (1, -1):
+        rows = widened.rows(sign * advantage > 0)
+        episode = design.steps.episode[rows]
+        weights = (sign * advantage * usage.weights(judged))[episode] * design.steps.count[rows]
+        problem = widened.problem(sign * advantage > 0, contexts, train=design.fitted)
+        parts.append((replace(problem, weights=weights), sign * weights.sum() / len(tasks)))
+    totals = (
+        np.sum([scale * gradient(problem, fit) for problem, scale in parts], axis=0)
+        for fit in sweep.ranking.path
+    )
+    return np.array([norms(total).max() for total in totals])
+
+
+def loss_gaps(loss: HeldOutLoss) -> pd.DataFrame:
+    """At each λ, held-out loss over that of the best λ, paired by task."""
+    gaps = loss.by_task - loss.by_task[:, [loss.best]]
+    gap, margin = gaps.mean(axis=0), margins(gaps)
+    return pd.DataFrame(
+        {"loss_gap": gap, "loss_gap_low": gap - margin, "loss_gap_high": gap + margin}
+    )
+
+
+def value_bound(
+    design: ChoiceDesign,
+    sweep: Sweep,
+    keep: KeepSet,
+    loss: HeldOutLoss,
+    lipschitz: Floats | None,
+    checked: Checked,
+) -> ValueBound:
+    """Theorem 3's 16 L_V λ k / μ, beside the gap in held-out loss."""
+    searched = checked.own_hessian[0].high if checked.own_hessian else np.nan
+    curvature = float(searched) if np.isfinite(searched) else None
+    path = loss_gaps(loss).assign(lam=sweep.lambdas, entrants=sweep.ranking.entered, bound=np.nan)
+    if lipschitz is not None and curvature:
+        path["bound"] = 16 * lipschitz * path["lam"] * path["entrants"] / curvature
+    reward = design.usage.reward[design.usage.has_outcome]
+    return ValueBound(
+        path=path,
+        index=keep.index,
+        lipschitz=None if lipschitz is None else float(lipschitz[keep.index]),
+        curvature=curvature,
+        theoretical_lam=checked.noise.lam,
+        outcome_range=float(np.ptp(reward)) if len(reward) else 0.0,
+        sampled=design.usage.n_tasks > MOST_TASKS,
+    )

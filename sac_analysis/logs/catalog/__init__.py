@@ -1,0 +1,1 @@
+"""The tools on offer: their definitions, their names, and live MCP servers."""

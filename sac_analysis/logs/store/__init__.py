@@ -1,0 +1,1 @@
+"""Saved datasets: their schema, merging and migrations."""

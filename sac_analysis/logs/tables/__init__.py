@@ -1,0 +1,1 @@
+"""Tables of calls, offers and outcomes: which column means what."""

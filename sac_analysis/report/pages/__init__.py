@@ -1,0 +1,1 @@
+"""A module a page: results as sections."""

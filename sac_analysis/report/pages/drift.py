@@ -1,0 +1,207 @@
+"""Is the set of tools changing?"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from sac_analysis.diagnostics.drift.changes import LEVEL, MOST_CHANGES, MOST_TOOLS, Change, Changes
+from sac_analysis.diagnostics.drift.online import Online
+from sac_analysis.diagnostics.drift.timeline import Timeline
+from sac_analysis.features.usage import Usage
+from sac_analysis.report import charts
+from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
+from sac_analysis.report.pages.verdict import headline
+from sac_analysis.verdict.verdict import Verdict
+from sac_analysis.words import count, listing, number, percent
+
+
+def changes_section(changes: Changes) -> Section:
+    title = "Tools that moved" if changes.found else "The busiest tools"
+    blocks: list[Block] = [
+        Chart(f"{title}, over time", partial(draw_shares, changes)),
+        Table(
+            "What rose and fell",
+            _moves(changes),
+            "Shares of tasks, between this change and the ones next to it.",
+            percent=["Before", "After"],
+        ),
+        Details("How this was tested", [Text(sentence) for sentence in _method(changes)]),
+    ]
+    return Section(_answer(changes), blocks)
+
+
+def _answer(changes: Changes) -> str:
+    if not changes.found:
+        return (
+            f"No change is shown in {count(changes.tasks, 'task')} from {changes.span[0]} to "
+            f"{changes.span[1]}: the ups and downs are within noise."
+        )
+    last, n = changes.found[-1], len(changes.found)
+    times = f" {'at least ' if n == MOST_CHANGES else ''}{n} times, last" if n > 1 else ""
+    moves = [
+        f"{listing(ids, 2)} {verb}"
+        for verb, ids in (("rose", last.rose), ("fell", last.fell))
+        if ids
+    ]
+    return f"Tool use changed{times} around {last.when}: {', and '.join(moves)}."
+
+
+def _moves(changes: Changes) -> pd.DataFrame:
+    rows = [
+        (
+            move.id,
+            "rose" if move.after > move.before else "fell",
+            change.when,
+            move.before,
+            move.after,
+        )
+        for change in reversed(changes.found)
+        for move in change.moves.itertuples()
+    ]
+    return pd.DataFrame(rows, columns=["Tool", "Use", "Around", "Before", "After"])
+
+
+def draw_shares(changes: Changes) -> go.Figure:
+    chart = charts.figure("Time (UTC)", "Share of tasks that call it")
+    for tool, shares in changes.shares.items():
+        chart.add_scatter(
+            x=shares.index, y=shares.to_numpy(), name=charts.label(tool), mode="lines+markers",
+            hovertemplate="%{y:.1%}",
+        )  # fmt: skip
+    mark_changes(chart, changes.found)
+    chart.update_yaxes(tickformat=".0%", rangemode="tozero")
+    chart.update_layout(showlegend=True)
+    return chart
+
+
+def mark_changes(chart: go.Figure, found: list[Change]) -> None:
+    for place, change in enumerate(found):
+        charts.mark(chart, change.time, "Change")
+        chart.update_shapes(selector=place, showlegend=not place)
+
+
+def _method(changes: Changes) -> list[str]:
+    found = [
+        "Each task with a time and a call is represented by one of its runs, drawn at random, "
+        f"since reruns are not independent. For each of the {MOST_TOOLS} busiest tools and each "
+        "place to cut the log, a likelihood ratio measures how much the tool's share differs "
+        "across the cut.",
+        "A change is reported when the largest ratio is one that shuffling the tasks reaches at "
+        f"most {percent(LEVEL)} of the time. Each side is then searched again. A slow trend shows "
+        "as one change or a few.",
+    ]
+    if changes.tasks_tested < changes.tasks:
+        found.append(f"A random {changes.tasks_tested:,} of {changes.tasks:,} tasks were tested.")
+    return found
+
+
+def since_section(changes: Changes, whole: Verdict, recent: Verdict | None) -> Section:
+    if recent is None:
+        return Section("With no change shown, the Verdict on the whole log stands.")
+    last = changes.found[-1]
+    frame = pd.DataFrame(
+        {
+            "Tool": whole.table["id"],
+            "On the whole log": whole.table["verdict"],
+            "Since the change": recent.table["verdict"],
+            "Tasks since": recent.table["tasks"],
+        }
+    )
+    was, now = (frame[name] == "keep" for name in ("On the whole log", "Since the change"))
+    moved = frame["Tool"].isin(pd.concat([change.moves["id"] for change in changes.found]))
+    frame = frame.iloc[np.lexsort((-frame["Tasks since"], was == now, ~moved))]
+    steps = [
+        f"{verb} {listing(ids)}"
+        for verb, mask in (("start loading", now & ~was), ("stop loading", was & ~now))
+        if (ids := frame.loc[mask & moved, "Tool"].tolist())
+    ]
+    advice = (
+        f"If the change is here to stay, {', and '.join(steps)}."
+        if steps
+        else "The change does not call for other tools to be kept than on the whole log."
+    )
+    blocks: list[Block] = [
+        Text(advice, "notice"),
+        Table(
+            "Verdicts that differ", frame[frame["On the whole log"] != frame["Since the change"]]
+        ),
+        Text(
+            f"This rests on {count(recent.basis.tasks, 'task')} of {whole.basis.tasks:,}, so it is "
+            "less sure. Only a hard cut drops a tool that was called before the change.",
+            "aside",
+        ),
+    ]
+    return Section(f"Since {last.when}: {headline(recent)}", blocks)
+
+
+def online_section(usage: Usage, line: Timeline, online: Online) -> Section:
+    weights = pd.DataFrame(online.norms, line.times[online.rows], usage.ids[online.tools])
+    figures = [
+        Metric(
+            "Variation: how far the best fit moves",
+            number(online.variation),
+            f"{number(online.shuffled_variation)} with the tasks shuffled, from noise alone",
+        ),
+        Metric(
+            "Regret: the loss from learning as you go",
+            number(online.regret[-1]),
+            f"{number(online.shuffled_regret[-1])} with the tasks shuffled",
+        ),
+    ]
+    method = (
+        f"The model of which tools are called, without the request, starts empty and takes "
+        f"{count(len(online.rows), 'proximal gradient step')} through {online.tasks[-1]:,} good "
+        f"tasks (step size {number(online.step_size)}, λ = {number(online.lam)}). It is also "
+        f"refitted on each of {online.windows} windows. Variation sums the distance from each "
+        "refit to the next. Regret sums the learner's loss on tasks that it has not yet seen, "
+        "less the loss of their window's refit. Both sum over all tools, so a change in a few can "
+        "be lost in their noise; the permutation test is the one to go by."
+    )
+    details: list[Block] = [
+        Metrics(figures),
+        Chart("Regret so far", partial(draw_regret, online), "A bend upward follows a change."),
+        Text(method),
+    ]
+    if len(online.tools):
+        caption = "A row is blank while the tool is out of the list. Rare tools come and go."
+        details.insert(
+            0, Chart("Each tool's weight over time", partial(draw_weights, weights), caption)
+        )
+    return Section(
+        f"A model that learns as the log arrives holds on to {count(online.steady, 'tool')} "
+        "throughout the last quarter of it.",
+        [Details("Each tool's weight over time, variation and regret", details)],
+    )
+
+
+def draw_weights(weights: pd.DataFrame) -> go.Figure:
+    weights = weights[~weights.index.duplicated(keep="last")]
+    chart = charts.figure("Time (UTC)")
+    chart.add_heatmap(
+        x=weights.index,
+        y=np.arange(weights.shape[1]),
+        z=weights.where(weights > 0).to_numpy().T,
+        zmin=0,
+        colorscale=[(0, "rgba(43, 127, 195, 0.12)"), (1, charts.BLUE)],
+        colorbar={"title": "Weight", "thickness": 12},
+        hovertemplate="%{z:.2f}<extra></extra>",
+        hoverongaps=False,
+        ygap=2,
+    )
+    chart.update_xaxes(showgrid=False)
+    charts.name_rows(chart, weights.columns)
+    return chart
+
+
+def draw_regret(online: Online) -> go.Figure:
+    chart = charts.figure("Good tasks seen", "Regret")
+    chart.add_scatter(x=online.tasks, y=online.regret, name="In time order", mode="lines")
+    chart.add_scatter(
+        x=online.tasks, y=online.shuffled_regret, name="Shuffled", mode="lines",
+        line={"color": charts.GREY, "dash": "dash"},
+    )  # fmt: skip
+    return chart

@@ -1,0 +1,249 @@
+"""Would other tasks give the same keep list, and what would more of them add?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from sac_analysis.arrays import Floats
+from sac_analysis.diagnostics.runs.substitutes import Substitutes
+from sac_analysis.diagnostics.stability import SURE, LearningCurve, Stability
+from sac_analysis.features.usage import Usage
+from sac_analysis.report import charts
+from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
+from sac_analysis.selection.half_samples import HalfSamples
+from sac_analysis.selection.keep import KeepSet
+from sac_analysis.selection.sweep import Sweep
+from sac_analysis.words import count, listing, percent
+
+MEASURE_NAMES = {
+    "coverage": "Coverage of new tasks",
+    "overlap": "Agreement of two lists",
+    "index": "Stability index",
+}
+WORTHWHILE = 0.03  # a gain that is worth collecting logs for
+
+
+def selection_section(
+    usage: Usage, sweep: Sweep, halved: HalfSamples, keep: KeepSet, found: Stability
+) -> Section:
+    word = "Yes" if found.overlap >= 0.9 else "Mostly" if found.overlap >= 0.7 else "No"
+    heat = selection_heat(usage, sweep, halved, keep)
+    rows = "" if len(heat) == len(halved.tools) else f"The {len(heat)} tools nearest the cut. "
+    return Section(
+        f"{word}: {found.sentence}.",
+        [
+            _metrics(keep, found),
+            *_advice(usage, found),
+            Chart(
+                "How often each tool is kept",
+                partial(_draw_heat, heat, keep.lam),
+                f"{rows}At each λ, a half keeps as many tools as the whole log does there. A "
+                "sharp edge means that the order of the tools is settled.",
+            ),
+            Details(
+                "Every called tool, the stability index, and the method",
+                [_table(usage, halved, keep, found), _index(found), _method(halved, found)],
+            ),
+        ],
+    )
+
+
+def selection_heat(usage: Usage, sweep: Sweep, halved: HalfSamples, keep: KeepSet) -> pd.DataFrame:
+    """Selection probabilities: a row for each tool near the cut, and a column for each λ."""
+    order, entered = sweep.ranking.order, sweep.ranking.entered.copy()
+    entered[keep.index] = keep.size
+    start = max(min(keep.size - 2 * charts.TOP_ROWS // 3, len(order) - charts.TOP_ROWS), 0)
+    tools = order[start : start + charts.TOP_ROWS]
+    places = halved.places[:, np.searchsorted(halved.tools, tools)]
+    shown = max(int(np.searchsorted(entered, start + len(tools))) + 3, keep.index + 2)
+    chances = (places[:, :, None] < entered[:shown]).mean(axis=0)
+    return pd.DataFrame(chances, usage.ids[tools], sweep.lambdas[:shown])
+
+
+def _metrics(keep: KeepSet, found: Stability) -> Metrics:
+    settled = len(keep.tools) - len(found.shaky)
+    return Metrics(
+        [
+            Metric(
+                "Settled",
+                f"{settled:,} of {len(keep.tools):,}",
+                f"kept tools that {percent(SURE)} of halves keep",
+            ),
+            Metric(
+                "Contenders", f"{len(found.contenders):,}", "left out, but often kept by a half"
+            ),
+        ]
+    )
+
+
+def _index(found: Stability) -> Text:
+    if (index := found.index) is None:
+        return Text("There is no stability index, as every half keeps all its tools, or none.")
+    low = (
+        " It is low because the list holds most of the tools that were called: any list that long "
+        "would agree about as well. Only its last few places are in doubt."
+    )
+    return Text(
+        f"The stability index is {index.estimate:.2f} ({index.low:.2f} to {index.high:.2f}), where "
+        "1 is the same list and 0 is chance."
+        + low
+        * (index.estimate < 0.2 and found.overlap >= 0.7)
+    )
+
+
+def _advice(usage: Usage, found: Stability) -> Iterator[Block]:
+    if found.overlap < 0.7:
+        yield Text(
+            "Tasks differ too much for one fixed list. Defer tools rather than remove them, or "
+            "let the Router choose for each request.",
+            "notice",
+        )
+    elif len(found.shaky) or len(found.contenders):
+        sides = {"Least sure to stay": found.shaky, "Likeliest to join": found.contenders}
+        named = [
+            f"{side}: {listing(usage.ids[tools].tolist())}."
+            for side, tools in sides.items()
+            if len(tools)
+        ]
+        yield Text(" ".join([*named, "Pin any that you cannot do without."]))
+
+
+def _table(usage: Usage, halved: HalfSamples, keep: KeepSet, found: Stability) -> Table:
+    tools = halved.tools[np.argsort(-found.probability[halved.tools], kind="stable")]
+    frame = pd.DataFrame(
+        {
+            "Tool": usage.ids[tools],
+            "Kept": np.isin(tools, keep.tools),
+            "Kept in halves": found.probability[tools],
+        }
+    )
+    caption = "Kept in halves: how often a random half of the log keeps it."
+    return Table("", frame, caption, percent=["Kept in halves"])
+
+
+def _method(halved: HalfSamples, found: Stability) -> Text:
+    sampled = found.tasks < found.all_tasks // 2
+    return Text(
+        f"The {count(found.all_tasks, 'task')} behind the list were split "
+        f"{len(halved.places) // 2} times into two {'samples' if sampled else 'halves'} of "
+        f"{found.tasks:,}, and each chose its own {count(found.size, 'tool')}, or all that it "
+        f"called if fewer. So the figures describe a log of {count(found.tasks, 'task')}; the "
+        "whole log is steadier. The index is Nogueira's, over called tools and without pins, with "
+        "a 95% interval from resampling tasks. It falls below 0 where the two sides mostly call "
+        "different tools."
+    )
+
+
+def _draw_heat(heat: pd.DataFrame, lam: float) -> go.Figure:
+    chart = charts.figure()
+    chart.add_heatmap(
+        z=heat.to_numpy(),
+        x=_edges(heat.columns.to_numpy(dtype=float)),
+        customdata=[[charts.label(tool, 80)] * heat.shape[1] for tool in heat.index],
+        zmin=0,
+        zmax=1,
+        ygap=2,
+        colorscale=[[0, "rgba(43,127,195,0.05)"], [1, charts.BLUE]],
+        colorbar={"tickformat": ".0%", "thickness": 12, "outlinewidth": 0},
+        hovertemplate="%{customdata}<br>λ = %{x:.3g}<br>kept by %{z:.0%} of halves<extra></extra>",
+    )
+    charts.lambda_axis(chart)
+    chart.update_xaxes(showgrid=False)
+    charts.name_rows(chart, heat.index)
+    charts.mark(chart, lam, "The keep list", charts.ORANGE)
+    chart.update_layout(showlegend=True)
+    return chart
+
+
+def _edges(lambdas: Floats) -> Floats:
+    half_step = np.sqrt(lambdas[0] / lambdas[1])
+    return np.append(lambdas * half_step, lambdas[-1] / half_step)
+
+
+def learning_section(curve: LearningCurve) -> Section:
+    tasks, more = curve.extrapolated.index[[0, -1]]
+    gain = np.ptp(curve.extrapolated["coverage"])
+    having = f"{more // tasks} times as many tasks"
+    answer = (
+        f"With {having}, a list this long might cover {100 * gain:.0f} points more of new tasks."
+        if gain >= WORTHWHILE
+        else f"Little: with {having}, a list this long would cover about the same."
+    )
+    both = pd.concat([curve.measured, curve.extrapolated]).rename(columns=MEASURE_NAMES)
+    both.insert(0, "Extrapolated", both.index >= tasks)
+    shares = [MEASURE_NAMES["coverage"], MEASURE_NAMES["overlap"]]
+    return Section(
+        answer,
+        [
+            Chart(
+                f"A list of {count(curve.size, 'tool')}, chosen from fewer or more tasks",
+                partial(_draw_learning, curve),
+                "Solid lines are measured on samples of this log. Dotted lines are extrapolation, "
+                "and can be 10 points off. Only tasks behind the list are counted.",
+            ),
+            Details("The figures", [Table("", both.reset_index(names="Tasks"), percent=shares)]),
+        ],
+    )
+
+
+def _draw_learning(curve: LearningCurve) -> go.Figure:
+    chart = charts.figure("Tasks in the log", height=340)
+    ahead = pd.concat([curve.measured.tail(1), curve.extrapolated])
+    for (column, name), colour in zip(MEASURE_NAMES.items(), charts.SERIES, strict=False):
+        if column not in curve.measured or curve.measured[column].min() < 0:
+            continue
+        shared = {"name": name, "legendgroup": name, "hovertemplate": "%{y:.0%} at %{x:,} tasks"}
+        chart.add_scatter(
+            x=curve.measured.index, y=curve.measured[column], line_color=colour, **shared
+        )
+        chart.add_scatter(
+            x=ahead.index, y=ahead[column], mode="lines", showlegend=False,
+            line={"color": colour, "dash": "dot"}, **shared,
+        )  # fmt: skip
+    charts.mark(chart, int(curve.extrapolated.index[0]), "This log")
+    ticks = [*curve.measured.index, *curve.extrapolated.index]
+    chart.update_xaxes(type="log", tickvals=ticks, tickformat=",")
+    chart.update_yaxes(tickformat=".0%", range=[0, 1.03])
+    return chart
+
+
+def substitutes_section(found: Substitutes) -> Section:
+    notes = []
+    if not found.rerun_tasks:
+        notes.append(
+            "No task has two good runs, so only look-alike tools on different servers can be "
+            "found. Reruns that share a `task_id` would show which tools replace each other."
+        )
+    if found.compared < found.called:
+        notes.append(f"Only the {found.compared:,} most called tools were compared.")
+    asides = [Text(note, "aside") for note in notes]
+    if not found.pairs:
+        return Section("No two tools were seen to stand in for each other.", asides)
+    seen = any(pair.basis == "reruns" for pair in found.pairs)
+    verb = "may stand" if not seen else "stands" if len(found.pairs) == 1 else "stand"
+    frame = pd.DataFrame(
+        [
+            (*p.ids, p.tasks, p.likeness, "reruns" if p.basis == "reruns" else "look-alikes")
+            for p in found.pairs
+        ],
+        columns=["Tool", "Substitute", "Tasks with a swap", "Descriptions alike", "Evidence"],
+    )
+    table = Table("", frame, percent=["Descriptions alike"])
+    return Section(
+        f"{count(len(found.pairs), 'pair')} of tools {verb} in for each other.",
+        [
+            *(Text(pair.sentence) for pair in found.pairs[:3]),
+            Text(
+                "Keep one of each pair, or say in their descriptions when to use which. Never "
+                "remove both.",
+                "notice",
+            ),
+            *([table] if len(frame) > 3 else []),
+            *asides,
+        ],
+    )

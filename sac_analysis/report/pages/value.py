@@ -1,0 +1,299 @@
+"""What does pruning cost?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from sac_analysis.diagnostics.value.gap import Utility, ValueBound
+from sac_analysis.diagnostics.value.replay import Replay
+from sac_analysis.report import charts
+from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
+from sac_analysis.words import count, number, percent
+
+
+def cut_section(replay: Replay) -> Section:
+    kept = replay.lists.iloc[replay.chosen]
+    show = percent if replay.is_rate else number
+    worst = replay.outcome - kept["gap"]
+    touched = (
+        f"With only the {count(kept['tools'], 'kept tool')}, {percent(1 - kept['untouched'])} of "
+        "episodes with a call would miss one."
+    )
+    name = _outcome_name(replay)
+    fall = f" If those all fail, {name.lower()} goes from {show(replay.outcome)} to {show(worst)}."
+    metrics = [
+        Metric(
+            "Episodes untouched",
+            percent(kept["untouched"]),
+            f"{percent(kept['untouched_low'])} to {percent(kept['untouched_high'])} in new tasks"
+            + ". Unlike coverage, this counts failed episodes too" * replay.has_outcomes,
+        ),
+        Metric(
+            f"{name} after the cut",
+            f"{show(worst)} to {show(replay.outcome)}",
+            f"as low as {show(replay.outcome - kept['gap_high'])} with sampling error",
+        ),
+    ]
+    if replay.spent["tokens"]:
+        share = percent(kept["tokens"] / replay.spent["tokens"])
+        note = f"{share} of the definitions sent over an episode's turns; estimated"
+        metrics.append(Metric("Tokens saved per episode", f"{kept['tokens']:,.0f}", note))
+    return Section(
+        touched + fall * bool(replay.has_outcomes and kept["gap"]),
+        [
+            Metrics(metrics),
+            Chart("With a shorter or longer list", partial(_draw_cut, replay)),
+            *_limits(replay),
+        ],
+    )
+
+
+def _outcome_name(replay: Replay) -> str:
+    if not replay.has_outcomes:
+        return "Episodes that work"
+    return "Success" if replay.is_rate else "Mean outcome"
+
+
+def _limits(replay: Replay) -> Iterator[Block]:
+    yield Text(
+        "This is the cost of removing all but the kept tools. A deferred tool is loaded when "
+        "needed, so with deferral expect the top of the range. A replay cannot see the agent "
+        "behave differently: with fewer tools it may find another way, or do better than it does "
+        "now. Run some tasks with the short list, and open Compare.",
+        "aside",
+    )
+    if not replay.has_outcomes:
+        yield Text("The log has no `reward`, so every episode is taken to have worked.", "aside")
+    if replay.sampled:
+        yield Text(f"Measured on a sample of {count(replay.tasks, 'task')}.", "aside")
+
+
+def _along(replay: Replay, y: str, height: int = 360) -> go.Figure:
+    chart = charts.figure("Tools kept", y, height)
+    charts.mark(chart, replay.lists["tools"][replay.chosen], "The keep list")
+    chart.update_xaxes(rangemode="tozero", tickformat=",d")
+    return chart
+
+
+def _line(
+    chart: go.Figure, replay: Replay, values: pd.Series, name: str, colour: str, dash: str = "solid"
+) -> None:
+    chart.add_scatter(
+        x=replay.lists["tools"],
+        y=values,
+        customdata=replay.lists["lam"],
+        name=name,
+        mode="lines",
+        line={"color": colour, "dash": dash},
+        hovertemplate="%{y} with %{x:,} tools, λ = %{customdata:.3g}<extra></extra>",
+    )
+
+
+def _draw_cut(replay: Replay) -> go.Figure:
+    lists, tools = replay.lists, replay.lists["tools"].to_numpy()
+    chart = _along(replay, "" if replay.is_rate else "Mean outcome")
+    name = _outcome_name(replay)
+    if replay.is_rate:
+        low, high = (lists[f"untouched_{end}"].to_numpy() for end in ("low", "high"))
+        chart.add_trace(charts.band(tools, low, high))
+        _line(chart, replay, lists["untouched"], "Episodes untouched", charts.BLUE)
+        chart.update_yaxes(tickformat=".0%", range=[0, 1.02])
+    if replay.has_outcomes:
+        low, high = (replay.outcome - lists[f"gap_{end}"].to_numpy() for end in ("high", "low"))
+        chart.add_trace(charts.band(tools, low, high, charts.ORANGE))
+        level = pd.Series(replay.outcome, lists.index)
+        _line(chart, replay, level, f"{name} if nothing changes", charts.ORANGE, "dot")
+        _line(chart, replay, level - lists["gap"], "If every touched episode fails", charts.ORANGE)
+    return chart
+
+
+def utility_section(replay: Replay, utility: Utility) -> Section:
+    assumed = Text(_assumed(replay, utility), "aside")
+    table = Details("Every list", [_lists_table(replay, utility)])
+    if not utility.lists["saved"].any():
+        return Section(_break_even(replay), [assumed, table])
+    chart = Chart(
+        "Gain over leaving every tool in",
+        partial(_draw_utility, replay, utility),
+        "Net utility is the worth of the outcome, less what the episode spent. As logged it is "
+        f"{number(utility.uncut)} an episode.",
+    )
+    if not utility.token_price and replay.spent["tokens"]:
+        return Section(_break_even(replay), [assumed, chart, table])
+    return Section(_best(replay, utility), [*_kept_gain(replay, utility), chart, assumed, table])
+
+
+def _break_even(replay: Replay) -> str:
+    kept = replay.lists.iloc[replay.chosen]
+    if not kept["tokens"]:
+        if replay.spent["tokens"]:
+            return "The keep list holds every tool on offer, so it saves nothing."
+        return "Give a price for calls, or add a catalog and a price for tokens, to weigh the cut."
+    unit = "a success" if replay.is_rate else "a unit of reward"
+    if not kept["gap"]:
+        return f"The cut saves {kept['tokens']:,.0f} tokens an episode, and touched no success."
+    return (
+        f"If every touched episode fails, the cut pays only where {unit} is worth less than "
+        f"{float(f'{kept.tokens / kept.gap:.2g}'):,.0f} input tokens."
+    )
+
+
+def _best(replay: Replay, utility: Utility) -> str:
+    if utility.best is None:
+        return "At these prices, no cut pays if the episodes that it touches fail. Defer instead."
+    best, gain = replay.lists.iloc[utility.best], utility.lists.iloc[utility.best]
+    doubt = "" if gain["gain_low"] > 0 else ", though that is within sampling error"
+    return (
+        f"At these prices, the best list has {count(best['tools'], 'tool')} "
+        f"(λ = {number(best['lam'])}). Even if every touched episode fails, it beats no cut by "
+        f"{number(1000 * gain['gain'])} in 1,000 episodes{doubt}."
+    )
+
+
+def _kept_gain(replay: Replay, utility: Utility) -> Iterator[Block]:
+    kept = 1000 * utility.lists.iloc[replay.chosen]
+    yield Text(
+        f"In 1,000 episodes the keep list saves {number(kept['saved'])} and puts outcomes worth "
+        f"{number(kept['saved'] - kept['gain'])} at risk: a net {number(kept['gain'])} at worst "
+        f"(95% interval {number(kept['gain_low'])} to {number(kept['gain_high'])})."
+    )
+
+
+def _assumed(replay: Replay, utility: Utility) -> str:
+    prices, spent = utility.prices, replay.spent
+    unit = "A success" if replay.is_rate else "A unit of reward"
+    rates = {
+        "a million tokens": utility.token_price,
+        "a call": prices.call,
+        "a second": prices.second,
+    }
+    given = [f"{name} costs {number(rate)}" for name, rate in rates.items() if rate]
+    costs = ", ".join(given) or "no price is set for tokens, calls or time"
+    parts = [f"{unit} is worth {number(prices.success)}; {costs}."]
+    if spent["cost"]:
+        parts.append(f"The log's `cost` column adds {number(spent['cost'])} an episode.")
+    if spent["tokens"]:
+        parts.append(
+            "Definitions are charged at every turn; with prompt caching, give the cached price."
+        )
+    elif utility.token_price:
+        parts.append("There is no catalog of definitions, so no tokens can be counted.")
+    if prices.second and not spent["seconds"]:
+        parts.append("The log has no `latency_ms`, so no time can be counted.")
+    return " ".join(parts)
+
+
+def _lists_table(replay: Replay, utility: Utility) -> Table:
+    lists, worst = replay.lists, f"{_outcome_name(replay)} at worst"
+    frame = pd.DataFrame(
+        {
+            "Tools kept": lists["tools"],
+            "λ": lists["lam"],
+            "Untouched": lists["untouched"],
+            worst: np.maximum(replay.outcome - lists["gap"], 0 if replay.is_rate else -np.inf),
+            "Tokens saved": lists["tokens"].round().astype(int),
+            "Net utility at worst": utility.lists["net"],
+        }
+    )
+    return Table("", frame, "Means per episode.", percent=["Untouched", *[worst] * replay.is_rate])
+
+
+def _draw_utility(replay: Replay, utility: Utility) -> go.Figure:
+    chart, money = _along(replay, "Gain in 1,000 episodes"), 1000 * utility.lists
+    tools = replay.lists["tools"].to_numpy()
+    chart.add_trace(
+        charts.band(
+            tools, money["gain_low"].to_numpy(), money["gain_high"].to_numpy(), charts.ORANGE
+        )
+    )
+    _line(chart, replay, money["saved"], "If no outcome changes", charts.ORANGE, "dot")
+    _line(chart, replay, money["gain"], "If every touched episode fails", charts.ORANGE)
+    if utility.best is not None:
+        charts.mark(chart, tools[utility.best], "Best at these prices", charts.BLUE, "dot")
+    chart.update_yaxes(hoverformat=",.3~r")
+    return chart
+
+
+def bound_section(replay: Replay, theory: ValueBound) -> Section:
+    gap = number(replay.lists["gap"][replay.chosen])
+    if theory.lipschitz is None:
+        answer = "The theory's bound needs outcomes that vary, and this log has none."
+    elif theory.curvature is None:
+        answer = (
+            "The theory's bound needs the model's curvature, which is not searched at this size."
+        )
+    elif theory.bound is None:
+        answer = "The theory gives no bound here, since the model is flat in some direction."
+    elif theory.says_something:
+        answer = f"The theory bounds the gap at {number(theory.bound)}; at worst it measured {gap}."
+    else:
+        answer = "The theory's bound says nothing here, so rely on the measured gap."
+    row = theory.path.iloc[theory.index]
+    loss = Chart(
+        "Held-out loss, over that of the best λ",
+        partial(_draw_loss, theory),
+        f"How much worse the pruned model predicts new tasks' calls: {number(row['loss_gap'])} "
+        f"in log-loss a step at the keep list (95% interval {number(row['loss_gap_low'])} to "
+        f"{number(row['loss_gap_high'])}).",
+    )
+    return Section(
+        answer,
+        [Details("The bound, and the gap in held-out loss", [*_bound(replay, theory), loss])],
+    )
+
+
+def _bound(replay: Replay, theory: ValueBound) -> Iterator[Block]:
+    if theory.bound is None:
+        return
+    row = theory.path.iloc[theory.index]
+    yield Text(
+        f"Theorem 3 bounds the loss of value by 16·L·λ·k/μ = {number(theory.bound)}, where "
+        f"outcomes span {number(theory.outcome_range)}. L = {number(theory.lipschitz)} is how "
+        f"fast the outcome changes with one tool's weights{' (on a sample)' * theory.sampled}, "
+        f"λ = {number(row['lam'])} is the penalty, k = {row['entrants']:,.0f} is the tools "
+        f"in the model there, and μ = {number(theory.curvature)} is the curvature from "
+        "Conditions. The bound is optimistic: μ is the least that a search found, and the "
+        f"theorem needs λ to be at least the theoretical {number(theory.theoretical_lam)}."
+    )
+    yield Chart(
+        "The bound beside the measured gap",
+        partial(_draw_bound, replay, theory),
+        "μ is held at the keep list's value.",
+    )
+
+
+def _lambda_chart(theory: ValueBound, y: str) -> go.Figure:
+    chart = charts.figure(y=y, height=320)
+    charts.lambda_axis(chart)
+    charts.mark(chart, theory.path["lam"][theory.index], "The keep list")
+    charts.mark(chart, theory.theoretical_lam, "Theoretical λ", charts.PURPLE, "dot")
+    return chart
+
+
+def _draw_bound(replay: Replay, theory: ValueBound) -> go.Figure:
+    chart = _lambda_chart(theory, "Fall in mean outcome")
+    path, lists = theory.path[theory.path["bound"] > 0], replay.lists[replay.lists["gap"] > 0]
+    chart.add_scatter(
+        x=path["lam"], y=path["bound"], name="Theorem 3", mode="lines", line_color=charts.BLUE
+    )
+    chart.add_scatter(
+        x=lists["lam"], y=lists["gap"], name="Measured, at worst", line_color=charts.ORANGE
+    )
+    chart.update_yaxes(type="log", dtick=1, exponentformat="none")
+    return chart
+
+
+def _draw_loss(theory: ValueBound) -> go.Figure:
+    chart, path = _lambda_chart(theory, "Extra loss a step"), theory.path
+    chart.add_trace(
+        charts.band(*(path[name].to_numpy() for name in ("lam", "loss_gap_low", "loss_gap_high")))
+    )
+    chart.add_scatter(
+        x=path["lam"], y=path["loss_gap"], name="Gap in loss", mode="lines", line_color=charts.BLUE
+    )
+    return chart

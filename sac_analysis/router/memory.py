@@ -1,0 +1,125 @@
+"""What past requests called, and which of them are nearest to a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.router import hashing
+from sac_analysis.router.sparse import Rows, find, flattened, largest, summed
+
+NEIGHBOURS = 24
+KINDS = 3  # words, pieces and pairs each make a third of a request's vector
+MOST_FEATURES = 96  # of one request: its strongest
+MOST_POSTINGS = 300  # requests for one feature
+BUDGET = 4_000  # postings read for one request, strongest features first
+SLICE = 384  # columns in a general product that BLAS leaves on one thread; more are slower
+LEAST_TASKS = 2  # that must share a feature for it to be kept, unless the catalog has it too
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    requests: Ints  # (k,) nearest first
+    similarity: Floats  # (k,) cosines with the new request
+    gram: Floats  # (k, k) cosines with each other
+
+    @property
+    def nearest(self) -> float:
+        return float(self.similarity[0]) if len(self.similarity) else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """N past requests, as F hashed features."""
+
+    features: Ints  # (F,) sorted
+    tasks: Ints  # (F,) how many tasks have each
+    public: Bools  # (F,) the catalog has it too
+    vectors: Rows  # N × F, TF-IDF
+    postings: Rows  # F × N, the same
+    called: Rows  # N × M, the share of the request's runs that called the tool
+    weights: Floats  # (N,) the requests of one task share a weight of 1
+
+    @cached_property
+    def n_tasks(self) -> float:
+        return float(self.weights.sum())
+
+    def spread(self, hashes: Ints, own: bool) -> Ints:
+        """How many tasks have each feature; if it is their ``own``, leaving out one that does."""
+        places, found = find(self.features, hashes)
+        places, tasks = places[found], np.zeros(len(hashes), dtype=np.int32)
+        others = self.tasks[places] - own
+        tasks[found] = others * ((others >= LEAST_TASKS) | self.public[places])
+        return tasks
+
+    def nearest(self, hashes: Ints, values: Floats, without: Ints) -> Neighbours:
+        """The requests most like this vector, other than those ``without``.
+
+        Its values are zero for features that no task has.
+        """
+        strongest = largest(values, MOST_FEATURES)
+        places, values = self.features.searchsorted(hashes[strongest]), values[strongest]
+        read = self.postings.lengths[places].cumsum() <= BUDGET
+        rough = self.postings.combine(places[read], values[read])
+        rough[without] = 0
+        requests = largest(rough, NEIGHBOURS)
+        cosines = self._cosines(requests, places, values)
+        order = (-cosines[-1, :-1]).argsort(kind="stable")
+        gram = cosines.take(order, 0).take(order, 1)
+        gram.flat[:: len(order) + 1] = 1  # features not kept count towards the length
+        return Neighbours(requests[order], cosines[-1, order], gram)
+
+    def _cosines(self, requests: Ints, places: Ints, values: Floats) -> Floats:
+        """Between the requests and, last, the new one. The diagonal is not meaningful."""
+        row, features, stored = self.vectors.entries(requests)
+        row = np.concatenate([row, np.full(len(places), len(requests))])
+        features, stored = np.concatenate([features, places]), np.concatenate([stored, values])
+        # Without sorting: each entry finds one entry of its feature, which gets a column if shared.
+        numbers, owner = np.arange(len(features)), np.empty(len(self.features), dtype=np.intp)
+        owner[features] = numbers
+        owner = owner.take(features)
+        shared = np.zeros(len(features), dtype=bool)
+        shared[owner[owner != numbers]] = True
+        kept = shared.take(owner).nonzero()[0]
+        column = shared.cumsum().take(owner.take(kept)) - 1
+        block = np.zeros((len(requests) + 1, np.count_nonzero(shared)), dtype=np.float32)
+        block[row.take(kept), column] = stored.take(kept)
+        cosines = np.zeros((len(block), len(block)), dtype=np.float32)
+        for start in range(0, block.shape[1], SLICE):
+            part = block[:, start : start + SLICE]
+            cosines += part @ part.T.copy()
+        return cosines
+
+
+def remember(texts: Sequence[str], task: Ints, called: Rows, public_features: Ints) -> Memory:
+    """What only one task has, and no tool's definition, leaves no trace."""
+    part, hashes = flattened(kind for text in texts for kind in hashing.features(text))
+    request, runs = part // KINDS, np.bincount(task)
+    features, feature = np.unique(hashes, return_inverse=True)
+    tasks = np.bincount(summed(task[request], feature, np.ones(len(feature)))[1])
+    public = find(public_features, features)[1]
+    kept = (tasks >= LEAST_TASKS) | public
+    values = tf_idf(part, (tasks * kept)[feature], int(np.count_nonzero(runs)))
+    stays = kept[feature]
+    request, values, feature = request[stays], values[stays], feature[stays]
+    shape = (len(texts), int(kept.sum()))
+    vectors = Rows.of(request, (kept.cumsum() - 1)[feature], values, shape, MOST_FEATURES)
+    return Memory(
+        features=features[kept],
+        tasks=tasks[kept].astype(np.int32),
+        public=public[kept],
+        vectors=vectors,
+        postings=vectors.transposed(MOST_POSTINGS),
+        called=called,
+        weights=(1 / runs[task]).astype(np.float32),
+    )
+
+
+def tf_idf(part: Ints, spread: Ints, n_tasks: float) -> Floats:
+    """Inverse document frequencies, scaled so that a request's parts together have length 1."""
+    rarity = 1 + np.log((1 + n_tasks) / (1 + spread))
+    return rarity / np.sqrt(KINDS * np.bincount(part, rarity**2))[part]

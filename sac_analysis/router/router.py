@@ -1,0 +1,149 @@
+"""The router that people deploy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from sac_analysis.arrays import Bools, Floats
+from sac_analysis.definitions import CHAT_LIMIT, Entry
+from sac_analysis.errors import SacError
+from sac_analysis.router.scoring import Choice, Explanation, Scoring, priorities, reasons
+from sac_analysis.router.signals import Knowledge, Signals
+from sac_analysis.router.sparse import largest
+from sac_analysis.words import code, count, percent
+
+Obstacle = Literal["few_tasks", "max_tools"]
+
+BEST_DESCRIBED = 3  # an added tool is shown when it is among this many best matches
+LEAST_MATCH = 0.25
+NEAR_MISSES = 5
+
+
+@dataclass(frozen=True)
+class Measured:
+    target: float
+    coverage: float  # estimated share of new good episodes shown every tool that they call
+    low: float  # its 95% interval
+    high: float
+    tools_shown: float  # mean for a request
+    tasks: int  # behind these figures
+    obstacle: Obstacle | None  # why the target is out of reach, if it is
+
+    @property
+    def in_reach(self) -> bool:
+        return self.obstacle is None
+
+    @property
+    def caveat(self) -> str:
+        out_of_reach = f"The {percent(self.target)} target is out of reach"
+        if self.obstacle == "max_tools":
+            return f"{out_of_reach} with so few tools. Raise the limit, or lower the target."
+        if self.obstacle == "few_tasks":
+            return (
+                f"{out_of_reach}: {count(self.tasks, 'task')} cannot vouch for it. Log more tasks, "
+                "or lower the target."
+            )
+        return ""
+
+
+@dataclass(frozen=True, eq=False)
+class Router:
+    """Picks the tools to show for a request. It never changes, so threads can share it."""
+
+    knowledge: Knowledge = field(repr=False)
+    scoring: Scoring = field(repr=False)
+    cutoff: float  # a tool is shown from this score up
+    max_tools: int | None  # for one request, pins included
+    measured: Measured
+
+    @property
+    def tools(self) -> list[str]:
+        """Every id, in catalog order."""
+        return list(self.knowledge.tools.ids)
+
+    def select(self, request: str) -> list[str]:
+        """The ids to show: never none, and in catalog order so that prompt caches hold."""
+        ids = self.knowledge.tools.ids
+        return [ids[place] for place in self._places(request, self.max_tools)]
+
+    def definitions(self, request: str, dialect: str = "mcp") -> list[Entry]:
+        """The same tools, ready for "openai-chat", "openai-responses", "anthropic" or "mcp".
+
+        The first refuses over 128 tools, so it gets the best 128.
+        """
+        most = self.max_tools
+        if dialect == "openai-chat" and len(self.knowledge.tools) > CHAT_LIMIT:
+            most = min(most or CHAT_LIMIT, CHAT_LIMIT)
+        return [self.knowledge.tools.definition(j, dialect) for j in self._places(request, most)]
+
+    def id_of(self, api_name: str) -> str:
+        """The id of the tool that `definitions` gave this name for OpenAI or Anthropic."""
+        tools = self.knowledge.tools
+        if api_name not in tools.api_names:
+            raise SacError(f"The router has no tool named {code(api_name)}.")
+        return tools.ids[tools.api_names.index(api_name)]
+
+    def scores(self, request: str) -> dict[str, float]:
+        """Every tool's score, from 0 to 1. Equal scores mean the same for any two requests."""
+        scores = self._scores(self._signals(request))
+        return dict(zip(self.knowledge.tools.ids, scores.tolist(), strict=True))
+
+    def explain(self, request: str) -> Explanation:
+        """The tools to show and the nearest misses, each with its score and the reason."""
+        signals, tools = self._signals(request), self.knowledge.tools
+        scores = self._scores(signals)
+        shown = self._shown(signals, scores, self.max_tools)
+        places = largest(scores + shown, int(shown.sum()) + NEAR_MISSES)
+        found = reasons(signals, self.scoring.weights, places)
+        choices = [
+            Choice(tools.ids[j], float(scores[j]), bool(shown[j]), "pinned" if pin else why)
+            for j, pin, why in zip(places, tools.pinned[places], found, strict=True)
+        ]
+        return Explanation(choices, self.scoring.strangeness(signals) > 0)
+
+    def with_tools(
+        self, definitions: Iterable[Mapping[str, Any]], *, server: str = "", pin: bool = False
+    ) -> Router:
+        """A router that also knows these MCP, OpenAI or Anthropic tools, by their descriptions."""
+        tools = self.knowledge.tools.adding(definitions, server, pin)
+        return replace(self, knowledge=self.knowledge.with_tools(tools))
+
+    def to_bytes(self) -> bytes:
+        """The content of its file."""
+        from sac_analysis.router.file import encode
+
+        return encode(self)
+
+    def save(self, path: str | Path, *, overwrite: bool = True) -> None:
+        """Write it whole or not at all, to a file that only its owner can read."""
+        from sac_analysis.files import write_whole
+
+        write_whole(path, self.to_bytes(), overwrite=overwrite)
+
+    def _places(self, request: str, most: int | None) -> list[int]:
+        signals = self._signals(request)
+        return self._shown(signals, self._scores(signals), most).nonzero()[0].tolist()
+
+    def _signals(self, request: str) -> Signals:
+        if not isinstance(request, str):
+            raise SacError(f"A request is text, not {type(request).__name__}.")
+        return self.knowledge.signals(request)
+
+    def _scores(self, signals: Signals) -> Floats:
+        scores, added = self.scoring.scores(signals), self.knowledge.tools.added
+        if added.any():
+            # The weights have learnt that a tool which was never called is unlikely. That is no
+            # evidence against one that was not there to call.
+            for match in signals.matches:
+                best = largest(match * (match >= LEAST_MATCH), BEST_DESCRIBED)
+                scores[best] = np.maximum(scores[best], self.cutoff * added[best])
+        return scores
+
+    def _shown(self, signals: Signals, scores: Floats, most: int | None) -> Bools:
+        strangeness, pinned = self.scoring.strangeness(signals), self.knowledge.tools.pinned
+        return priorities(scores, strangeness, pinned, most) >= self.cutoff

@@ -1,0 +1,1 @@
+"""Keep, defer, drop or unknown for each tool."""

@@ -1,0 +1,114 @@
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sac_analysis as sac
+from sac_analysis.router import hashing
+
+REFUND = "please refund order 17"
+
+
+def rewritten(path, name, change, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(path) as archive:
+        members = {member: archive.read(member) for member in archive.namelist()}
+    members[name] = change(members[name])
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for member, content in members.items():
+            archive.writestr(member, content)
+    return path
+
+
+def as_bytes(array):
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
+
+
+def test_a_saved_router_is_the_same_router(router, saved, shop_log):
+    loaded = sac.load_router(saved)
+    assert loaded.scores(REFUND) == router.scores(REFUND)
+    assert (loaded.measured, loaded.cutoff) == (router.measured, router.cutoff)
+    assert loaded.to_bytes() == saved.read_bytes() == sac.Study(shop_log).router().to_bytes()
+    assert saved.stat().st_mode & 0o077 == 0
+
+
+def test_version_1_still_opens_and_scores_as_it_did():
+    """Fitted to the generated shop log. Never regenerate it: users hold files like it."""
+    old = sac.load_router(Path(__file__).with_name("version_1.router"))
+    assert old.select(REFUND) == ["orders/find_order", "orders/refund_order"]
+    scores = old.scores("refunding the zipped 天气 email")
+    then = [0.04519, 0.235, 0.4393, 0.007279, 0.2893, 0.001673, 0.0006846, 0.0004653, 0.002075]
+    assert list(scores.values()) == pytest.approx(then, rel=1e-3)
+
+
+def test_the_file_holds_no_request(router, saved, shop_log):
+    for said in ("please", "buyer", "anything", "明天"):
+        assert said.encode() not in saved.read_bytes()
+        assert json.dumps(said)[1:-1].encode() not in saved.read_bytes()
+    kept = set(router.knowledge.memory.features.tolist())
+    assert hashing.word("buyer") in kept
+    own_words = [text.split()[-1] for text in shop_log.episodes["task_text"]]
+    assert not kept & set(map(hashing.word, own_words))
+
+
+def test_routing_imports_nothing_heavy(saved):
+    script = (
+        "import sys; from sac_analysis.cli.main import main\n"
+        f"try: main(['route', {str(saved)!r}, {REFUND!r}])\n"
+        "except SystemExit: print(*sys.modules)"
+    )
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    heavy = {"streamlit", "duckdb", "numba", "pandas", "scipy", "sklearn", "onnxruntime"}
+    assert {"orders/refund_order", "numpy"} <= set(printed.split())
+    assert not heavy & set(printed.split())
+
+
+def test_a_newer_file_says_to_upgrade(saved):
+    rewritten(saved, "router.json", lambda text: text.replace(b'"version": 1', b'"version": 2'))
+    with pytest.raises(sac.SacError, match="newer release"):
+        sac.load_router(saved)
+
+
+@pytest.mark.parametrize(
+    ("member", "change"),
+    [
+        ("router.json", lambda _: b"[]"),
+        ("router.json", lambda _: b"[" * 100_000),
+        ("router.json", lambda text: text.replace(b'"cutoff": ', b'"cutoff": NaN, "was": ')),
+        ("router.json", lambda text: text.replace(b'"kin": ', b'"other": ')),
+        ("memory/weights.npy", lambda _: as_bytes(np.array([print], dtype=object))),
+        ("memory/weights.npy", lambda _: as_bytes(np.full(90, np.nan))),
+        ("memory/called/columns.npy", lambda old: as_bytes(np.load(io.BytesIO(old)) + 10**6)),
+    ],
+)
+def test_wrong_content_is_refused(saved, member, change):
+    with pytest.raises(sac.SacError, match="damaged"):
+        sac.load_router(rewritten(saved, member, change))
+
+
+def test_a_compressed_or_missing_file_is_refused(saved):
+    with pytest.raises(sac.SacError, match="damaged"):
+        sac.load_router(rewritten(saved, "router.json", bytes, zipfile.ZIP_DEFLATED))
+    with pytest.raises(sac.SacError, match="No such file"):
+        sac.load_router(saved.with_name("other"))
+
+
+@given(place=st.floats(0, 1, exclude_max=True) | st.floats(0.97, 0.9999), cut=st.booleans())
+def test_damage_never_gives_other_scores(router, tmp_path_factory, place, cut):
+    content = bytearray(router.to_bytes())
+    at = int(place * len(content))
+    content[at] ^= 0x55
+    path = tmp_path_factory.getbasetemp() / "damaged.router"
+    path.write_bytes(content[:at] if cut else content)
+    with suppress(sac.SacError):
+        assert sac.load_router(path).scores(REFUND) == router.scores(REFUND)
+        assert not cut

@@ -1,0 +1,146 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import sac_analysis as sac
+from benchmarks.claims import router as claims
+from sac_analysis.report.markdown import document
+from sac_analysis.router.fit import calibration as router_trial
+from sac_analysis.router.fit import examples as router_examples
+from sac_analysis.router.fit import weights as router_weights
+from sac_analysis.router.fit.calibration import calibrate, try_router
+
+
+def small(rows, catalog=("a", "b", "c")):
+    columns = ["episode_id", "tool", "task_text", "reward"][: len(rows[0])]
+    return sac.Study(sac.read(pd.DataFrame(rows, columns=columns), catalog=list(catalog)))
+
+
+def words(study):
+    return document({title: step() for title, step in study.router_sections().items()})
+
+
+@pytest.fixture(scope="module")
+def study():
+    return sac.Study(claims.generated_log(150, seed=0))
+
+
+def test_fresh_tasks_get_the_target_coverage():
+    found = claims.calibration(tasks=30, seeds=16, fresh=40)
+    assert found["mean coverage"] > 0.9 - 2 * found["standard error"]
+    assert abs(found["mean coverage"] - found["mean stated"]) < 3 * found["standard error"] + 1 / 30
+
+
+def test_it_shows_far_fewer_tools_than_the_baselines_on_a_real_log(shared):
+    found = claims.held_out(sac.read(shared / "logs" / "agentdojo"))
+    assert found["frequency"] == pytest.approx(58, abs=3)
+    assert found["router"] < min(found["frequency"], found["BM25"], found["nearest"]) / 5
+    assert found["own cut-off: coverage"] > 0.85
+
+
+def test_reported_figures_are_those_of_routing_each_held_out_request(study):
+    fit, usage = study.router_fit(), study.usage()
+    examples = router_examples.router_examples(usage, None, 0)
+    weighting, shown, served = router_weights.fit_weights(examples, 0), [], []
+    for request, needs in zip(examples.request, examples.needs.toarray() > 0, strict=True):
+        scoring, signals = weighting.held_out[examples.task[request]], examples.held_out(request)[0]
+        scores = scoring.scores(signals)
+        strangeness = scoring.strangeness(signals)
+        lowered, best = fit.router.cutoff / 12**strangeness, np.sort(scores)[::-1]
+        chosen = scores >= min(lowered, best[round(16**strangeness) - 1]) * (1 - 1e-12)
+        shown.append(chosen.sum())
+        served.append(chosen[needs].all())
+    assert fit.router.measured.tools_shown == pytest.approx(np.average(shown, 0, examples.weight))
+    reached = np.average(served, 0, examples.weight)
+    assert fit.router.measured.coverage == pytest.approx(reached * 150 / 151)
+    assert 0.9 <= fit.router.measured.coverage < 0.93
+    assert fit.misses["episodes"].sum() == len(served) - sum(served)
+    assert (fit.curves.diff().dropna() >= 0).all(axis=None)
+
+
+def test_weights_solve_the_penalised_logistic_regression():
+    rng = np.random.default_rng(0)
+    design, weight = np.c_[np.ones(300), rng.normal(size=(300, 2))], rng.random(300)
+    called = rng.random(300) < 1 / (1 + np.exp(-design @ [1, 2, -1]))
+    found = router_weights._logistic(design, called, weight, np.zeros(3), np.zeros(3))
+    scale = np.array([10**0.5, 1, 1])  # the constant is pulled a tenth as hard
+    rival = LogisticRegression(C=1 / router_weights.PULL, fit_intercept=False, tol=1e-8)
+    assert found == pytest.approx(rival.fit(design * scale, called, weight).coef_[0] * scale, 1e-3)
+
+
+def test_requests_that_say_nothing_cost_no_more_than_a_fixed_list():
+    study = sac.Study(claims.generated_log(150, seed=1, informative=False))
+    found = study.router_fit().at_target
+    assert found["Router"] <= 1.1 * found["Most called"]
+    assert "Use the Verdict's list instead" in words(study)
+
+
+def test_tools_that_tie_at_the_cutoff_stay_shown():
+    """Every task calls a tool that no other does, so only showing all tools serves a new one."""
+    study = small(
+        [(str(n), f"t{n}", "Run the job") for n in range(20)], [f"t{n}" for n in range(40)]
+    )
+    examples = router_examples.router_examples(study.usage(), None, 0)
+    plain = router_weights.fit_weights(examples, 0).by_frequency()
+    candidate = try_router(study.usage(), examples, plain, (), None)
+    router = calibrate(study.usage(), examples, candidate, 0.9).router
+    assert len(router.select("Run the job")) == 40
+
+
+def test_a_target_out_of_reach_is_said_so(study):
+    assert study.router().measured.in_reach
+    assert "Deploy the router" in words(study)
+    capped = study.replace(max_tools=1)
+    assert capped.router().measured.obstacle == "max_tools"
+    assert "out of reach with so few tools" in words(capped)
+    assert study.replace(coverage=0.999).router().measured.obstacle == "few_tasks"
+    with pytest.raises(sac.SacError, match="pins alone"):
+        capped.replace(pins="tool_1*").router()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("1", "a", "hello")],
+        [("1", "a", "?")],
+        [(str(n), "ab"[n % 2], f"job {n}", int(n == 7)) for n in range(30)],
+    ],
+)
+def test_too_few_good_tasks_show_every_tool(rows):
+    study = small(rows)
+    assert study.router().select("hello") == ["a", "b", "c"]
+    assert not study.router().measured.in_reach
+    assert "too few tasks" in words(study)
+
+
+@pytest.mark.parametrize("catalog", ["a", "abc"])
+def test_one_prompt_and_one_tool(catalog):
+    study = small([(str(n), "a", "Run the nightly job") for n in range(30)], catalog)
+    assert study.router().select("Run the nightly job") == ["a"]
+    assert "nan" not in words(study).lower()
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [([("1", "a")], "`task_text` column"), ([("1", "a", "hello", 0)], "succeeded")],
+)
+def test_a_log_that_cannot_give_a_router_says_why(rows, message):
+    with pytest.raises(sac.Lacks, match=message):
+        small(rows).router()
+
+
+def test_a_large_log_is_sampled_and_says_so(study, monkeypatch):
+    monkeypatch.setattr(router_examples, "MOST_REQUESTS", 100)
+    monkeypatch.setattr(router_examples, "MOST_TRIED", 50)
+    sampled = sac.Study(study.log)
+    assert sampled.router().measured.tasks == 50
+    method = sampled.router_sections()["Router"]().blocks[-1].blocks
+    assert any("a random 100 of 150 tasks" in block.text for block in method[:-1])
+
+
+@pytest.mark.parametrize("n_tools", [1, 599, 600, 601, 100_000])
+def test_tools_shown_are_counted_to_one_percent(n_tools):
+    ranks = router_trial._ranks(n_tools)
+    assert (ranks[0], ranks[-1]) == (1, n_tools)
+    assert (np.diff(ranks) <= 1 + 0.01 * ranks[:-1]).all()
