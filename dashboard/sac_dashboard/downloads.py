@@ -8,10 +8,10 @@ from functools import partial
 import streamlit as st
 
 from sac_analysis.cache import Step
+from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.errors import SacError
-from sac_analysis.report.targets import TARGETS, Export, export
+from sac_analysis.report.exports import TARGETS, Export, export
 from sac_analysis.study import Study
-from sac_analysis.verdict.savings import CLIENTS
 from sac_analysis.verdict.verdict import Verdict
 from sac_dashboard import state
 from sac_dashboard.text import markdown

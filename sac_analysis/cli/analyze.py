@@ -109,7 +109,7 @@ def _destination(
     force: Force = False,
 ) -> tuple[str, Path | None, bool]:
     """Checked before the log is read, which can take a while."""
-    from sac_analysis.report.targets.registry import target_named
+    from sac_analysis.report.exports import target_named
 
     target_named(to)
     if output:

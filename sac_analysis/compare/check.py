@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from scipy.special import bdtrc, stdtr, stdtrit
 
 from sac_analysis.arrays import Bools, Floats
-from sac_analysis.definitions import legal_names, spoken_names
+from sac_analysis.clients.definitions import legal_names, spoken_names
 from sac_analysis.errors import SacError
 from sac_analysis.features.usage import Usage, indicator, row_of_entries
 from sac_analysis.intervals import LEVEL

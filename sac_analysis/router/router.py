@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sac_analysis.arrays import Bools, Floats
-from sac_analysis.definitions import CHAT_LIMIT, Entry
+from sac_analysis.clients.definitions import CHAT_LIMIT, Entry
 from sac_analysis.errors import SacError
 from sac_analysis.router.scoring import Choice, Explanation, Scoring, priorities, reasons
 from sac_analysis.router.signals import Knowledge, Signals

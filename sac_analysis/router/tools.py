@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sac_analysis import definitions
 from sac_analysis.arrays import Bools, Ints
-from sac_analysis.definitions import Entry
+from sac_analysis.clients import definitions
+from sac_analysis.clients.definitions import Entry
 from sac_analysis.errors import SacError
 from sac_analysis.words import code, listing
 

@@ -9,7 +9,7 @@ from sac_analysis.study.core import Sections
 from sac_analysis.study.router import RouterSteps
 
 if TYPE_CHECKING:
-    from sac_analysis.report.targets import Export
+    from sac_analysis.report.exports import Export
 
 
 class Study(ChangeSteps, RouterSteps):
@@ -44,6 +44,6 @@ class Study(ChangeSteps, RouterSteps):
 
     def export(self, target: str) -> Export:
         """The verdict as a table, or as a client's configuration."""
-        from sac_analysis.report.targets import export
+        from sac_analysis.report.exports import export
 
         return export(self.verdict(), target)

@@ -7,24 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, CANNOT_DEFER
+from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.errors import SacError
 from sac_analysis.words import code, listing
 
-CANNOT_DEFER, CAN_DEFER, ALREADY_DEFERS = "cannot defer", "can defer", "already defers"
-CLIENTS = {
-    "openai-chat": CANNOT_DEFER,
-    "openai-responses": CAN_DEFER,
-    "openai-mcp": CANNOT_DEFER,
-    "anthropic": CAN_DEFER,
-    "anthropic-mcp": CAN_DEFER,
-    "agents-sdk": CANNOT_DEFER,
-    "claude-code": ALREADY_DEFERS,
-    "codex": ALREADY_DEFERS,
-    "gemini": CANNOT_DEFER,
-    "mcp": CANNOT_DEFER,
-}
 _DEFERRED = r'"defer_loading": ?true'  # in the user's own definition, so it was not loaded before
-_BY_SERVER = ("openai-mcp", "anthropic-mcp", "claude-code", "codex", "gemini")
 
 
 @dataclass(frozen=True)
@@ -56,10 +44,10 @@ def savings(table: pd.DataFrame, client: str | None) -> tuple[Saving, ...]:
 
 
 def saving_for(table: pd.DataFrame, client: str) -> Saving:
-    """``table`` is a verdict's. A client that is not listed is taken not to defer."""
-    if client in _BY_SERVER:  # no rule can name a tool without a server, so it stays as it is
+    """``table`` is a verdict's, and ``client`` one of `CLIENTS`."""
+    if CLIENTS[client].needs_server:  # no rule can name a tool without one, so it stays as it is
         table = table.assign(verdict=table["verdict"].mask(table["server"] == "", "keep"))
-    return _saving(table, CLIENTS.get(client, CANNOT_DEFER))
+    return _saving(table, CLIENTS[client].deferral)
 
 
 def _saving(table: pd.DataFrame, kind: str) -> Saving:

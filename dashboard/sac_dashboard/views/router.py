@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from sac_analysis.definitions import CHAT_LIMIT
+from sac_analysis.clients.definitions import CHAT_LIMIT
 from sac_analysis.report.pages import router as sections
 from sac_analysis.router.embeddings import EXAMPLE
 from sac_dashboard import jobs, state, verdict_controls, widgets

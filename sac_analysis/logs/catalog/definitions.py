@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from sac_analysis.definitions import SCHEMA_KEYS, Entry, inner
+from sac_analysis.clients.definitions import SCHEMA_KEYS, Entry, inner
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
 from sac_analysis.logs.catalog import names

@@ -20,14 +20,18 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import Tool
 
+from sac_analysis.clients.registry import MCP_SETTINGS
 from sac_analysis.errors import SacError
 from sac_analysis.logs.files import sources
 from sac_analysis.logs.files.json_values import Json, at, mapping, text, word
 from sac_analysis.words import code
 
-_LISTS = ("mcpServers", "mcp_servers", "servers", "mcp.servers")
 _ADDRESSES = ("httpUrl", "url", "serverUrl")
-_CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex")
+# A file does not say which client it is for, so every client's keys count in each.
+_SHOWN_KEYS = [client.shown_key for client in MCP_SETTINGS if client.shown_key]
+_HIDDEN_KEYS = [client.hidden_key for client in MCP_SETTINGS if client.hidden_key]
+_PROJECT_FILES = [Path(file) for c in MCP_SETTINGS for file in c.files if not file.startswith("~")]
+_CLIENT_FOLDERS = {file.parent.name for file in _PROJECT_FILES} - {""}
 _STRING = r'("(?:[^"\\]|\\.)*+")'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[\]}])")
@@ -76,8 +80,8 @@ class Server:
 
     def offers(self, tool: str) -> bool:
         """Whether the configuration lets the model see this tool."""
-        allowed = at(self.entry, "enabled_tools", "includeTools")
-        hidden = _texts(at(self.entry, "disabled_tools", "excludeTools", "disabledTools"))
+        allowed = at(self.entry, *_SHOWN_KEYS)
+        hidden = _texts(at(self.entry, *_HIDDEN_KEYS))
         return tool not in hidden and (allowed is None or tool in _texts(allowed))
 
     def connection(self) -> Connection:
@@ -134,14 +138,13 @@ class Server:
 def read_servers(path: Path) -> list[Server]:
     document, is_toml = _document(path)
     workspace = _workspace(path)
-    project = mapping(mapping(document.get("projects")).get(Path.cwd().as_posix()))
-    listed = mapping(at(document, *_LISTS)) | mapping(project.get("mcpServers"))
+    listed = next(filter(None, (client.servers(document) for client in MCP_SETTINGS)), None)
     bare = {name: entry for name, entry in document.items() if at(entry, "command", *_ADDRESSES)}
-    off = _texts(at(document, "mcp.excluded")) + _texts(project.get("disabledMcpServers"))
     servers = []
     for name, entry in (listed or bare).items():
         entry = mapping(entry)
-        enabled = not (entry.get("disabled") or entry.get("enabled") is False or name in off)
+        off = any(client.is_off(document, name) for client in MCP_SETTINGS)
+        enabled = not (off or entry.get("disabled") or entry.get("enabled") is False)
         servers.append(Server(text(name), entry, workspace, enabled, not is_toml))
     if not servers:
         hint = " For one project's, run this in its folder." if "projects" in document else ""
@@ -173,7 +176,7 @@ def _workspace(path: Path) -> Path:
     folder = path.absolute().parent
     if folder.name in _CLIENT_FOLDERS and folder.parent != Path.home():
         return folder.parent
-    return folder if path.name == ".mcp.json" else Path.cwd()
+    return folder if Path(path.name) in _PROJECT_FILES else Path.cwd()
 
 
 def _spelt(value: Any) -> str:

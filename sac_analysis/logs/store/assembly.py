@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Ints
-from sac_analysis.logs.builtins import builtin_ids
+from sac_analysis.clients.registry import builtin_ids
 from sac_analysis.logs.catalog.names import among, match, name_table, positions, text
 from sac_analysis.logs.log import Log
 from sac_analysis.logs.store.contents import Contents, offer_matrix

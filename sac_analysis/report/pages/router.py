@@ -9,7 +9,7 @@ from functools import partial
 import pandas as pd
 import plotly.graph_objects as go
 
-from sac_analysis.definitions import CHAT_LIMIT
+from sac_analysis.clients.definitions import CHAT_LIMIT
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import (
     Block,

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, CANNOT_DEFER
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import (
     Block,
@@ -22,7 +23,7 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.verdict.savings import ALREADY_DEFERS, CAN_DEFER, CANNOT_DEFER, Saving
+from sac_analysis.verdict.savings import Saving
 from sac_analysis.verdict.unused import Doubt
 from sac_analysis.verdict.verdict import VERDICTS, Verdict
 from sac_analysis.words import code, count, listing, number, percent, unmarked

@@ -1,4 +1,7 @@
-"""A catalog entry of any shape as a tool definition in each API's dialect."""
+"""A catalog entry of any shape as a tool definition in each API's dialect.
+
+A saved router uses this too, so it imports only the standard library.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +14,8 @@ from typing import Any
 Entry = dict[str, Any]
 
 SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters", "parametersJsonSchema")
-# Each dialect's key for the schema, and the other keys that an entry in that dialect keeps.
 CHAT_LIMIT = 128  # tools in one request to OpenAI's Chat Completions
+# Each dialect's key for the schema, and the other keys that an entry in that dialect keeps.
 DIALECTS = {
     "openai-chat": ("parameters", ("strict",)),
     "openai-responses": ("parameters", ("strict",)),

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 import sac_analysis as sac
-from sac_analysis.definitions import legal_names
-from sac_analysis.report.targets import TARGETS, export
-from sac_analysis.verdict.savings import CLIENTS, saving_for
+from sac_analysis.clients.definitions import legal_names
+from sac_analysis.clients.registry import CLIENTS
+from sac_analysis.report.exports import TARGETS, export
+from sac_analysis.verdict.savings import saving_for
 
 LEGAL = re.compile(r"[A-Za-z0-9_-]{1,64}")
 SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}

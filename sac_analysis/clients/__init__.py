@@ -1,0 +1,1 @@
+"""What is known of each client, a file a vendor. `registry` lists them."""
