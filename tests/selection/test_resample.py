@@ -1,8 +1,11 @@
 import os
+import subprocess
+import sys
 import time
 from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 from joblib import cpu_count
 
@@ -64,6 +67,31 @@ def test_an_error_in_any_worker_reaches_the_caller():
 
     with pytest.raises(ZeroDivisionError):
         each(work, range(8), 0, "")
+
+
+SCRIPT = """
+import os, time, psutil
+from sac_analysis.selection.resample import each
+print("started", flush=True)
+each(lambda item, rng: item, range(50), 0, "")
+print(len(psutil.Process().children()), flush=True)
+pids = set()
+while not pids:
+    pids = set(each(lambda *_: time.sleep(0.1) or os.getpid(), range(15), 0, "")) - {os.getpid()}
+print(pids.pop(), flush=True)
+time.sleep(60)
+"""
+
+
+@pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
+def test_a_script_needs_no_main_guard_and_leaves_no_worker_when_killed(tmp_path):
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True) as run:
+        started, processes_for_a_short_job, worker = (run.stdout.readline() for _ in range(3))
+        assert psutil.Process(int(worker)).ppid() == run.pid
+        run.kill()
+        assert run.stdout.read() == ""  # the pipe closes once every worker has ended
+    assert (started, processes_for_a_short_job) == ("started\n", "0\n")
 
 
 def test_splits_are_disjoint_and_whole():
