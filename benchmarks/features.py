@@ -82,8 +82,9 @@ def on_one_core_and_all(folder: Path) -> Row:
             start = time.perf_counter()
             study.half_samples()
         seconds.append(time.perf_counter() - start)
-    _, one, every = seconds
-    return {"log": folder.name, "one core": one, "all cores": every, "speedup": one / every}
+    first, one, every = seconds
+    times = {"one core": one, "all cores, starting them": first, "all cores": every}
+    return {"log": folder.name, **times, "speedup": one / every}
 
 
 def _measure(folder: str) -> None:

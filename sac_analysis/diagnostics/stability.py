@@ -37,7 +37,7 @@ class Stability:
 
     @property
     def sentence(self) -> str:
-        """A clause for the line on how far to trust the verdict."""
+        """The agreement between halves, as a clause for the Verdict."""
         if self.overlap == 1:
             return "separate halves of the log give the same keep list"
         return f"separate halves of the log agree on {percent(self.overlap)} of the keep list"
@@ -77,7 +77,7 @@ def stability_index(halved: HalfSamples, size: int) -> Interval | None:
     index = float(halved.samples.agreement.index[size])
     if np.isnan(index):
         return None
-    margin = Z * float(halved.spread[size])
+    margin = Z * float(halved.index_error[size])
     return Interval(index, max(index - margin, -1.0), min(index + margin, 1.0))
 
 
@@ -86,6 +86,11 @@ class LearningCurve:
     measured: pd.DataFrame  # by number of tasks; a column for each of `MEASURES`
     extrapolated: pd.DataFrame  # the same, at `AHEAD`
     size: int  # of the list, without pins
+
+    @property
+    def coverage_gain(self) -> float:
+        """The extrapolated rise in coverage from this log to the largest of `AHEAD`."""
+        return float(np.ptp(self.extrapolated["coverage"]))
 
 
 def learning_curve(
@@ -113,19 +118,20 @@ def learning_curve(
 
 
 def _best_coverage(usage: Usage, sweep: Sweep, size: int) -> float:
-    """What the best list of this size would cover, which no amount of logging can pass.
+    """The coverage of the best possible list of this size: a ceiling for extrapolation.
 
-    The list flatters its own tasks by about as much as it falls short on held-out ones.
+    In-sample coverage is too high by about as much as held-out coverage is too low, so this is
+    their mean.
     """
     own = usage.task_means(covered(usage, sweep.ranking.order[:size]), usage.scored).mean()
     return float(own + held_out_coverage(usage, sweep).by_size[size]) / 2
 
 
 def extrapolate(tasks: Floats, values: Floats, ahead: Floats) -> Floats:
-    """On from the last two values, never downward, by the lower of two rules.
+    """Extrapolate from the last two values, never downward, by the lower of two models.
 
-    One is a straight line in 1/√tasks, as errors of ranking shrink. In the other, the distance to
-    1 falls as a power of the tasks, as the share of unseen tools does.
+    One is linear in 1/√tasks, as ranking errors are. In the other the distance to 1 is a power law
+    in tasks, as the share of unseen tools is.
     """
     (fewer, more), (before, last) = tasks[-2:], values[-2:]
     if last <= before:

@@ -108,7 +108,7 @@ def _fit_fold(
 
 
 def rank_servers(usage: Usage, groups: Grouping, sweep: Sweep, target: float) -> ServerRanking:
-    """The fewest first entrants that reach the coverage target, as the verdict does for tools."""
+    """The shortest prefix of the order of entry whose held-out coverage reaches the target."""
     if not len(sweep.ranking.order):
         raise Lacks("Good episodes call only the client's own tools, so no server can be ranked.")
     servers, n = _by_server(usage, groups), len(groups.names)
@@ -169,7 +169,10 @@ class Synergy:
 
     @property
     def pays_off(self) -> bool:
-        """Two tools that each spoil a run also have a gain, since it cannot be spoilt twice."""
+        """A positive interaction in which calling both is also the best of the four cells.
+
+        Two tools that each ruin a run interact positively too, as a run cannot fail twice.
+        """
         return self.gain.estimate > 0 and self.rewards[3] > max(self.rewards[:3])
 
 

@@ -73,9 +73,10 @@ class ChoiceDesign:
         )
 
     def _references(self, train: Bools) -> int | Ints:
-        """Enough never-called tools to make three quarters of an offer.
+        """The number of reference tools that makes three quarters of each offer never called.
 
-        Softmax ignores a common shift, so without them zero would mean "the median tool".
+        Softmax ignores a common shift. Without them a zero score would mean "like the median tool";
+        with them it means "like a tool that is never called".
         """
         called = train @ self.usage.used > 0
         if self.offers is None:
@@ -91,7 +92,15 @@ def choice_design(
     history: bool = False,
     budget: int | None = None,
 ) -> ChoiceDesign:
-    """``rows`` is "good" episodes, "all" of them, or all weighted by exp("advantage" / beta)."""
+    """What the choice model is fitted on.
+
+    Args:
+        usage: The episodes and their calls.
+        rows: Learn from the "good" episodes, "all" of them, or all weighted by "advantage".
+        beta: The temperature of the advantage weights, exp(advantage / beta).
+        history: Add the previous step's tools, and whether it failed, to the context.
+        budget: See `ChoiceProblem`.
+    """
     require_evidence(usage)
     fitted = usage.scored if rows == "good" else usage.counted
     offers, offer = _widened_offers(usage)
@@ -144,17 +153,17 @@ def _advantages(usage: Usage, beta: float) -> Floats:
 
 
 def _widened_offers(usage: Usage) -> tuple[csr_array | None, Ints]:
-    """An episode that called a tool outside its offer gets an offer that holds it."""
+    """The offers, with a wider one for each episode that called a tool outside its own."""
     if usage.offers is None:
         return None, usage.offer
     episode, tool = row_of_entries(usage.used), usage.used.indices
     outside = usage.offers[usage.offer[episode], tool] == 0
-    strays = np.unique(episode[outside])
-    extra = indicator(episode[outside], tool[outside], usage.used.shape)[strays]
+    widened = np.unique(episode[outside])
+    extra = indicator(episode[outside], tool[outside], usage.used.shape)[widened]
     _, first, kind = np.unique(
-        combined(row_hashes(extra), usage.offer[strays]), return_index=True, return_inverse=True
+        combined(row_hashes(extra), usage.offer[widened]), return_index=True, return_inverse=True
     )
     offer = usage.offer.copy()
-    offer[strays] = usage.offers.shape[0] + kind
-    wider = usage.offers[usage.offer[strays[first]]] + extra[first]
+    offer[widened] = usage.offers.shape[0] + kind
+    wider = usage.offers[usage.offer[widened[first]]] + extra[first]
     return csr_array(vstack([usage.offers, wider])), offer

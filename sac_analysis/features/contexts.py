@@ -1,7 +1,7 @@
 """The context ψ of each episode: a constant, components of the request, and numeric columns.
 
-Every verdict on a log with requests needs them, and importing scikit-learn for this one function
-takes longer than most fits.
+Requests are embedded by latent semantic analysis (TF-IDF, then a truncated SVD). It is written out
+here because importing scikit-learn takes longer than most fits.
 """
 
 from __future__ import annotations
@@ -26,12 +26,12 @@ CLIP = 4.0  # standard deviations; keeps ψ bounded
 
 
 def leading_directions(matrix: Floats | csr_array, most: int) -> Floats:
-    """(columns, at most ``most``) the leading right singular vectors, strongest first."""
+    """(columns, at most ``most``) the top right singular vectors, by randomised SVD."""
     most, wide = min(most, *matrix.shape), matrix.shape[0] < matrix.shape[1]
     tall = matrix.T if wide else matrix
     probe = np.random.RandomState(0).normal(size=(tall.shape[1], most + SPARE))
     for side in (tall, tall.T) * PASSES:
-        probe = lu(side @ probe, permute_l=True, check_finite=False)[0]  # keeps columns apart
+        probe = lu(side @ probe, permute_l=True, check_finite=False)[0]  # re-orthogonalises
     basis = np.linalg.qr(tall @ probe)[0]
     inner, strength, outer = np.linalg.svd(basis.T @ tall, full_matrices=False)
     left, right = (outer.T, basis @ inner) if wide else (basis @ inner, outer.T)
@@ -92,7 +92,7 @@ class ContextSource:
     def _text_components(self, train: Bools) -> Floats:
         seen = np.unique(self.text[train])
         frequency = self.terms[seen].sum(axis=0)
-        # A term in one text of many says nothing of the next request.
+        # A term found in only one training text cannot generalise.
         vocabulary = np.flatnonzero(frequency >= (2 if len(seen) > TEXT_COMPONENTS else 1))
         if len(seen) < 2 or not len(vocabulary):
             return np.zeros((self.terms.shape[0], 0))
@@ -111,14 +111,14 @@ def context_source(log: Log) -> ContextSource:
 
 
 def normalised(beliefs: Floats) -> Floats:
-    """Rows that sum to 1. An episode without beliefs is taken to be undecided."""
+    """Rows that sum to 1; uniform for an episode without beliefs."""
     beliefs = np.maximum(np.nan_to_num(beliefs), 0)
     beliefs[beliefs.sum(axis=1) == 0] = 1
     return beliefs / beliefs.sum(axis=1, keepdims=True)
 
 
 def _unrounded(beliefs: Floats) -> Floats:
-    """Logged beliefs miss 1 by their rounding, which a fit would take for a faint feature."""
+    """Beliefs renormalised to sum to 1, so that a fit cannot use their rounding error."""
     if beliefs.shape[1] < 2:
         return beliefs
     return np.where(np.isnan(beliefs).all(axis=1, keepdims=True), np.nan, normalised(beliefs))

@@ -83,7 +83,7 @@ class _Rows:
 
 
 def _plain(values: np.ndarray, kind: type = np.float64) -> np.ndarray:
-    """One layout for the kernels, which would compile anew for each, read-only ones included."""
+    """A writable C-ordered array, since numba compiles a kernel again for each other layout."""
     return np.require(values, kind, ["C", "W", "E"])
 
 
@@ -107,21 +107,34 @@ def _at(values: np.ndarray | None, rows: Ints) -> np.ndarray | None:
 
 @dataclass(eq=False)
 class ChoiceProblem(_Rows):
-    """What the agent calls: the weighted mean of log e_b(exp z_t) − Σ_j used_tj z_tj.
+    """Which tools the agent calls: a conditional logit over sets of tools.
 
-    Here z_tj = ⟨θ_j, ψ_t⟩, b is the size of the row's set, and e_b is the elementary symmetric
-    polynomial over the tools on offer. The loss is linear in ``used``, so one row may stand for
-    several sets of one size: an entry is then the share of them that hold the tool.
+    The loss is the weighted mean of log e_b(exp z_t) − Σ_j used_tj z_tj. Here z_tj = ⟨θ_j, ψ_t⟩, b
+    is the size of the row's set, and e_b is the elementary symmetric polynomial over the tools on
+    offer. For b = 1 it is the softmax loss.
+
+    Args:
+        context: (T, q) the features ψ of each row, usually with a constant first.
+        used: (T, M) sparse, 1 where a row called a tool. A row may stand for several sets of one
+            size: an entry is then the share of them that hold the tool.
+        weights: (T,) each row's weight, at least 0. Equal by default.
+        offers: (n_offers, M) 0/1, each distinct list of tools on offer. By default all tools.
+        offer: (T,) each row's row of ``offers``.
+        references: How many further tools, never called, have a score fixed at 0: one count, or one
+            for each offer. They anchor the scale, as softmax ignores a common shift.
+        budget: Normalise over all sets of up to this size, in place of those of size b.
+        tasks: (T,) codes of rows that are not independent. Resampling and standard errors keep them
+            together; the loss ignores them.
     """
 
-    context: Floats  # (T, q)
-    used: csr_array  # (T, M); a row sums to its set's size
-    weights: Floats | None = None  # (T,)
-    offers: csr_array | None = None  # (n_offers, M) 0/1; None when all tools are always on offer
-    offer: Ints | None = None  # (T,) each row's row of ``offers``
-    references: int | Ints = 0  # further tools with a score fixed at 0; one count, or one an offer
-    budget: int | None = None  # sum over all sets of up to this size, in place of size b alone
-    tasks: Ints | None = None  # (T,) for resampling; the loss ignores it
+    context: Floats
+    used: csr_array
+    weights: Floats | None = None
+    offers: csr_array | None = None
+    offer: Ints | None = None
+    references: int | Ints = 0
+    budget: int | None = None
+    tasks: Ints | None = None
 
     def __post_init__(self) -> None:
         self._check()
@@ -189,18 +202,30 @@ class ChoiceProblem(_Rows):
 
 @dataclass(eq=False)
 class OutcomeProblem(_Rows):
-    """What goes with success: half the weighted mean of (y_t − ⟨b, ψ_t⟩ − Σ_j used_tj z_tj)².
+    """Which tools go with success: weighted least squares with fixed effects.
 
-    b is unpenalised, and so is one intercept for each level of each factor in ``effects``.
+    The loss is half the weighted mean of (y_t − ⟨b, ψ_t⟩ − Σ_j used_tj ⟨θ_j, ψ_t⟩)², with b
+    unpenalised.
+
+    Args:
+        context: (T, q) the features ψ of each row, usually with a constant first.
+        used: (T, M) sparse, 1 where a row called a tool.
+        reward: (T,) the outcome y.
+        weights: (T,) each row's weight, at least 0. Equal by default.
+        effects: Factors, such as task and model, as (T,) codes. Each level gets an unpenalised
+            intercept.
+        tasks: (T,) codes of rows that are not independent. Resampling and standard errors keep them
+            together; the loss ignores them.
+        signed: Allow any real numbers in ``used``, such as contrasts.
     """
 
-    context: Floats  # (T, q)
-    used: csr_array  # (T, M) 0/1
-    reward: Floats  # (T,)
-    weights: Floats | None = None  # (T,)
-    effects: tuple[Ints, ...] = ()  # (T,) codes each, such as task and model
-    tasks: Ints | None = None  # (T,) for resampling; the loss ignores it
-    signed: bool = False  # whether ``used`` may hold any real numbers, such as contrasts
+    context: Floats
+    used: csr_array
+    reward: Floats
+    weights: Floats | None = None
+    effects: tuple[Ints, ...] = ()
+    tasks: Ints | None = None
+    signed: bool = False
 
     def __post_init__(self) -> None:
         self._check(self.signed)

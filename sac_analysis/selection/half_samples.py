@@ -1,6 +1,6 @@
-"""Stability selection: the order of entry on complementary half-samples, and how far they agree.
+"""Complementary-pairs stability selection: the order of entry on disjoint halves of the log.
 
-A sample's ranking is held as *places*: for each of L tools, its position from 0, or L where the
+A sample's ranking is stored as *places*: for each of L tools, its rank from 0, or L where the
 sample never called it. The sample's list of k is the tools whose place is under k.
 """
 
@@ -72,12 +72,12 @@ def places_by_calls(calls: Floats) -> Ints:
     return places
 
 
-def index_error(calls: csr_array, size: int, most_pairs: int, seed: int) -> Floats:
-    """(L + 1,) the index's standard error, from resampling the rows of (tasks, L) ``calls``.
+def index_standard_error(calls: csr_array, size: int, most_pairs: int, seed: int) -> Floats:
+    """(L + 1,) the standard error of Nogueira's index, by resampling the rows of ``calls``.
 
-    Resamples rank by calls, which moves with the tasks as the order of entry does. A bootstrap
-    repeats tasks, so it is too calm about rare tools; a jackknife is too calm about near ties.
-    Even the larger of their errors falls short at a length chosen on the same tasks, so the two
+    Resamples rank tools by calls, a cheap proxy for the order of entry. The bootstrap
+    underestimates the variance due to rare tools, and the delete-d jackknife that due to near ties.
+    In simulations even the larger is too small at a length chosen on the same data, so the two
     variances are added.
     """
     n_tasks, rng = calls.shape[0], np.random.default_rng(seed)
@@ -97,7 +97,7 @@ def index_error(calls: csr_array, size: int, most_pairs: int, seed: int) -> Floa
 def _resampled_index(
     calls: csr_array, member: Floats, left_out: int, rng: np.random.Generator
 ) -> Floats:
-    """With so many tasks left out or, if none, with all drawn again with replacement."""
+    """The index on one jackknife sample or, where ``left_out`` is 0, one bootstrap sample."""
     n_tasks = calls.shape[0]
     if left_out:
         totals = (member * (rng.permutation(n_tasks) >= left_out)) @ calls
@@ -108,7 +108,7 @@ def _resampled_index(
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """What pairs of samples of one size showed."""
+    """Agreement and coverage for pairs of samples of one size."""
 
     tasks: int  # in each sample
     agreement: Agreement
@@ -120,12 +120,16 @@ class HalfSamples:
     tools: Ints  # (L,) those that the fitted episodes called, in catalog order
     places: Ints  # (2 × pairs, L), as in `agreement`
     samples: Samples
-    spread: Floats  # (L + 1,) the standard error of the index
+    index_error: Floats  # (L + 1,) the standard error of the index
     all_tasks: int
 
     def chances(self, size: int) -> Floats:
         """(L,) the share of samples whose list of ``size`` holds each tool."""
         return (self.places < size).mean(axis=0)
+
+    def chances_of(self, tools: Ints, sizes: Ints) -> Floats:
+        """(tools, sizes) the same for some called tools, at several lengths of list."""
+        return (self.places[:, np.searchsorted(self.tools, tools), None] < sizes).mean(axis=0)
 
 
 def half_samples(design: ChoiceDesign, sweep: Sweep, seed: int, pairs: int = PAIRS) -> HalfSamples:
@@ -138,8 +142,8 @@ def half_samples(design: ChoiceDesign, sweep: Sweep, seed: int, pairs: int = PAI
         )
     size = n_tasks // 2 if sampler.by_counting else min(n_tasks // 2, MOST_REFITTED_TASKS)
     places, samples = sampler.draw(size, pairs, seed, "Refitting on halves of the log")
-    spread = index_error(sampler.calls, size, pairs, seed)
-    return HalfSamples(sampler.tools, places, samples, spread, n_tasks)
+    error = index_standard_error(sampler.calls, size, pairs, seed)
+    return HalfSamples(sampler.tools, places, samples, error, n_tasks)
 
 
 def smaller_samples(

@@ -1,4 +1,8 @@
-"""The λ that noise alone would not reach, by a multiplier bootstrap over tasks."""
+"""The theoretical λ: the least penalty at which noise alone selects no tool.
+
+It is twice the 95% quantile of the gradient's largest block norm, estimated by a Gaussian
+multiplier bootstrap with one multiplier for each cluster of rows.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,7 @@ def theoretical_lam(problem: Problem, seed: int = 0) -> float:
         return 1.0
     fit = Fit.zero(problem, top)
     lam = noise_at(problem, fit, seed).lam
-    # What the tools explain is no noise, so the two are estimated in turn.
+    # The tools' effects must not count as noise, so the fit and λ are estimated in turn.
     for _ in range(8):
         fit = fit_at(problem, max(lam / 2, LEAST_SHARE * top), fit)
         last, lam = lam, noise_at(problem, relaxed(problem, fit), seed).lam
@@ -48,13 +52,13 @@ def theoretical_lam(problem: Problem, seed: int = 0) -> float:
 
 
 def relaxed(problem: Problem, fit: Fit) -> Fit:
-    """An outcome fit's support, refitted almost without the penalty's shrinkage."""
+    """The relaxed lasso: an outcome fit's support, refitted at a twentieth of the penalty."""
     if isinstance(problem, ChoiceProblem) or not len(fit.support):
         return fit
     inside = replace(problem, used=problem.used[:, fit.support])
     start = replace(fit, support=np.arange(len(fit.support)), n_tools=len(fit.support))
-    loose = fit_at(inside, fit.lam / 20, start, tolerance=0.1)
-    return replace(fit, support=fit.support[loose.support], blocks=loose.blocks, baseline=None)
+    refit = fit_at(inside, fit.lam / 20, start, tolerance=0.1)
+    return replace(fit, support=fit.support[refit.support], blocks=refit.blocks, baseline=None)
 
 
 def choice_noise(design: ChoiceDesign, sweep: Sweep, seed: int) -> Noise:
@@ -73,7 +77,7 @@ def choice_noise(design: ChoiceDesign, sweep: Sweep, seed: int) -> Noise:
 
 
 def noise_at(problem: Problem, fit: Fit, seed: int = 0) -> Noise:
-    """The noise that is left around this fit."""
+    """The theoretical λ, from the residuals of this fit."""
     tasks = int(problem.clusters.max()) + 1
     return _noise(2 * upper_quantile(gradient_draws(problem, fit, seed)), tasks, problem.n_tools)
 
@@ -106,12 +110,12 @@ def normal_batches(problem: Problem, group: Ints, rng: np.random.Generator) -> I
         yield rng.standard_normal((min(step, DRAWS - done), group.max() + 1)).T[group]
 
 
-def pulls(problem: Problem, values: Floats) -> Floats:
+def weighted_sums(problem: Problem, values: Floats) -> Floats:
     """(n, M, q) each tool's weighted sum of (T, n) values times the context."""
-    return _blocks(problem.used.T @ _spread(problem, values), problem.width)
+    return _blocks(problem.used.T @ _times_context(problem, values), problem.width)
 
 
-def _spread(problem: Problem, values: Floats) -> Floats:
+def _times_context(problem: Problem, values: Floats) -> Floats:
     weighted = problem.shares[:, None] * problem.context
     return (values[:, :, None] * weighted[:, None]).reshape(len(values), -1)
 
@@ -131,11 +135,11 @@ def _sampled(problem: Problem, rng: np.random.Generator) -> tuple[Problem, float
 
 def _outcome_draws(problem: OutcomeProblem, fit: Fit, rng: np.random.Generator) -> Iterator[Floats]:
     nuisance, task = Nuisance(problem), problem.clusters
-    # Fitted blocks soak up some of the noise, which is given back.
-    spent = min(len(fit.support) * problem.width / problem.n_rows, 0.5)
-    left = residuals(problem, replace(fit, baseline=None))[:, None] / np.sqrt(1 - spent)
+    # Residuals understate the noise by the degrees of freedom that the fit used.
+    used_freedom = min(len(fit.support) * problem.width / problem.n_rows, 0.5)
+    residual = residuals(problem, replace(fit, baseline=None))[:, None] / np.sqrt(1 - used_freedom)
     for multipliers in normal_batches(problem, task, rng):
-        yield pulls(problem, nuisance.remove(multipliers * left))
+        yield weighted_sums(problem, nuisance.remove(multipliers * residual))
 
 
 def _choice_draws(problem: ChoiceProblem, fit: Fit, rng: np.random.Generator) -> Iterator[Floats]:
@@ -143,7 +147,7 @@ def _choice_draws(problem: ChoiceProblem, fit: Fit, rng: np.random.Generator) ->
     offer = np.zeros(problem.n_rows, dtype=int) if problem.offer is None else problem.offer
     by_offer = membership(offer, len(problem.n_offered))
     for multipliers in normal_batches(problem, problem.clusters, rng):
-        spread = _spread(problem, multipliers - problem.shares @ multipliers)
+        spread = _times_context(problem, multipliers - problem.shares @ multipliers)
         expected = by_offer.multiply(outside) @ spread
         if problem.offers is None:
             expected = np.repeat(expected, problem.n_tools, axis=0)

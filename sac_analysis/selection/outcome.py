@@ -20,10 +20,10 @@ from sac_analysis.selection.noise import (
     LEAST_SHARE,
     gradient_draws,
     normal_batches,
-    pulls,
     relaxed,
     theoretical_lam,
     upper_quantile,
+    weighted_sums,
 )
 from sac_analysis.selection.resample import each, folds
 from sac_analysis.solver.evaluate import loss, row_losses
@@ -78,12 +78,12 @@ def fit_outcome(design: OutcomeDesign, seed: int) -> OutcomeModel:
     validated = float(coarse[np.argmax(gains.sum(axis=0))])
     needed = min(lam, validated)
     grid = lambda_grid(top, POINTS, min(RATIO, needed / top))
-    path = fit_path(problem, grid, until=lambda fit: _crowded(fit) and fit.lam <= needed)
+    path = fit_path(problem, grid, until=lambda fit: _too_many_active(fit) and fit.lam <= needed)
     start = path[int(np.argmin(np.abs(path.lambdas - lam)))]
     return OutcomeModel(path, lam, validated, fit_at(problem, lam, start), contexts)
 
 
-def _crowded(fit: Fit) -> bool:
+def _too_many_active(fit: Fit) -> bool:
     return len(fit.support) >= MOST_ACTIVE
 
 
@@ -119,7 +119,9 @@ def _score_fold(
     held = np.isin(problem.clusters, tasks)
     if source is not None:
         problem = replace(problem, context=source.fit(~held)[:, :WIDE_COLUMNS])
-    path = fit_path(problem.take(np.flatnonzero(~held)), lambdas, until=_crowded, tolerance=0.01)
+    path = fit_path(
+        problem.take(np.flatnonzero(~held)), lambdas, until=_too_many_active, tolerance=0.01
+    )
     test, weights = problem.take(np.flatnonzero(held)), problem.shares[held]
     empty = Fit.zero(problem, path[0].lam)
     # Every fit gets the held-out rows' own baseline, so that only the tools are compared.
@@ -134,9 +136,17 @@ def require_outcomes(problem: object, function: str) -> None:
 
 
 def fit_sqrt(problem: OutcomeProblem, seed: int = 0) -> Fit:
-    """The minimum of √loss + λ_sn Σ‖θ_j‖. Scaling the reward scales it and keeps its support.
+    """Fit the square-root group lasso, √loss + λ_sn Σ_j ‖θ_j‖, which needs no noise level.
 
-    It is the ordinary fit at ``fit.lam`` = 2 λ_sn √loss, so the two are updated in turn.
+    It equals the ordinary fit at λ = 2 λ_sn √loss, so the two are updated in turn. Scaling the
+    reward scales the coefficients and keeps the support.
+
+    Args:
+        problem: An `OutcomeProblem`.
+        seed: For simulating the pivotal score, whose 95% quantile sets λ_sn.
+
+    Returns:
+        A `Fit` whose ``lam`` is that of the equivalent ordinary fit.
     """
     require_outcomes(problem, "fit_sqrt")
     top, pivot = lambda_max(problem), pivotal_lam(problem, seed)
@@ -157,12 +167,14 @@ def pivotal_lam(problem: OutcomeProblem, seed: int = 0) -> float:
 def _scores(problem: OutcomeProblem, rng: np.random.Generator) -> Iterator[Floats]:
     nuisance = Nuisance(problem)
     for noise in normal_batches(problem, np.arange(problem.n_rows), rng):
-        left = nuisance.remove(noise)
-        yield pulls(problem, left / np.maximum(np.sqrt(problem.shares @ left**2), 1e-12))
+        residual = nuisance.remove(noise)
+        yield weighted_sums(
+            problem, residual / np.maximum(np.sqrt(problem.shares @ residual**2), 1e-12)
+        )
 
 
 def fit_servers(problem: Problem, servers: Ints, seed: int = 0) -> Fit:
-    """Both penalties at twice the level at which noise alone lets in no server, 19 times in 20."""
+    """The sparse group lasso, at twice the 95% quantile of the λ at which noise admits a server."""
     plain = theoretical_lam(problem, seed)
     draws = gradient_draws(problem, relaxed(problem, fit_at(problem, plain / 2)), seed)
     levels = [entry_levels(np.linalg.norm(batch, axis=2), servers) for batch in draws]
@@ -172,9 +184,9 @@ def fit_servers(problem: Problem, servers: Ints, seed: int = 0) -> Fit:
 
 
 def entry_levels(norms: Floats, servers: Ints) -> Floats:
-    """(n,) the λ at which a first server enters, for (n, M) lengths of gradient blocks.
+    """(n,) the λ at which a first server enters, for (n, M) norms of gradient blocks.
 
-    A server enters once its tools' excess over λ is itself longer than λ.
+    By bisection: a server enters once its soft-thresholded gradient is longer than λ.
     """
     high = norms.max(axis=1)
     low = high / 2

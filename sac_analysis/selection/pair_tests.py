@@ -1,4 +1,4 @@
-"""Which of the pairs that entered a fit are more than chance, tested by task."""
+"""Cluster-robust Wald tests of the pairs that entered a fit, with a Bonferroni correction."""
 
 from __future__ import annotations
 
@@ -82,11 +82,11 @@ class _Refit:
         self._gram = gram[:n, :n] - gram[:n, n:] @ self._through + ridge * np.eye(n)
         self._sums = sums[:n] - self._through.T @ sums[n:]
         levels = sum(len(np.unique(codes)) for codes in wide.effects)
-        self._spare = wide.n_rows - levels - q * (1 + len(tools) + len(pairs))
+        self._residual_freedom = wide.n_rows - levels - q * (1 + len(tools) + len(pairs))
 
     def prune(self, critical: float) -> list[int]:
-        """Drop the weakest pair until each one left could pass, given the others."""
-        kept = list(range(len(self._pairs))) if self._spare > 0 else []
+        """Backward elimination: drop the weakest pair until each remaining one could pass."""
+        kept = list(range(len(self._pairs))) if self._residual_freedom > 0 else []
         noise = self._variance(self._residuals(kept)) * (self._problem.shares**2).sum()
         while kept:
             inverse, blocks = self._solve(kept)
@@ -100,26 +100,29 @@ class _Refit:
         return kept
 
     def test(self, kept: list[int], tested: int) -> list[Interaction]:
-        """A pair must pass with its own tasks' spread and with the pooled one.
+        """Test each pair with the larger of its cluster-robust and its pooled variance.
 
-        The first allows for tasks that differ; the second guards small cells without any spread.
-        The larger is never under their mean, in which the pooled one counts for as many degrees
-        of freedom again.
+        The first allows for effects that differ by cluster. The second (random intercepts) guards
+        small cells whose residuals happen to be zero. The larger is at least their mean, so the F
+        test uses twice the Satterthwaite degrees of freedom.
         """
         problem, (inverse, blocks) = self._problem, self._solve(kept)
-        left = self._residuals(kept)
+        residual = self._residuals(kept)
         by_task = membership(problem.clusters)
         runs = np.bincount(problem.clusters)
-        shared = ((by_task @ left) ** 2).sum() - left @ left  # by two runs of one task
-        shared = np.clip(shared / max(runs @ (runs - 1), 1), 0, 0.99 * self._variance(left))
+        shared = ((by_task @ residual) ** 2).sum() - residual @ residual  # by two runs of one task
+        shared = np.clip(shared / max(runs @ (runs - 1), 1), 0, 0.99 * self._variance(residual))
         found = []
         for pair, block, at in zip(kept, blocks, self._places(kept), strict=True):
             # The estimate is the sum over rows of these weights times the reward.
             weights = np.column_stack([self._predict(kept, column) for column in inverse[at]])
             weights *= problem.shares[:, None]
-            errors, leverage = by_task @ (weights * left[:, None]), by_task @ (weights**2).sum(1)
+            errors, leverage = (
+                by_task @ (weights * residual[:, None]),
+                by_task @ (weights**2).sum(1),
+            )
             freedom = max(leverage.sum() ** 2 / (leverage**2).sum() - 1, 1)
-            pooled = (self._variance(left) - shared) * weights.T @ weights
+            pooled = (self._variance(residual) - shared) * weights.T @ weights
             pooled += shared * (by_task @ weights).T @ (by_task @ weights)
             own = errors.T @ errors * (1 + 1 / freedom) + _FLAT * pooled
             strength = min(block @ np.linalg.solve(spread, block) for spread in (own, pooled))
@@ -151,7 +154,9 @@ class _Refit:
     def _residuals(self, kept: list[int]) -> Floats:
         return self._reward - self._predict(kept, self._solve(kept)[1].ravel(), self._tools_alone)
 
-    def _variance(self, left: Floats) -> float:
+    def _variance(self, residual: Floats) -> float:
         shares = self._problem.shares
         floor = _FLAT * shares @ self._reward**2
-        return float(max(shares @ left**2 * len(left) / max(self._spare, 1), floor))
+        return float(
+            max(shares @ residual**2 * len(residual) / max(self._residual_freedom, 1), floor)
+        )

@@ -1,11 +1,11 @@
-"""Tools whose effect on the outcome depends on being called together.
+"""Interactions between tools, by a hierarchical (latent overlapping) group lasso.
 
-A pair's own column is x_i x_j less its fit on 1, x_i and x_j, at unit variance. Its gradient is
-then a difference in differences over four cells: neither tool, either alone, and both.
+A pair's column is x_i x_j less its fit on 1, x_i and x_j, at unit variance. Its gradient is then a
+difference in differences over four cells: neither tool, either alone, and both.
 
 Each tool is a group. Each pair is a latent group, weighted by √3, that holds its own block and a
-copy of both tools' blocks; a tool's effect is the sum of its copies, which gives heredity. Columns
-have unit variance, so that a rare pair meets the same level of noise as a common tool.
+copy of both tools' blocks; a tool's effect is the sum of its copies, which gives strong heredity.
+Columns have unit variance, so that a rare pair meets the same level of noise as a common tool.
 """
 
 from __future__ import annotations
@@ -36,6 +36,8 @@ _SETTLED = 0.9  # λ is final when a new estimate of the noise would keep this m
 
 
 class PairSearch:
+    """Screens pairs by their gradient, in one pass and without forming all M² of them."""
+
     def __init__(self, problem: OutcomeProblem) -> None:
         self._problem, self._least = problem, (LEAST_IN_CELL - 1e-6) / problem.n_rows
         self.shares = problem.shares @ problem.used  # (M,) of the rows that call each tool
@@ -78,7 +80,7 @@ class PairSearch:
 
 
 @njit(cache=True, nogil=True)
-def recipe(first: float, second: float, both: float) -> tuple[float, float, float]:
+def contrast_weights(first: float, second: float, both: float) -> tuple[float, float, float]:
     """A pair's own column as multiples of x_i, x_j and x_i x_j, given the mean of each."""
     neither, only_first, only_second = 1 - first - second + both, first - both, second - both
     scale = np.sqrt(1 / neither + 1 / only_first + 1 / only_second + 1 / both)
@@ -109,7 +111,7 @@ def _search(
             emptiest = min(both, first - both, second - both, 1 - first - second + both)
             if emptiest >= least and not done[j]:
                 tested += 1
-                of_i, of_j, of_both = recipe(first, second, both)
+                of_i, of_j, of_both = contrast_weights(first, second, both)
                 squared = own[i] + own[j]
                 for a in range(1, rows.shape[1]):
                     squared += (of_i * sums[i, a] + of_j * sums[j, a] + of_both * joint[j, a]) ** 2
@@ -135,9 +137,17 @@ class PairFit:
 
 
 def fit_pairs(problem: OutcomeProblem, seed: int = 0) -> PairFit:
-    """Fit tools and pairs at the level of the noise, then test each pair that entered.
+    """Find pairs of tools whose effects on the reward do not add up.
 
+    Tools and pairs are fitted at half the theoretical λ, and each pair that enters is then tested.
     Where no pair matters, the chance of reporting any is at most 5%.
+
+    Args:
+        problem: An `OutcomeProblem`. A pair needs 5 rows with both tools, each alone, and neither.
+        seed: For the bootstrap that sets λ.
+
+    Returns:
+        A `PairFit`: ``pairs`` has the column numbers, and ``interactions`` the sizes and p-values.
     """
     require_outcomes(problem, "fit_pairs")
     search = PairSearch(problem)
@@ -153,8 +163,8 @@ class Latent:
     def __init__(self, problem: OutcomeProblem, search: PairSearch, pairs: list[Pair]) -> None:
         self.pairs, self._n_tools = pairs, problem.n_tools
         together = products(problem.used, pairs)
-        self._recipes = _recipes(search, pairs, problem.shares @ together)
-        columns = hstack([problem.used, together], format="csr") @ self._recipes
+        self._column_weights = _column_weights(search, pairs, problem.shares @ together)
+        columns = hstack([problem.used, together], format="csr") @ self._column_weights
         self.problem = replace(problem, used=columns, signed=True)
         own = np.arange(problem.n_tools)
         self.groups = np.append(own, len(own) + np.repeat(np.arange(len(pairs)), 3))
@@ -167,17 +177,17 @@ class Latent:
         return [self.pairs[group] for group in groups[groups >= 0]]
 
     def main_effects(self, fit: Fit) -> Fit:
-        theta = (self._recipes @ fit.theta)[: self._n_tools]
+        theta = (self._column_weights @ fit.theta)[: self._n_tools]
         support = np.flatnonzero(theta.any(axis=1))
         return replace(fit, support=support, blocks=theta[support], n_tools=self._n_tools)
 
 
-def _recipes(search: PairSearch, pairs: list[Pair], together: Floats) -> csr_array:
+def _column_weights(search: PairSearch, pairs: list[Pair], together: Floats) -> csr_array:
     """(M + pairs, M + 3 × pairs) each latent column as a sum of tools and products."""
     own, n = 1 / search.spread, len(search.spread)
     rows, columns, values = [np.arange(n)], [np.arange(n)], [own]
     for place, (i, j) in enumerate(pairs):
-        product = recipe(search.shares[i], search.shares[j], together[place])
+        product = contrast_weights(search.shares[i], search.shares[j], together[place])
         rows.append(np.array([i, j, i, j, n + place]))
         columns.append(n + 3 * place + np.array([0, 1, 2, 2, 2]))
         values.append(np.array([own[i], own[j], *product]) / WEIGHT)
@@ -206,5 +216,5 @@ def _grow(problem: OutcomeProblem, search: PairSearch, seed: int) -> tuple[Laten
 
 
 def _noise_level(latent: Latent, fit: Fit, seed: int) -> float:
-    """Half the theoretical λ. Its margin of two is not needed, since a test has the last word."""
+    """Half the theoretical λ: the test that follows is what controls false pairs."""
     return noise_at(latent.problem, fit, seed).lam / 2

@@ -14,7 +14,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -145,7 +145,7 @@ def _dask_workers(job: _Job, client: Client, cleanup: ExitStack) -> _Workers:
     """The job is sent once. The scheduler queues every item, and reruns a lost worker's."""
     shared = client.submit(cloudpickle.loads, cloudpickle.dumps(job), pure=False)
     cleanup.callback(client.cancel, shared)
-    executor: Executor = client.get_executor(pure=False)
+    executor = client.get_executor(pure=False)
     return partial(executor.submit, _Job.__call__, shared), _ready_now(len(job.items))
 
 
@@ -158,7 +158,7 @@ def _local_workers(job: _Job, item_seconds: float, cleanup: ExitStack) -> _Worke
         return _pool.workers(partial(_run_pickled, pickled), wanted)
     threads = ThreadPoolExecutor(max(spare, 1))
     cleanup.callback(threads.shutdown, wait=False)
-    return partial(threads.submit, job), _ready_now(spare if wanted > 0 else 0)
+    return lambda index: threads.submit(job, index), _ready_now(spare if wanted > 0 else 0)
 
 
 def _ready_now(n: int) -> list[Future[Any]]:
@@ -172,7 +172,7 @@ class _SharedPool:
 
     def __init__(self) -> None:
         self.ready: list[Future[Any]] = []
-        self._executor: Executor | None = None
+        self._executor: ProcessPoolExecutor | None = None
         self._lock = threading.Lock()
 
     def workers(self, run: Callable[[int], Any], n: int) -> _Workers:

@@ -1,4 +1,4 @@
-"""A fit that corrupt rewards cannot pull: median of means, then a refit without the suspects."""
+"""A fit robust to corrupt rewards: median-of-means finds the outliers, then a refit omits them."""
 
 from __future__ import annotations
 
@@ -27,7 +27,17 @@ FEWEST_CALLS = 5  # for a tool's own rows to show what is normal for it
 def fit_robust(
     problem: OutcomeProblem, lam: float, *, tolerate: float = TOLERATE, seed: int = 0
 ) -> Fit:
-    """The fit at ``lam`` without the rows that `suspect_rows` sets aside."""
+    """Fit the group lasso without the rows that median-of-means marks as outliers.
+
+    Args:
+        problem: An `OutcomeProblem`. Rewards with only two values have no outliers.
+        lam: The penalty, above 0.
+        tolerate: The largest share of rows that may be corrupt, above 0 and under a half.
+        seed: For shuffling rows into blocks.
+
+    Returns:
+        The ordinary `Fit` on the remaining rows. `suspect_rows` lists the others.
+    """
     suspect = suspect_rows(problem, lam, tolerate=tolerate, seed=seed)
     return fit_at(problem.take(np.flatnonzero(~suspect)), lam)
 
@@ -35,9 +45,10 @@ def fit_robust(
 def suspect_rows(
     problem: OutcomeProblem, lam: float, *, tolerate: float = TOLERATE, seed: int = 0
 ) -> Bools:
-    """(T,) rows whose blocks seldom fall in the lower half, and that noise cannot explain.
+    """(T,) the outliers, with the arguments of `fit_robust`.
 
-    Up to a share ``tolerate`` of the rows may be bad.
+    A row is one if its random blocks seldom have a loss under the median, and its residual is too
+    large for normal noise.
     """
     require_outcomes(problem, "fit_robust")
     if not 0 < tolerate < 0.5:
@@ -50,11 +61,11 @@ def suspect_rows(
     rng = np.random.default_rng(seed)
     size = int(np.clip(np.log(CLEAN_BLOCKS) / np.log1p(-tolerate), 1, problem.n_rows // 10))
     fit = None
-    left: Floats = problem.reward - np.median(problem.reward)
+    residual: Floats = problem.reward - np.median(problem.reward)
     for _ in range(ROUNDS):
-        fit = fit_at(problem.take(np.flatnonzero(_lower_half(left, size, rng))), lam, fit)
-        left = residuals(problem, fit)
-    suspect = np.mean([_lower_half(left, size, rng) for _ in range(SHUFFLES)], axis=0) < SELDOM
+        fit = fit_at(problem.take(np.flatnonzero(_lower_half(residual, size, rng))), lam, fit)
+        residual = residuals(problem, fit)
+    suspect = np.mean([_lower_half(residual, size, rng) for _ in range(SHUFFLES)], axis=0) < SELDOM
     while suspect.any():
         fit = fit_at(problem.take(np.flatnonzero(~suspect)), lam, fit)
         remaining = suspect & _beyond_noise(problem, residuals(problem, fit), suspect)
@@ -64,23 +75,23 @@ def suspect_rows(
     return suspect
 
 
-def _lower_half(left: Floats, size: int, rng: np.random.Generator) -> Bools:
+def _lower_half(residual: Floats, size: int, rng: np.random.Generator) -> Bools:
     """(T,) in a block whose mean loss is at most the median, after a fresh shuffle."""
-    block = rng.permutation(len(left)) // size
-    losses = np.bincount(block, np.minimum(np.abs(left), 1e150) ** 2) / np.bincount(block)
+    block = rng.permutation(len(residual)) // size
+    losses = np.bincount(block, np.minimum(np.abs(residual), 1e150) ** 2) / np.bincount(block)
     return (losses <= np.median(losses))[block]
 
 
-def _beyond_noise(problem: OutcomeProblem, left: Floats, suspect: Bools) -> Bools:
-    """(T,) further out than normal noise gets in 95% of logs this long, and not a tool's doing."""
-    scale = max(np.sqrt(np.mean(left[~suspect] ** 2)), np.std(problem.reward[~suspect]) / 5)
-    limit = -ndtri(LEVEL / 2 / len(left)) * scale
-    beyond = np.abs(left) > limit
+def _beyond_noise(problem: OutcomeProblem, residual: Floats, suspect: Bools) -> Bools:
+    """(T,) residuals past a Bonferroni normal limit, unless a rare tool explains them."""
+    scale = max(np.sqrt(np.mean(residual[~suspect] ** 2)), np.std(problem.reward[~suspect]) / 5)
+    limit = -ndtri(LEVEL / 2 / len(residual)) * scale
+    beyond = np.abs(residual) > limit
     # A rare tool with a large effect looks like corruption, but its rows agree with each other.
     calls, odd = problem.used.sum(axis=0), beyond @ problem.used
     columns = problem.used[:, np.flatnonzero((calls >= FEWEST_CALLS) & (odd > 0.4 * calls))].tocsc()
     for rows in np.split(columns.indices, columns.indptr[1:-1]) if columns.nnz else []:
-        agree = np.abs(left[rows] - np.median(left[rows])) <= limit
+        agree = np.abs(residual[rows] - np.median(residual[rows])) <= limit
         if agree.mean() > 0.8:
             beyond[rows[agree]] = False
     return beyond

@@ -33,7 +33,7 @@ def sizes_summed(problem: ChoiceProblem) -> Ints:
 
 
 class Rows:
-    """By offer, then largest set first. Each has a weight on every size up to its largest."""
+    """Merged rows, sorted by offer and then by falling set size, with a weight for each size."""
 
     def __init__(self, problem: ChoiceProblem) -> None:
         n, self.budgeted = problem.n_rows, problem.budget is not None

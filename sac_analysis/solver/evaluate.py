@@ -45,10 +45,10 @@ def residuals(problem: OutcomeProblem, fit: Fit) -> Floats:
     The fit's own baseline is used, so that held-out rows stay held out. A fit without one, and
     any problem with ``effects`` (whose levels are new), has those terms fitted to these rows.
     """
-    left = problem.reward - _called_scores(problem, fit)
+    residual = problem.reward - _called_scores(problem, fit)
     if fit.baseline is None or problem.effects:
-        return profile_out(problem, left)
-    return left - problem.context @ fit.baseline
+        return profile_out(problem, residual)
+    return residual - problem.context @ fit.baseline
 
 
 def profile_out(problem: OutcomeProblem, values: Floats) -> Floats:

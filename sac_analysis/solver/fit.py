@@ -21,14 +21,14 @@ def norms(blocks: Floats) -> Floats:
 
 
 def shrink(blocks: Floats, by: float | Floats) -> Floats:
-    """Each block shortened by an amount, down to exactly zero: the tool penalty's proximal map."""
+    """Group soft-thresholding, the tool penalty's proximal map: each block shortened by ``by``."""
     sizes = norms(blocks)
     return blocks * (np.maximum(sizes - by, 0) / (sizes + TINY))[:, None]
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """The optimum at one λ, with the evidence that it is one."""
+    """The solution at one λ, with its largest violation of the KKT conditions."""
 
     lam: float
     support: Ints  # (k,) the tools whose block is not zero, in increasing order
@@ -56,7 +56,7 @@ class Fit:
         return np.linalg.norm(self.blocks, axis=1)
 
     def blocks_for(self, problem: Problem) -> Floats:
-        """The blocks, once they are known to suit the problem."""
+        """A copy of the blocks, after checking that their shape matches the problem's."""
         if (self.n_tools, self.blocks.shape[1]) != (problem.n_tools, problem.width):
             raise SacError(
                 f"The fit has {self.n_tools} tools and {self.blocks.shape[1]} context columns, "

@@ -1,4 +1,4 @@
-"""Following the optimum as λ changes: a working set, checked against every other tool."""
+"""Path following with a working set, and a KKT check of every tool outside it."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class ProximalGradient:
         return worst
 
     def _step_from(self, point: Floats, slope: Floats, metric: Floats, lam: float) -> None:
-        """Take the longest step along which the loss curves no more than the metric says."""
+        """One proximal step, with backtracking on the quadratic upper bound."""
         self._step = min(1.1 * self._step, 1e3)
         for _ in range(100):
             scaled = metric / self._step
@@ -83,7 +83,7 @@ class Follower:
         self.top = self._lam = _top(loss, penalty)
 
     def start_at(self, tools: Ints, blocks: Floats) -> None:
-        """Begin from these blocks, rather than from zero at the top."""
+        """Warm-start from these blocks, in place of zero at λ_max."""
         if len(tools):
             self._admit(tools, blocks, np.zeros(blocks.shape))
             self._lam = 0.0  # The λ that these blocks suit is unknown.
@@ -97,7 +97,7 @@ class Follower:
         return Fit(lam, support, blocks, loss.n_tools, worst, worst < tolerance, loss.baseline())
 
     def _approach(self, goal: float) -> None:
-        """Come within a stride of a λ."""
+        """Solve at intermediate penalties until the target λ is within one stride."""
         start, self._lam = self._lam, goal
         span = math.log(goal) - math.log(start) if start and goal else 0
         strides = math.ceil(abs(span) / math.log(_STRIDE))

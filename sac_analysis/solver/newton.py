@@ -67,7 +67,7 @@ class Curvature:
         return self._unit.T.copy()
 
     def read(self, blocks: Floats, vector: Floats) -> None:
-        """The reverse of `blocks`."""
+        """The inverse of `blocks`: from context coordinates to the eigenbases."""
         kernels.rotate(self._basis, blocks.T.copy(), False, vector)
 
     def reshape(self, tools: Ints, own: Floats, vectors: Floats) -> None:
@@ -92,13 +92,13 @@ class Curvature:
         self._order, self._newest = _SLOTS[:0], 0
 
     def learn(self, trial: Floats) -> float:
-        """Remember the move from the point to a trial; return it times the change of gradient."""
+        """Store the L-BFGS pair (s, y) of the move from the point to a trial; return s·y."""
         self._newest = slot = self._newest % _MEMORY + 1
         self._order = _SLOTS[_MEMORY - slot :][: min(len(self._order) + 1, _MEMORY)]
         return kernels.remember(trial.reshape(2, -1), slot, *self._views[3:5])
 
     def leapt(self, old: Floats, new: Floats) -> Bools:
-        """(k,) whether a tool went from zero to scores at which its curvature is another."""
+        """(k,) whether a tool left zero by so large a step that its curvature is stale."""
         return ~old.any(axis=0) & ((self._shape * new * new).sum(axis=0) > (self._reach / 4) ** 2)
 
     def propose(self, trace: Floats, damping: float, lam: float, trial: Floats) -> float:
@@ -116,7 +116,7 @@ class Curvature:
         return kernels.place(x, g, step, lam, unit, shape, self._reach, sums, trial)
 
     def _rescale(self, trace: Floats) -> None:
-        """Where the curvature has grown, a shorter move now gives the remembered change."""
+        """Rescale the L-BFGS pairs to the new block traces."""
         self._trace, floored = trace, trace + self._least
         self._curve, growth = self._shape * floored, floored / self._scaled_to
         if not 1 / _DRIFT < growth.min() <= growth.max() < _DRIFT:
@@ -151,7 +151,7 @@ class QuasiNewton:
             if worst <= tolerance or failures > _MOST_FAILURES:
                 break
             if steps >= _FREE:
-                self._fall_behind()
+                self._remeasure_if_slow()
             change = self._propose(lam)
             if failures > _PATIENCE or not change < 0:
                 self._model.forget()
@@ -196,15 +196,15 @@ class QuasiNewton:
         return self._model.propose(self._trace, self._damping, lam, self._x)
 
     def _evaluate(self, lam: float) -> tuple[float, Floats]:
-        """Make a pass at the trial; return its worst excess in units of λ, and the traces."""
+        """Evaluate the trial; return its worst KKT violation in units of λ, and the traces."""
         x, g = self._x, self._g
         self.blocks = self._model.blocks(x)
         self.gradient, trace = self._loss.gradient(self.blocks)
         self._model.read(self.gradient, g)
         return kernels.worst_excess(x, g, lam, self._sums) / lam, trace
 
-    def _fall_behind(self) -> None:
-        """Measure the blocks' shapes anew once slow progress has cost as much as that would."""
+    def _remeasure_if_slow(self) -> None:
+        """Recompute the block Hessians once slow progress has cost as much as that would."""
         self._overdue += 1
         if self._loss.width > 1 and self._overdue >= _RENT * self._loss.width:
             self._overdue, blocks = 0, self._model.blocks(self._point[0])
@@ -213,7 +213,7 @@ class QuasiNewton:
 
 
 def _extrapolation(past: list[float], at: float) -> list[float]:
-    """Lagrange's weights on as many past solutions as lead up to ``at`` in like steps."""
+    """Lagrange weights that extrapolate to ``at`` from recent, evenly spaced solutions."""
     n = 1
     while n < len(past) and 0 < (at - past[0]) / (past[n - 1] - past[n]) < 2.5:
         n += 1

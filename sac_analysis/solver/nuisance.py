@@ -1,4 +1,8 @@
-"""The outcome model's sparse design, and the operator that removes its unpenalised terms."""
+"""The outcome model's sparse design, and the projection that removes its unpenalised terms.
+
+By the Frisch–Waugh–Lovell theorem, residualising the reward and every column on the context and the
+fixed effects leaves the tools' coefficients unchanged.
+"""
 
 from __future__ import annotations
 
@@ -101,7 +105,7 @@ class Design:
 
 
 class Columns(NamedTuple):
-    """A design, with what `Nuisance` needs to know of it."""
+    """A design, with its cached products with the unpenalised terms."""
 
     design: Design
     sums: Floats  # (p, n × q) each column's weighted products with the context
@@ -138,7 +142,7 @@ class Nuisance:
         self._context = context
 
     def remove(self, values: Floats) -> Floats:
-        """What the fit leaves of (T,) or (T, n) values."""
+        """The residuals of (T,) or (T, n) values from that fit."""
         if self._factors:
             values = self._factors.remove(values.reshape(len(values), -1)).reshape(values.shape)
         return values - self._context @ (self._inverse @ self._sums(values))
@@ -166,7 +170,7 @@ class Nuisance:
 
 
 class _Factors:
-    """The factor with most levels goes by subtracting means; the others are solved for after it."""
+    """Fixed effects: the factor with most levels by demeaning, the others by least squares."""
 
     def __init__(self, effects: tuple[Ints, ...], shares: Floats) -> None:
         self._main, *others = sorted(map(_dummies, effects), key=lambda table: -table.shape[1])

@@ -93,7 +93,7 @@ class OutcomeLoss:
 
     def candidates(self, level: float, batch: int) -> tuple[Ints, Floats]:
         nobody = self.tools[:0], self._inside[:0]
-        if not self._suspects(level):
+        if not self._may_exceed(level):
             return nobody
         gradient = self.full_gradient()
         self._anchors = [_Anchor(self._blocks, gradient), self._anchors[0]]
@@ -122,7 +122,7 @@ class OutcomeLoss:
         nuisance = self._nuisance
         return nuisance.shares * (nuisance.remove(self._design.times(self._blocks)) - self._reward)
 
-    def _suspects(self, level: float) -> bool:
+    def _may_exceed(self, level: float) -> bool:
         """Whether a proved bound lets an outside gradient pass a level; if not, no row is read.
 
         The gradient is affine, so it is known all along the line through the last two anchors.

@@ -33,12 +33,22 @@ def fit_path(
     server_ratio: float = 1.0,
     tolerance: float = TOLERANCE,
 ) -> Path:
-    """The fit at each λ, in the order given; by default 50, from `lambda_max` to a hundredth of it.
+    """Fit the group lasso, loss + λ Σ_j ‖θ_j‖, at each of several λ with warm starts.
 
-    ``start`` is a nearby fit to begin from. The path ends early at the first fit for which
-    ``until`` is true. With ``servers``, a label for each tool, each server's blocks are also
-    penalised together, at ``server_ratio`` × λ. A fit has converged when no block is further than
-    ``tolerance`` × λ from optimality.
+    Args:
+        problem: A `ChoiceProblem` or an `OutcomeProblem`.
+        lambdas: Penalties above 0, fitted in this order. By default 50, from `lambda_max` down to a
+            hundredth of it.
+        start: A nearby fit to warm-start from.
+        until: The path ends at the first fit for which this returns true.
+        servers: A server label for each tool. Each server's blocks are then also penalised together
+            (a sparse group lasso).
+        server_ratio: The server penalty, as a multiple of λ.
+        tolerance: A fit has converged when no block violates the KKT conditions by more than this
+            many times λ.
+
+    Returns:
+        One `Fit` for each λ. Check ``converged``: a fit that did not is still returned.
     """
     if not 0 < tolerance < math.inf:
         raise SacError(f"tolerance must be a number above 0, not {tolerance}.")
@@ -70,7 +80,7 @@ def lambda_max(
 
 
 def lambda_grid(top: float, n: int = 50, ratio: float = 0.01) -> Floats:
-    """n values from ``top`` down to ``ratio`` times it. A top of 0, where any λ does, becomes 1."""
+    """n geometric steps from ``top`` (or from 1, if that is 0) down to ``ratio`` times it."""
     return (top or 1.0) * np.geomspace(1, ratio, n)
 
 
@@ -106,16 +116,23 @@ def fit_restricted(problem: Problem, tools: Ints, start: Fit) -> Fit:
 
 
 class _Confined(Follower):
-    """Never adds to the working set that it starts with."""
+    """A path follower whose working set never grows."""
 
     def _solve(self, lam: float, tolerance: float) -> float:
         return self._descent.descend(lam, tolerance)
 
 
 def fit_grouped(problem: Problem, servers: ArrayLike, lam_server: float, lam_tool: float) -> Fit:
-    """The fit under lam_server Σ_s ‖θ_s‖ + lam_tool Σ_j ‖θ_j‖, with a server's label for each tool.
+    """Fit the sparse group lasso, loss + lam_server Σ_s ‖θ_s‖ + lam_tool Σ_j ‖θ_j‖.
 
-    Its ``lam`` is lam_tool, and its violation is in units of the larger level.
+    Args:
+        problem: A `ChoiceProblem` or an `OutcomeProblem`.
+        servers: A server label for each tool; θ_s is all the blocks of server s.
+        lam_server: The penalty on each server, at least 0.
+        lam_tool: The penalty on each tool, at least 0. They cannot both be 0.
+
+    Returns:
+        A `Fit` whose ``lam`` is lam_tool, with its violation in units of the larger penalty.
     """
     lam = max(lam_server, lam_tool)
     if not (lam_server >= 0 and lam_tool >= 0 and 0 < lam < math.inf):

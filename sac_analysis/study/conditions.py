@@ -12,7 +12,7 @@ from sac_analysis.diagnostics.conditions.on_log import (
     TuningFree,
     log_conditions,
     named,
-    second_opinion,
+    sqrt_lasso_selection,
 )
 from sac_analysis.diagnostics.runs.flags import Flags, flag_tools
 from sac_analysis.diagnostics.runs.suspects import (
@@ -70,7 +70,9 @@ class ConditionSteps(Core):
     @property
     def tuning_free(self) -> Step[TuningFree]:
         """The outcome model's selection at a λ that needs no noise level."""
-        return self.step(second_opinion, self.outcome_design, self.outcome, self.settings.seed)
+        return self.step(
+            sqrt_lasso_selection, self.outcome_design, self.outcome, self.settings.seed
+        )
 
     @property
     def robust(self) -> Step[Robustness]:

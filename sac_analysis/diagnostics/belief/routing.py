@@ -12,6 +12,7 @@ from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.diagnostics.belief.states import DIRECTIONS, BeliefModel, Misreading, States
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
+from sac_analysis.intervals import wilson_limits
 from sac_analysis.selection.resample import each
 from sac_analysis.selection.sweep import Fold
 
@@ -40,6 +41,15 @@ class Routing:
         """For each direction, the first error that loses `BREAK` of coverage."""
         broken = self.coverage <= self.clean - BREAK + 1e-9
         return {name: float(at.idxmax()) if at.any() else None for name, at in broken.items()}
+
+    @property
+    def first_break(self) -> float | None:
+        """The least breaking point of any direction."""
+        return min((at for at in self.breaking.values() if at is not None), default=None)
+
+    def limits(self, direction: str) -> tuple[Floats, Floats]:
+        """The 95% limits of one direction's coverage, at each error."""
+        return wilson_limits(self.coverage[direction].to_numpy().clip(0, 1), self.tasks)
 
 
 def misread_routing(model: BeliefModel, states: States, seed: int) -> Routing:

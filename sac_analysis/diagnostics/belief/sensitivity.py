@@ -135,6 +135,12 @@ class BeliefBound:
         """C_bel."""
         return self.reward_slope + self.transition_slope
 
+    @property
+    def vacuous_from(self) -> float:
+        """The error at which the bound reaches the whole range of outcomes."""
+        room = self.outcome_range - (self.learning or 0)
+        return 0.0 if room <= 0 else room / self.slope if self.slope else np.inf
+
 
 @dataclass(frozen=True, eq=False)
 class Belief:

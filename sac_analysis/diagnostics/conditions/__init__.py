@@ -1,1 +1,1 @@
-"""The conditions for trusting a selection of tools."""
+"""The conditions under which the group lasso recovers the true set of tools."""

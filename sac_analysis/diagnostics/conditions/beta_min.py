@@ -1,4 +1,4 @@
-"""Beta-min: does each selected tool's de-biased effect stand clear of the noise?"""
+"""The beta-min condition: a Wald test that each selected tool's de-biased effect is not zero."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from sac_analysis.diagnostics.conditions.geometry import (
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem, Problem
 from sac_analysis.features.steps import combined
 from sac_analysis.features.usage import membership, row_of_entries
-from sac_analysis.intervals import LEVEL, Z_ONE_SIDED
+from sac_analysis.intervals import LEVEL, Z_ONE_SIDED, Z
 from sac_analysis.solver.evaluate import gradient, inclusion, residuals
 from sac_analysis.solver.fit import Fit, norms
 from sac_analysis.solver.nuisance import Nuisance
@@ -41,21 +41,26 @@ class Effects:
     p_value: Floats  # of θ_j = 0
     tasks: Ints  # that call the tool
 
+    @property
+    def margin(self) -> Floats:
+        """Half the width of the 95% interval of ``signed``."""
+        return Z * self.signed_error
+
 
 def outcome_effects(problem: Problem, fit: Fit) -> Effects:
     """Least squares on the support, with the larger of the clustered and the plain variance."""
     assert isinstance(problem, OutcomeProblem)
     (k, q), (inverse, null) = fit.blocks.shape, inverted_hessian(problem, fit)
-    pull = gradient(problem, fit)[fit.support].ravel()
-    blocks = fit.blocks - (inverse @ pull).reshape(k, q)
-    left = residuals(problem, replace(fit, blocks=blocks, baseline=None))
+    score_gradient = gradient(problem, fit)[fit.support].ravel()
+    blocks = fit.blocks - (inverse @ score_gradient).reshape(k, q)
+    residual = residuals(problem, replace(fit, blocks=blocks, baseline=None))
     nuisance, inside, by_task = (
         Nuisance(problem),
         problem.used[:, fit.support],
         membership(problem.clusters),
     )
-    shares, inflation = problem.shares, len(left) / max(len(left) - k * q - q, 1)
-    floor = float(shares @ (left**2 + 1e-24 * problem.reward**2)) + 1e-200
+    shares, inflation = problem.shares, len(residual) / max(len(residual) - k * q - q, 1)
+    floor = float(shares @ (residual**2 + 1e-24 * problem.reward**2)) + 1e-200
     wald, error, signed_error = np.zeros((3, k))
     # Not θ_j's first entry, which is the effect on requests that may never call the tool.
     usual = inside.T @ (shares[:, None] * problem.context)
@@ -64,48 +69,52 @@ def outcome_effects(problem: Problem, fit: Fit) -> Effects:
         mixed = inside @ inverse[:, i * q : (i + 1) * q].reshape(k, q * q)
         columns = np.einsum("ta,tab->tb", problem.context, mixed.reshape(-1, q, q))
         influence = shares[:, None] * nuisance.remove(columns)
-        parts = by_task @ (influence * left[:, None])
+        parts = by_task @ (influence * residual[:, None])
         covariances = inflation * np.array([parts.T @ parts, floor * influence.T @ influence])
         walds = np.linalg.pinv(covariances, hermitian=True) @ block @ block
         wald[i] = walds.min() if parts.any() else walds[1]
         error[i] = np.sqrt((covariances @ block @ block).max() / max(block @ block, 1e-300))
         signed_error[i] = np.sqrt((covariances @ usual[i] @ usual[i]).max())
     unseen = np.abs(null) > 1e-6 * np.abs(null).max(axis=0, initial=0)
-    tangled = unseen.reshape(k, -1).any(axis=1)
-    p_value = np.where(tangled, 1, fdtrc(q, max(by_task.shape[0] - 1, 1), wald / q))
+    unidentified = unseen.reshape(k, -1).any(axis=1)
+    p_value = np.where(unidentified, 1, fdtrc(q, max(by_task.shape[0] - 1, 1), wald / q))
     tasks = (by_task @ inside > 0).sum(axis=0)
-    error[tangled] = signed_error[tangled] = np.inf
+    error[unidentified] = signed_error[unidentified] = np.inf
     sizes, signed = norms(blocks), np.einsum("ja,ja->j", usual, blocks)
     return Effects(fit.support, sizes, error, signed, signed_error, p_value, tasks)
 
 
 def choice_effects(problem: ChoiceProblem, fit: Fit, tools: Ints) -> Effects:
     """Each tool is tested along the constant and along its fitted direction, at half the level."""
-    pull, blocks = gradient(problem, fit)[tools], fit.blocks[np.searchsorted(fit.support, tools)]
+    score_gradient, blocks = (
+        gradient(problem, fit)[tools],
+        fit.blocks[np.searchsorted(fit.support, tools)],
+    )
     first = np.zeros_like(blocks)
     first[:, 0] = 1
-    constant, constant_error = _newton_step(problem, fit, tools, first, pull)
+    constant, constant_error = _newton_step(problem, fit, tools, first, score_gradient)
     size, error = np.abs(constant), constant_error
     p_value = chdtrc(1, (size / error) ** 2)
     if problem.width > 1:
-        fitted = unit_blocks(np.where(blocks.any(axis=1, keepdims=True), blocks, -pull))
-        size, error = _newton_step(problem, fit, tools, fitted, pull)
+        fitted = unit_blocks(np.where(blocks.any(axis=1, keepdims=True), blocks, -score_gradient))
+        size, error = _newton_step(problem, fit, tools, fitted, score_gradient)
         p_value = np.minimum(2 * np.minimum(p_value, chdtrc(problem.width, (size / error) ** 2)), 1)
     tasks = (membership(problem.clusters) @ problem.used[:, tools] > 0).sum(axis=0)
     return Effects(tools, size, error, constant, constant_error, p_value, tasks)
 
 
 def _newton_step(
-    problem: ChoiceProblem, fit: Fit, tools: Ints, direction: Floats, pull: Floats
+    problem: ChoiceProblem, fit: Fit, tools: Ints, direction: Floats, score_gradient: Floats
 ) -> tuple[Floats, Floats]:
-    """Each block's de-biased length along a direction, and its error, with the others held.
+    """One-step de-biasing of each block along a direction, with the other blocks held fixed.
 
-    The joint inverse is of no use here, as the Hessian is almost flat along a common shift.
+    Returns the lengths and their standard errors. The joint inverse cannot be used, as the Hessian
+    is almost singular along a common shift of all scores.
     """
     places = np.searchsorted(fit.support, tools)
     own = np.maximum(_own_curvature(problem, fit, places, direction), 1e-30)
     start = np.einsum("ja,ja->j", direction, fit.blocks[places])
-    step = -np.einsum("ja,ja->j", direction, pull) / own
+    step = -np.einsum("ja,ja->j", direction, score_gradient) / own
     calls = problem.used[:, tools]
     rows = row_of_entries(calls)
     calls.data *= problem.shares[rows]
@@ -146,32 +155,47 @@ class BetaMin:
     detectable: float = np.nan  # the least effect that is sure to be selected, for a typical tool
     detectable_by_tool: dict[int, float] = field(default_factory=dict)
 
+    @property
+    def significant(self) -> Bools:
+        """For each row of ``effects``, whether it passes the Bonferroni-corrected test."""
+        return self.effects.p_value <= self.level if self.effects else np.zeros(0, dtype=bool)
 
-def outcome_beta_min(shape: Geometry, mu: float, noise_lam: float) -> BetaMin:
-    """Fails where a tool could be zero. Undecided where it may be a stand-in, or just got in."""
-    problem, fit, by_tool = shape.problem, shape.fit, _detectable(shape, noise_lam)
+    @property
+    def above_paper_level(self) -> int:
+        """How many effects reach the level that the theory asks for."""
+        return int(np.sum(self.effects.size >= self.paper_level)) if self.effects else 0
+
+
+def outcome_beta_min(geometry: Geometry, mu: float, noise_lam: float) -> BetaMin:
+    """Fails where an effect is not significant.
+
+    Undecided where a correlated outside tool could explain it, or it was only just selected.
+    """
+    problem, fit, by_tool = geometry.problem, geometry.fit, _detectable(geometry, noise_lam)
     found = BetaMin("not_applicable")
-    if shape.k:
+    if geometry.k:
         effects = outcome_effects(problem, fit)
-        found = _judged(problem, fit, effects, mu)
+        found = _bonferroni_test(problem, fit, effects, mu)
         marginal = effects.tool[fit.norms < Z_ONE_SIDED * effects.error].tolist()
         if found.status == "holds":
-            found = _against_rivals(shape, found)
+            found = _against_rivals(geometry, found)
         if found.status == "holds" and marginal:
             found = replace(found, status="undecided", tools=tuple(marginal))
     return replace(found, detectable=_typical(problem, by_tool), detectable_by_tool=by_tool)
 
 
-def _against_rivals(shape: Geometry, found: BetaMin) -> BetaMin:
-    """Test again beside the outside tools that the support resembles most.
+def _against_rivals(geometry: Geometry, found: BetaMin) -> BetaMin:
+    """Repeat the test with the outside tools most correlated with the support added.
 
-    A blend of several true tools can be selected in their place, and then passes every test that
-    looks at the support alone.
+    A tool that is a mixture of several true ones can be selected in their place, and would then
+    pass every test on the support alone.
     """
-    problem, fit, q, varies = shape.problem, shape.fit, shape.width, _varies(shape)
-    distinct = shape.unexplained[varies] / shape.matrix.diagonal()[shape.k * q :: q][varies]
+    problem, fit, q, varies = geometry.problem, geometry.fit, geometry.width, _varies(geometry)
+    distinct = (
+        geometry.unexplained[varies] / geometry.matrix.diagonal()[geometry.k * q :: q][varies]
+    )
     most = min(MOST_RIVALS, problem.n_rows // (10 * q))
-    rivals = shape.tools[shape.k :][varies][np.argsort(distinct, kind="stable")[:most]]
+    rivals = geometry.tools[geometry.k :][varies][np.argsort(distinct, kind="stable")[:most]]
     effects = outcome_effects(problem, padded(fit, rivals))
     doubted = np.intersect1d(effects.tool[effects.p_value > found.level], fit.support)
     if not len(doubted):
@@ -187,12 +211,12 @@ def choice_beta_min(
     """Of ``tools``, which are in the fit's support."""
     found = BetaMin("not_applicable")
     if len(tools):
-        found = _judged(problem, fit, choice_effects(problem, fit, tools), mu)
+        found = _bonferroni_test(problem, fit, choice_effects(problem, fit, tools), mu)
     return replace(found, detectable=_detectable_odds(problem, fit, noise_lam))
 
 
 def _detectable_odds(problem: ChoiceProblem, fit: Fit, noise_lam: float) -> float:
-    """The log-odds over a zero tool's at which a typical outside tool's calls beat λ and noise."""
+    """The least log-odds, over a never-called tool's, that gets a typical outside tool selected."""
     called = (problem.shares * problem.context[:, 0]) @ problem.used
     expected = np.delete(gradient(problem, fit)[:, 0] + called, fit.support)
     if not len(expected := expected[expected > 1e-12]):
@@ -202,7 +226,7 @@ def _detectable_odds(problem: ChoiceProblem, fit: Fit, noise_lam: float) -> floa
     return float(logit(needed) - logit(share)) if needed < 1 else np.inf
 
 
-def _judged(problem: Problem, fit: Fit, effects: Effects, mu: float) -> BetaMin:
+def _bonferroni_test(problem: Problem, fit: Fit, effects: Effects, mu: float) -> BetaMin:
     level = LEVEL / problem.n_tools
     order = np.argsort(-effects.p_value, kind="stable")
     weak = effects.tool[order[effects.p_value[order] > level]].tolist()
@@ -210,18 +234,18 @@ def _judged(problem: Problem, fit: Fit, effects: Effects, mu: float) -> BetaMin:
     return BetaMin("fails" if weak else "holds", effects, level, float(paper_level), tuple(weak))
 
 
-def _detectable(shape: Geometry, noise_lam: float) -> dict[int, float]:
-    """An outside tool enters once its pull beats λ, the support's shrinkage and the noise."""
-    needed = shape.fit.lam * (1 + np.minimum(shape.mimicry, 1)) + noise_lam / 2
-    own = shape.unexplained
-    varies = _varies(shape)
-    tools, sizes = shape.tools[shape.k :][varies], needed[varies] / own[varies]
+def _detectable(geometry: Geometry, noise_lam: float) -> dict[int, float]:
+    """The least effect that gets each outside tool selected despite λ, shrinkage and noise."""
+    needed = geometry.fit.lam * (1 + np.minimum(geometry.irrepresentability, 1)) + noise_lam / 2
+    own = geometry.unexplained
+    varies = _varies(geometry)
+    tools, sizes = geometry.tools[geometry.k :][varies], needed[varies] / own[varies]
     return dict(zip(tools.tolist(), sizes.tolist(), strict=True))
 
 
-def _varies(shape: Geometry) -> Bools:
-    """For each outside tool, whether its calls hold anything that the support's do not."""
-    return shape.unexplained > 1e-10 * shape.matrix.diagonal().max()
+def _varies(geometry: Geometry) -> Bools:
+    """For each outside tool, whether its column is not a combination of the support's."""
+    return geometry.unexplained > 1e-10 * geometry.matrix.diagonal().max()
 
 
 def _typical(problem: Problem, by_tool: dict[int, float]) -> float:

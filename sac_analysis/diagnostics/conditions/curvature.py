@@ -1,4 +1,9 @@
-"""Restricted strong convexity (RSC): can the log tell the selected tools' effects apart?"""
+"""Restricted strong convexity (RSC): can the log tell the selected tools' effects apart?
+
+The constant μ is the least Rayleigh quotient vᵀHv/‖v‖² over the cone ‖v outside S‖₁,₂ ≤ 3 ‖v in
+S‖₁,₂. That minimum is intractable, so it is bracketed: from above by projected gradient descent,
+and from below by a Schur complement.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,7 @@ from sac_analysis.arrays import Floats, Ints
 from sac_analysis.diagnostics.conditions.geometry import Geometry, redundant
 from sac_analysis.words import Status
 
-OPENING = 3.0
+CONE_FACTOR = 3.0
 _WORK = 4e8  # multiplications that one search may take
 _PATIENCE = 15
 
@@ -27,10 +32,10 @@ def project(vectors: Floats, k: int, q: int) -> Floats:
     blocks = vectors.reshape(-1, q, vectors.shape[1])
     norms = np.sqrt(np.einsum("jan,jan->jn", blocks, blocks))
     # Outside norms shrink by τ and inside norms grow by 3τ, until the two sides meet.
-    excess = np.cumsum(-np.sort(-norms[k:], axis=0), axis=0) - OPENING * norms[:k].sum(axis=0)
-    shared_by = np.arange(1, len(excess) + 1)[:, None] + k * OPENING**2
+    excess = np.cumsum(-np.sort(-norms[k:], axis=0), axis=0) - CONE_FACTOR * norms[:k].sum(axis=0)
+    shared_by = np.arange(1, len(excess) + 1)[:, None] + k * CONE_FACTOR**2
     tau = (excess / shared_by).max(axis=0, initial=0)
-    wanted = np.vstack([norms[:k] + OPENING * tau, np.maximum(norms[k:] - tau, 0)])
+    wanted = np.vstack([norms[:k] + CONE_FACTOR * tau, np.maximum(norms[k:] - tau, 0)])
     moved = blocks * (wanted / np.maximum(norms, 1e-300))[:, None]
     moved[:, 0] = np.where(norms > 0, moved[:, 0], wanted)
     return moved.reshape(vectors.shape)
@@ -89,10 +94,10 @@ class Pair:
 
 @dataclass(frozen=True)
 class Curvature:
-    """μ is the least vᵀHv/‖v‖² in the cone, and lies from ``low`` (proved) to ``high`` (found).
+    """μ lies between ``low`` (proved) and ``high`` (found by search).
 
-    The status reads the same search in a form that no scale affects: ``kept`` is the share of
-    its curvature that a change in the support keeps when other tools offset it.
+    The status uses a scale-free version: ``kept`` is the least share of its own curvature that a
+    change in the support retains when other tools may offset it.
     """
 
     status: Status
@@ -113,14 +118,14 @@ def curvature(shape: Geometry) -> Curvature:
     noise = min(2 * np.sqrt(np.log(max(shape.problem.n_tools, 2)) / shape.n_tasks), FLAT)
     if shape.singular:
         low = high = kept = proved_kept = 0.0
-        direction = _simplest(shape.null)
+        direction = _sparsest_null_vector(shape.null)
     else:
-        high, kept, direction = _searched(shape)
-        low, proved_kept = _proved(shape)
+        high, kept, direction = _upper_bounds(shape)
+        low, proved_kept = _lower_bounds(shape)
     if kept >= noise:
         return Curvature("holds", min(low, high), high, kept, noise, bool(proved_kept >= noise))
     pairs = _pairs(shape, noise)
-    blamed = [tool for pair in pairs for tool in pair.tools] or _carriers(shape, direction)
+    blamed = [tool for pair in pairs for tool in pair.tools] or _dominant_tools(shape, direction)
     tools = tuple(dict.fromkeys(blamed))
     return Curvature("fails", min(low, high), high, kept, noise, True, shape.singular, tools, pairs)
 
@@ -131,7 +136,8 @@ def _own_blocks(shape: Geometry) -> Floats:
     return shape.matrix[: k * q, : k * q].reshape(k, q, k, q)[inside, :, inside]
 
 
-def _searched(shape: Geometry) -> tuple[float, float, Floats]:
+def _upper_bounds(shape: Geometry) -> tuple[float, float, Floats]:
+    """Upper bounds on μ and on ``kept`` by search, and the flattest direction found."""
     k, q, matrix, own = shape.k, shape.width, shape.matrix, _own_blocks(shape)
     inside, few = matrix[: k * q, : k * q], [0, min(_STARTS, k * q) - 1]
     lowest = [eigh(inside, metric, subset_by_index=few)[1] for metric in (None, block_diag(*own))]
@@ -142,13 +148,13 @@ def _searched(shape: Geometry) -> tuple[float, float, Floats]:
     kept, direction = flattest(matrix, starts, k, q, own)
     # Weight on a tool that is seldom called lengthens v at little cost.
     diluted = np.column_stack([alone, direction])
-    diluted[k * q :][np.argsort(matrix.diagonal()[k * q :])[:1]] += OPENING * np.sqrt(k)
+    diluted[k * q :][np.argsort(matrix.diagonal()[k * q :])[:1]] += CONE_FACTOR * np.sqrt(k)
     high, _ = flattest(matrix, np.column_stack([starts, direction, diluted]), k, q)
     return high, kept, direction
 
 
 def _offsets(shape: Geometry) -> Floats:
-    """For the outside tools that the support explains best: that tool, less its likeness."""
+    """Starting points: each best-explained outside tool, less its regression on the support."""
     inside, q = shape.k * shape.width, shape.width
     own = shape.matrix.diagonal()[inside::q]
     share = np.divide(shape.unexplained, own, out=np.ones(len(own)), where=own > 0)
@@ -159,8 +165,8 @@ def _offsets(shape: Geometry) -> Floats:
     return starts
 
 
-def _proved(shape: Geometry) -> tuple[float, float]:
-    """Lower bounds on μ and on ``kept``, from letting the outside tools move without limit."""
+def _lower_bounds(shape: Geometry) -> tuple[float, float]:
+    """Lower bounds on μ and on ``kept``, from the Schur complement of the outside tools."""
     if not shape.complete:
         return 0.0, 0.0
     n, matrix = shape.k * shape.width, shape.matrix
@@ -169,18 +175,18 @@ def _proved(shape: Geometry) -> tuple[float, float]:
         matrix[:n, :n] - across.T @ np.linalg.pinv(matrix[n:, n:], 1e-12, hermitian=True) @ across
     )
     # In the cone, ‖v‖² is at most (1 + 9k) ‖v in S‖².
-    within = np.linalg.eigvalsh(left)[0] / (1 + OPENING**2 * shape.k)
+    within = np.linalg.eigvalsh(left)[0] / (1 + CONE_FACTOR**2 * shape.k)
     kept = eigh(left, block_diag(*_own_blocks(shape)), eigvals_only=True)[0]
     return float(max(np.linalg.eigvalsh(matrix)[0], within, 0)), float(kept)
 
 
-def _simplest(null: Floats) -> Floats:
-    """One of the directions that H_SS cannot see, with few tools in it."""
+def _sparsest_null_vector(null: Floats) -> Floats:
+    """A null vector of H_SS that involves few tools."""
     null = np.linalg.solve(null[redundant(null)].T, null.T).T
     return null[:, np.argmin((np.abs(null) > 1e-6 * np.abs(null).max(axis=0)).sum(axis=0))]
 
 
-def _carriers(shape: Geometry, direction: Floats) -> list[int]:
+def _dominant_tools(shape: Geometry, direction: Floats) -> list[int]:
     """The tools that carry most of a direction, the heaviest first."""
     scale = shape.matrix.diagonal()[: len(direction)]
     mass = (direction**2 * (scale + 1e-9 * scale.max() + 1e-300)).reshape(-1, shape.width).sum(1)
@@ -189,7 +195,7 @@ def _carriers(shape: Geometry, direction: Floats) -> list[int]:
 
 
 def _pairs(shape: Geometry, noise: float) -> tuple[Pair, ...]:
-    """The pairs that are flat on their own, those that most tasks call first."""
+    """Nearly collinear pairs of tools, those that most tasks call first."""
     q, k, problem = shape.width, shape.k, shape.problem
     constant = shape.matrix[::q, ::q]
     own = constant.diagonal()

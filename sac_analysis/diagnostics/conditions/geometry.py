@@ -1,4 +1,4 @@
-"""The part of the Hessian that the conditions read: the support, and the tools nearest to it."""
+"""The Hessian among the support S and the outside tools most correlated with it."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ _CELLS = 8_000_000
 class Geometry:
     problem: Problem
     fit: Fit
-    tools: Ints  # the support, then the outside tools that it mimics best or that are called most
+    tools: Ints  # the support, then the outside tools most correlated with it, or most called
     matrix: Floats  # the Hessian among those
     complete: bool  # they stand for all tools
     inverse: Floats  # of H_SS, leaving out ``null``
-    null: Floats  # (k q, n) the directions that H_SS cannot see
-    mimicry: Floats  # (len(tools) − k,) Σ_i ‖A_ji‖₂, with the largest of all tools first
+    null: Floats  # (k q, n) the null space of H_SS
+    irrepresentability: Floats  # (len(tools) − k,) Σ_i ‖A_ji‖₂, with the largest of all tools first
 
     @property
     def k(self) -> int:
@@ -74,17 +74,19 @@ def geometry(problem: Problem, fit: Fit) -> Geometry:
     inverse, null = inverted_hessian(problem, fit)
     calls = problem.shares @ problem.used
     others = _distinct_outside(problem, fit, calls)
-    mimicry = _mimicry(problem, fit, others, inverse)
+    irrepresentability = _irrepresentability(problem, fit, others, inverse)
     columns = np.clip(_CELLS // 2 // problem.n_rows, FEWEST_OUTSIDE, MOST_OUTSIDE)
     room = max(int(columns) // q, 8)
-    near = np.argsort(-mimicry, kind="stable")[: room // 2 if k else 0]
+    near = np.argsort(-irrepresentability, kind="stable")[: room // 2 if k else 0]
     busy = np.argsort(-calls[others], kind="stable")
     chosen = np.append(near, busy[~np.isin(busy, near)])[:room]
     tools = np.append(fit.support, others[chosen])
     everything = problem.n_tools - k if isinstance(problem, ChoiceProblem) else len(others)
     matrix = hessian_among(problem, fit, tools)
     complete = len(chosen) == everything
-    return Geometry(problem, fit, tools, matrix, complete, inverse, null, mimicry[chosen])
+    return Geometry(
+        problem, fit, tools, matrix, complete, inverse, null, irrepresentability[chosen]
+    )
 
 
 def padded(fit: Fit, tools: Ints) -> Fit:
@@ -121,7 +123,7 @@ def block_norms(matrix: Floats, q: int) -> Floats:
 
 
 def inverted_hessian(problem: Problem, fit: Fit) -> tuple[Floats, Floats]:
-    """The inverse of H_SS on the directions that it can see, and the other directions."""
+    """The pseudo-inverse of H_SS, and a basis of its null space."""
     matrix, squares = hessian(problem, fit), problem.shares[:, None] * problem.context**2
     real = matrix.diagonal() > 1e-12 * (problem.used[:, fit.support].T @ squares).ravel()
     unit = 1 / np.sqrt(np.where(real, matrix.diagonal(), 1))
@@ -131,9 +133,9 @@ def inverted_hessian(problem: Problem, fit: Fit) -> tuple[Floats, Floats]:
 
 
 def _at_full_rank(problem: Problem, fit: Fit) -> tuple[Problem, Fit]:
-    """The same fit without directions that no context takes, as where beliefs sum to 1.
+    """The same problem and fit, with collinear context columns projected out.
 
-    They would make every block singular, through no fault of a tool.
+    Beliefs that sum to 1, for example, would make every block singular whatever the tools do.
     """
     gram = problem.context.T @ problem.context
     unit = 1 / np.sqrt(np.maximum(gram.diagonal(), 1e-300))
@@ -150,7 +152,7 @@ def _at_full_rank(problem: Problem, fit: Fit) -> tuple[Problem, Fit]:
 
 
 def _distinct_outside(problem: Problem, fit: Fit, calls: Floats) -> Ints:
-    """Tools outside the support, but only one of those whose rows of the Hessian must agree."""
+    """Tools outside the support, with one representative of those whose Hessian rows are equal."""
     outside = np.setdiff1d(np.arange(problem.n_tools), fit.support, assume_unique=True)
     if not isinstance(problem, ChoiceProblem):
         return np.append(outside[calls[outside] > 0], outside[calls[outside] == 0][:1])
@@ -162,7 +164,7 @@ def _distinct_outside(problem: Problem, fit: Fit, calls: Floats) -> Ints:
     return outside[np.unique(row_hashes(problem.offers.T.tocsr())[outside], return_index=True)[1]]
 
 
-def _mimicry(problem: Problem, fit: Fit, others: Ints, inverse: Floats) -> Floats:
+def _irrepresentability(problem: Problem, fit: Fit, others: Ints, inverse: Floats) -> Floats:
     total, q = np.zeros(len(others)), problem.width
     step = 1 + _CELLS // max(len(inverse) * q, 1)
     for low in range(0, len(others) if len(inverse) else 0, step):

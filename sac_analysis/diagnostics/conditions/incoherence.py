@@ -1,4 +1,9 @@
-"""Incoherence: can a tool that was left out pass for the selected ones?"""
+"""Mutual incoherence (the irrepresentable condition), and the stability of the Hessian.
+
+Incoherence fails where a tool outside the support is so well explained by the selected ones that
+the lasso cannot tell them apart. The Hessian's stability (Lemma 2) says whether the measured value
+would carry over to other data.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +18,7 @@ from sac_analysis.solver.evaluate import hessian
 from sac_analysis.words import Status
 
 MOST_MIMICS = 20
-LINE = 1 - 1e-9  # an exact copy scores 1, give or take rounding
+LIMIT = 1 - 1e-9  # an exact copy scores 1, give or take rounding
 
 HALVES = 12
 MOST_OUTSIDE = 20  # the tools nearest to the support
@@ -43,6 +48,11 @@ class Incoherence:
     tools: tuple[int, ...] = ()  # to blame
     mimics: tuple[Mimic, ...] = ()  # the worst first; the closest one where the condition holds
 
+    @property
+    def borderline(self) -> bool:
+        """The limit of 1 is within two standard errors."""
+        return self.high + 2 * self.error >= 1
+
 
 def incoherence(shape: Geometry) -> Incoherence:
     k, q = shape.k, shape.width
@@ -50,8 +60,8 @@ def incoherence(shape: Geometry) -> Incoherence:
         return Incoherence("not_applicable")
     if shape.singular:
         return Incoherence("undecided", 0.0, np.inf)
-    examined = min(int(np.sum(shape.mimicry >= LINE)), MOST_MIMICS)
-    worst = np.argsort(-shape.mimicry, kind="stable")[:MOST_MIMICS]
+    examined = min(int(np.sum(shape.irrepresentability >= LIMIT)), MOST_MIMICS)
+    worst = np.argsort(-shape.irrepresentability, kind="stable")[:MOST_MIMICS]
     mimics = [_mimic(shape, place) for place in worst]
     low, high = max(mimic.low for mimic in mimics), mimics[0].high
     mimics = sorted(mimics[: max(examined, 1)], key=lambda mimic: -mimic.low)
@@ -59,7 +69,7 @@ def incoherence(shape: Geometry) -> Incoherence:
         (shape.regression @ unit_blocks(shape.fit.blocks).ravel()).reshape(-1, q), axis=1
     )
     return Incoherence(
-        status="holds" if high < LINE else "fails" if low >= LINE else "undecided",
+        status="holds" if high < LIMIT else "fails" if low >= LIMIT else "undecided",
         low=low,
         high=high,
         at_fit=float(at_fit.max()),
@@ -69,7 +79,7 @@ def incoherence(shape: Geometry) -> Incoherence:
 
 
 def _mimic(shape: Geometry, place: int) -> Mimic:
-    q, high = shape.width, float(shape.mimicry[place])
+    q, high = shape.width, float(shape.irrepresentability[place])
     row = shape.regression[place * q : (place + 1) * q]
     weights = block_norms(row, q)[0]
     order = np.argsort(-weights, kind="stable")
@@ -102,7 +112,7 @@ class HessianStability:
 
 
 def hessian_stability(shape: Geometry, found: Incoherence, seed: int) -> HessianStability:
-    """A half differs from the whole about as much as the whole differs from the truth."""
+    """Estimate the Hessian's sampling error by its distance from that of random half-samples."""
     if not found.mimics or shape.n_tasks < FEWEST_TASKS:
         return HessianStability("not_applicable")
     problem, q, n = shape.problem, shape.width, shape.k * shape.width
@@ -124,6 +134,6 @@ def hessian_stability(shape: Geometry, found: Incoherence, seed: int) -> Hessian
     status: Status = (
         "holds" if largest.max() <= allowed else "fails" if largest.min() > allowed else "undecided"
     )
-    restless = () if status == "holds" else (int(tools[np.mean(distances, axis=0).argmax()]),)
+    most_variable = () if status == "holds" else (int(tools[np.mean(distances, axis=0).argmax()]),)
     error = float(np.sqrt(np.mean(np.square(shifts))))
-    return HessianStability(status, float(np.median(largest)), allowed, error, restless)
+    return HessianStability(status, float(np.median(largest)), allowed, error, most_variable)

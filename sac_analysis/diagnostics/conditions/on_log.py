@@ -110,7 +110,7 @@ def check_outcome(design: OutcomeDesign, model: OutcomeModel, seed: int) -> Chec
 def witness_of_keep(
     design: ChoiceDesign, sweep: Sweep, keep: KeepSet, tools: Ints, seed: int
 ) -> Witness:
-    """For a set of the user's, at the keep list's λ. The client's own tools go without saying."""
+    """The witness for a user's set plus the built-in tools, at the keep list's λ."""
     fit = sweep.ranking.path[keep.index]
     problem = design.problem(_sample(design, seed), train=design.fitted)
     builtin = fit.support[design.usage.builtin[fit.support]]
@@ -120,7 +120,7 @@ def witness_of_keep(
 def witness_of_outcome(
     design: OutcomeDesign, model: OutcomeModel, tools: Ints, seed: int
 ) -> Witness:
-    """For a set of the user's, at the theoretical λ."""
+    """The witness for a user's set, at the outcome model's theoretical λ."""
     return witness(fitted_problem(design, model), model.fit, seed, tools=tools)
 
 
@@ -146,7 +146,7 @@ def along_outcome_path(design: OutcomeDesign, model: OutcomeModel, checked: Chec
 
 
 def _spread_out(sizes: Ints, most: int = MOST_TOOLS) -> list[int]:
-    """Places on a path whose supports grow by about the same factor from one to the next."""
+    """Indices on a path whose support sizes are about geometrically spaced."""
     usable = np.flatnonzero((sizes > 0) & (sizes <= most))
     if not len(usable):
         return []
@@ -198,7 +198,7 @@ class _KeepChecks:
         return shape, MainConditions(curved, incoherence(shape), beta_min)
 
     def _shape(self, tools: Ints, kept: Ints) -> Geometry:
-        """Kept tools that are not checked are hidden, so as not to count as left out."""
+        """The Hessian of the usage design. Kept tools that are not checked are zeroed out."""
         visible = np.ones(self._usage.n_tools)
         visible[np.setdiff1d(kept, tools)] = 0
         usage = replace(self._usage, used=self._usage.used.multiply(visible).tocsr())
@@ -220,7 +220,8 @@ class TuningFree:
     removed: tuple[str, ...]
 
 
-def second_opinion(design: OutcomeDesign, model: OutcomeModel, seed: int) -> TuningFree:
+def sqrt_lasso_selection(design: OutcomeDesign, model: OutcomeModel, seed: int) -> TuningFree:
+    """The square-root lasso's support, beside the one at the theoretical λ."""
     problem, ids = fitted_problem(design, model), design.usage.ids
     fit = fit_sqrt(problem, seed)
     strongest = fit.support[np.argsort(-fit.norms, kind="stable")]

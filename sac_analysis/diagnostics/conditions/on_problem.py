@@ -1,4 +1,4 @@
-"""Every condition for trusting one fit's support, with the primal-dual witness and sample size."""
+"""The recovery conditions for one fit of one problem, with the primal-dual witness."""
 
 from __future__ import annotations
 
@@ -38,10 +38,10 @@ MOST_ROWS = 20_000
 
 @dataclass(frozen=True)
 class Witness:
-    """Holds where it passes in clearly most resamples, and fails where in clearly few.
+    """The primal-dual witness. It holds if it passes in significantly over half of resamples.
 
-    ``closest``, ``pulls`` and ``vanished`` come from the whole log's fit on the set alone. They
-    are evidence only for a set that this log did not choose.
+    ``closest``, ``pulls`` and ``vanished`` come from the whole log's fit restricted to the set.
+    They are evidence only for a set that this log did not choose.
     """
 
     status: Status
@@ -90,7 +90,7 @@ def _checked(tools: ArrayLike, n_tools: int) -> Ints:
 
 
 def _changes(problem: Problem, fit: Fit, chosen: Ints, _: int, rng: np.random.Generator) -> Ints:
-    """The witness for a set passes just when it is the support, so a resample is refitted."""
+    """The tools that enter or leave in one cluster bootstrap; the witness passes if none do."""
     task = problem.clusters
     n = int(task.max()) + 1
     weights = problem.shares * np.bincount(rng.integers(n, size=n), minlength=n)[task]
@@ -174,13 +174,33 @@ class Conditions(MainConditions):
     noise: Noise
     features: Features
 
+    @property
+    def tasks_for_recovery(self) -> float:
+        """The tasks at which the sample-size check would hold."""
+        return ENOUGH * self.noise.tasks / self.size.tasks_ratio
+
+    @property
+    def tasks_for_half_error(self) -> float:
+        """The tasks at which the error bound would fall to half the length of θ."""
+        effects = self.beta_min.effects
+        wanted = float(np.linalg.norm(effects.size)) / 2 if effects else 0.0
+        return self.size.tasks_for(wanted) if wanted else np.inf
+
 
 def diagnose(
     problem: Problem, fit: Fit, seed: int = 0, *, tools: ArrayLike | None = None
 ) -> Conditions:
-    """Plug-in estimates of the conditions under which the fit's support is the true one.
+    """Estimate the conditions under which a fit's support is the true one.
 
-    Given ``tools``, the witness is for that set in place of the support.
+    Args:
+        problem: A `ChoiceProblem` or an `OutcomeProblem`.
+        fit: A fit of that problem, with at most 4,000 numbers in its support.
+        seed: For the bootstrap and the half-samples.
+        tools: Column numbers. The primal-dual witness is then for this set, not the support.
+
+    Returns:
+        Plug-in estimates of curvature (restricted strong convexity), incoherence and beta-min, and
+            the supporting checks. Each has a ``status``; the three name the ``tools`` to blame.
     """
     tested = witness(problem, fit, seed, tools=tools)
     shape, noise = geometry(problem, fit), noise_at(problem, relaxed(problem, fit), seed)

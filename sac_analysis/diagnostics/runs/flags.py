@@ -48,14 +48,16 @@ def worse_outcomes(problem: OutcomeProblem) -> list[WorseOutcome]:
     plain = _Contrast(problem)
     callers = (plain.by_task @ problem.used > 0).sum(axis=0)
     tested = np.flatnonzero(callers >= FEWEST_CALLING_TASKS)
-    line = ndtri(LEVEL / max(len(tested), 1))
-    candidates = [tool for tool in plain.screen(tested) if plain.test(tool)[0] < line]
+    critical = ndtri(LEVEL / max(len(tested), 1))
+    candidates = [tool for tool in plain.screen(tested) if plain.test(tool)[0] < critical]
     if not candidates:
         return []
     sized = _Contrast(replace(problem, effects=(*problem.effects, _sizes(problem))))
     scores = {tool: sized.test(tool)[0] for tool in candidates}
     found: list[int] = []
-    for tool in sorted((tool for tool in scores if scores[tool] < line), key=scores.__getitem__):
+    for tool in sorted(
+        (tool for tool in scores if scores[tool] < critical), key=scores.__getitem__
+    ):
         if not found or plain.test(tool, given=found)[0] < ndtri(LEVEL / len(candidates)):
             found.append(tool)
     return [WorseOutcome(tool, plain.test(tool)[1], int(callers[tool])) for tool in found]
@@ -126,9 +128,9 @@ class Flags:
     note: str  # how outcomes were tested, or why they were not
 
 
-def flag_tools(usage: Usage, trusted: Usage, seed: int = 0) -> Flags:
-    """Errors are counted in ``usage``, and outcomes compared in its ``trusted`` episodes."""
-    found, note = _outcome_flags(trusted, seed)
+def flag_tools(usage: Usage, for_outcomes: Usage, seed: int = 0) -> Flags:
+    """Errors are counted in ``usage``, and outcomes compared in its ``for_outcomes`` episodes."""
+    found, note = _outcome_flags(for_outcomes, seed)
     by_tool: dict[int, tuple[Flag, ...]] = {}
     for tool, flag in [*found, *_error_flags(usage)]:
         by_tool[tool] = (*by_tool.get(tool, ()), flag)
@@ -164,10 +166,10 @@ def _worse_sentence(design: OutcomeDesign, worse: WorseOutcome) -> str:
         f"Runs that call {code(usage.ids[worse.tool])} {gap} than {others} "
         f"({count(worse.tasks, 'task')})."
     )
-    if (needy := _tasks_in_need(usage, worse.tool)) >= NEEDED * worse.tasks:
+    if (dependent := _tasks_in_need(usage, worse.tool)) >= NEEDED * worse.tasks:
         return (
-            f"{found} Yet {count(needy, 'task')} succeeded only in runs that called it, so look "
-            "for runs that call it when they should not."
+            f"{found} Yet {count(dependent, 'task')} succeeded only in runs that called it, so "
+            "look for runs that call it when they should not."
         )
     return (
         f"{found} It may be a symptom, not the cause: read a few of those runs, and if their tasks "

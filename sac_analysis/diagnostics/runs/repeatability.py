@@ -93,9 +93,9 @@ def flakiness(usage: Usage, runs: Runs) -> Flakiness | None:
     flaky = (passes > 0) & (fails > 0)
     passed, failed = passed & flaky[runs.group], failed & flaky[runs.group]
     # (groups, tools) the share of passing runs that call a tool, less that of failing runs.
-    lean = _shares(runs, passed, passes) - _shares(runs, failed, fails)
-    lean.data = lean.data.round(9)
-    lean.eliminate_zeros()
+    rate_gap = _shares(runs, passed, passes) - _shares(runs, failed, fails)
+    rate_gap.data = rate_gap.data.round(9)
+    rate_gap.eliminate_zeros()
     kind = combined(row_hashes(runs.used), runs.group)
     return Flakiness(
         pass_k=tuple(share_interval(all_of(passes, k), weights) for k in sizes),
@@ -104,8 +104,8 @@ def flakiness(usage: Usage, runs: Runs) -> Flakiness | None:
         never=example[rerun & (passes == 0)],
         flaky=int(flaky.sum()),
         same_tools=len(np.unique(runs.group[passed & np.isin(kind, kind[failed])])),
-        tasks=_flaky_tasks(usage, runs, lean, passes, fails),
-        tools=_separating_tools(usage, lean, usage.task[example]),
+        tasks=_flaky_tasks(usage, runs, rate_gap, passes, fails),
+        tools=_separating_tools(usage, rate_gap, usage.task[example]),
     )
 
 
@@ -117,17 +117,17 @@ def _shares(runs: Runs, episodes: Bools, totals: Floats) -> csr_array:
 
 
 def _flaky_tasks(
-    usage: Usage, runs: Runs, lean: csr_array, passes: Floats, fails: Floats
+    usage: Usage, runs: Runs, rate_gap: csr_array, passes: Floats, fails: Floats
 ) -> pd.DataFrame:
     """The most telling first: those where a tool parts the runs, then the most evenly split.
 
     Columns: passed and failed (an episode of each), passes, runs, and the ids of the tools in
     every passing run and no failing one (skipped), or the reverse (extra).
     """
-    parted = (abs(lean) == 1).sum(axis=1) > 0
+    separated = (abs(rate_gap) == 1).sum(axis=1) > 0
     groups = np.flatnonzero(passes * fails)
-    groups = groups[np.lexsort((-(passes * fails)[groups], ~parted[groups]))][:MOST_LISTED]
-    ids, rows = usage.log.tools["id"].to_numpy(dtype=object), lean[groups].tolil()
+    groups = groups[np.lexsort((-(passes * fails)[groups], ~separated[groups]))][:MOST_LISTED]
+    ids, rows = usage.log.tools["id"].to_numpy(dtype=object), rate_gap[groups].tolil()
     table = pd.DataFrame({"passes": passes[groups], "runs": (passes + fails)[groups]}).astype(int)
     for column, outcome in (("passed", 1), ("failed", 0)):
         episodes = np.flatnonzero(usage.success == outcome)
@@ -141,7 +141,7 @@ def _flaky_tasks(
     return table
 
 
-def _separating_tools(usage: Usage, lean: csr_array, task: Ints) -> pd.DataFrame:
+def _separating_tools(usage: Usage, rate_gap: csr_array, task: Ints) -> pd.DataFrame:
     """The most telling first.
 
     Columns: id; the tasks in which it is extra or skipped, as in `_flaky_tasks`; those in which
@@ -149,9 +149,9 @@ def _separating_tools(usage: Usage, lean: csr_array, task: Ints) -> pd.DataFrame
     last two survives correction for the number of tools.
     """
     member = membership(task, usage.n_tasks)
-    by_task = member @ lean
+    by_task = member @ rate_gap
     passing, failing = (by_task > 1e-9).sum(axis=0), (by_task < -1e-9).sum(axis=0)
-    extra, skipped = ((member @ (lean == side) > 0).sum(axis=0) for side in (-1, 1))
+    extra, skipped = ((member @ (rate_gap == side) > 0).sum(axis=0) for side in (-1, 1))
     p_value = sign_test(passing, failing)
     tested = np.flatnonzero(passing + failing)
     clear = p_value * len(tested) <= LEVEL
@@ -219,10 +219,10 @@ def _rerun_pairs(runs: Runs, rng: np.random.Generator) -> tuple[Ints, Ints, bool
     group = runs.group[episodes]
     start, size = np.searchsorted(group, group), runs.sizes[group]
     partners = np.minimum(size - 1, np.clip(MOST_PAIRS // len(episodes), 1, MOST_PARTNERS))
-    seat = np.repeat(np.arange(len(episodes)), partners)
-    ahead = np.arange(len(seat)) - np.searchsorted(seat, seat) + 1
-    other = start[seat] + (seat - start[seat] + ahead) % size[seat]
-    return episodes[seat], episodes[other], bool((partners < size - 1).any())
+    position = np.repeat(np.arange(len(episodes)), partners)
+    ahead = np.arange(len(position)) - np.searchsorted(position, position) + 1
+    other = start[position] + (position - start[position] + ahead) % size[position]
+    return episodes[position], episodes[other], bool((partners < size - 1).any())
 
 
 def _similar_pairs(usage: Usage, runs: Runs, rng: np.random.Generator) -> tuple[Ints, Ints, bool]:

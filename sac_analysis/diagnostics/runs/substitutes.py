@@ -85,7 +85,7 @@ def find_substitutes(usage: Usage, halved: HalfSamples | None) -> Substitutes:
         server = described["server"].factorize()[0]
         plausible = (alike >= ALIKE) & (server[:, None] != server) & runs.untested()
         candidates = _best_first(alike * plausible)[:MOST_PAIRS]
-        found += [pair(i, j, "resamples") for i, j in candidates if _trade_places(places, i, j)]
+        found += [pair(i, j, "resamples") for i, j in candidates if _ranks_swap(places, i, j)]
     return Substitutes(tuple(found), len(tools), int(np.count_nonzero(calls)), runs.rerun_tasks)
 
 
@@ -119,7 +119,7 @@ class _Runs:
         return _best_first(shortfall * (clear & (together <= RARELY * expected)))
 
     def untested(self) -> Bools:
-        """Pairs that no run calls together, and that reruns had no real chance to swap."""
+        """Pairs never called together, whose tasks have too few reruns for that test."""
         often_rerun = (self._runs >= ENOUGH_RUNS) @ self._counts > 0
         return ~self._ever_together & ~(often_rerun[:, None] | often_rerun)
 
@@ -130,7 +130,7 @@ class _Runs:
         return len(np.intersect1d(self._task[only_first], self._task[only_second]))
 
 
-def _trade_places(places: Ints, i: int, j: int) -> bool:
+def _ranks_swap(places: Ints, i: int, j: int) -> bool:
     ahead = np.sign(places[:, j] - places[:, i])
     return bool(np.mean(ahead[0::2] * ahead[1::2] < 0) >= SWAPPED)
 

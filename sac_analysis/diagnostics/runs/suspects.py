@@ -1,4 +1,4 @@
-"""Episodes whose outcomes should not be trusted, and what changes without them."""
+"""Episodes whose outcome looks corrupt (outliers and outages), and what changes without them."""
 
 from __future__ import annotations
 
@@ -61,16 +61,16 @@ def find_suspects(usage: Usage, seed: int) -> Suspects:
         return Suspects(known[:0], _outages(usage))
     reward, used = usage.reward[known], usage.used[known]
     problem = OutcomeProblem(np.ones((len(known), 1)), used, reward, tasks=usage.task[known])
-    # The suspects must not set the λ that is to find them.
-    tamed = np.clip(reward, *np.quantile(reward, [TOLERATE, 1 - TOLERATE]))
-    lam = theoretical_lam(replace(problem, reward=tamed), seed)
+    # Outliers would inflate the λ that is used to find them.
+    winsorised = np.clip(reward, *np.quantile(reward, [TOLERATE, 1 - TOLERATE]))
+    lam = theoretical_lam(replace(problem, reward=winsorised), seed)
     return Suspects(known[suspect_rows(problem, lam, seed=seed)], _outages(usage))
 
 
 def without_suspects(usage: Usage, suspects: Suspects) -> Usage:
-    trusted = np.ones(usage.n_episodes, dtype=bool)
-    trusted[suspects.episodes] = False
-    return usage if trusted.all() else usage.take(trusted)
+    kept = np.ones(usage.n_episodes, dtype=bool)
+    kept[suspects.episodes] = False
+    return usage if kept.all() else usage.take(kept)
 
 
 def robustness(usage: Usage, suspects: Suspects, seed: int) -> Robustness:
@@ -119,10 +119,10 @@ def _outages(usage: Usage) -> Ints:
     streak = np.cumsum(~failed)
     chance = np.maximum(_rate(agent_codes(usage.log)[rows], failed), _rate(task, failed))
     counted = failed & ~pd.Index(streak * usage.n_tasks + task).duplicated(keep="last")
-    surprise = np.bincount(streak, np.where(counted, -np.log(np.maximum(chance, 1e-300)), 0))
-    return rows[failed & (surprise > np.log(len(rows) / OUTAGE_LEVEL))[streak]]
+    minus_log_p = np.bincount(streak, np.where(counted, -np.log(np.maximum(chance, 1e-300)), 0))
+    return rows[failed & (minus_log_p > np.log(len(rows) / OUTAGE_LEVEL))[streak]]
 
 
 def _rate(group: Ints, failed: Bools) -> Floats:
-    """How often the rest of each episode's group fails, drawn a little towards the log's rate."""
+    """The leave-one-out failure rate of each episode's group, shrunk towards the log's rate."""
     return (np.bincount(group, failed)[group] - failed + failed.mean()) / np.bincount(group)[group]

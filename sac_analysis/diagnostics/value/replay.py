@@ -46,6 +46,17 @@ class Replay:
     tasks: int
     sampled: bool
 
+    @property
+    def worst_outcome(self) -> pd.Series:
+        """For each list, the mean outcome if every touched episode fails."""
+        return (self.outcome - self.lists["gap"]).clip(lower=0 if self.is_rate else None)
+
+    @property
+    def break_even_tokens(self) -> float:
+        """Tokens that the keep list saves for each unit of outcome that it puts at risk."""
+        kept = self.lists.iloc[self.chosen]
+        return float(kept["tokens"] / kept["gap"]) if kept["gap"] else np.inf
+
 
 def replay_cuts(usage: Usage, sweep: Sweep, keep: KeepSet, seed: int) -> Replay:
     if not sweep.folds:

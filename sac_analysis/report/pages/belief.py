@@ -17,7 +17,6 @@ from sac_analysis.diagnostics.belief.sensitivity import (
     MeasuredError,
 )
 from sac_analysis.diagnostics.belief.states import BeliefModel, States
-from sac_analysis.intervals import wilson_limits
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
 from sac_analysis.words import code, count, listing, number, percent
@@ -36,7 +35,7 @@ _AXIS = "Belief error: how sure the agent is of the wrong kind of task"
 def routing_section(
     model: BeliefModel, states: States, routing: Routing, measured: MeasuredError | None
 ) -> Section:
-    first = _first_break(routing)
+    first = routing.first_break
     metrics = [
         Metric(
             f"Mistaken for {DIRECTION_NAMES[name].lower()}",
@@ -80,10 +79,6 @@ def _answer(routing: Routing, first: float | None) -> str:
 def _wrong(error: float) -> str:
     """An error ε as the share of belief that is misplaced."""
     return percent(error / 2)
-
-
-def _first_break(routing: Routing) -> float | None:
-    return min((at for at in routing.breaking.values() if at is not None), default=None)
 
 
 def _out_of_reach(routing: Routing) -> str:
@@ -188,7 +183,7 @@ def _level(chart: go.Figure, y: float, name: str) -> None:
 def _draw_coverage(routing: Routing, measured: MeasuredError | None) -> go.Figure:
     chart = _by_direction(routing.coverage, "Coverage of held-out tasks", 380)
     for name, values in routing.coverage.items():
-        limits = wilson_limits(values.to_numpy().clip(0, 1), routing.tasks)
+        limits = routing.limits(name)
         chart.add_trace(
             charts.band(values.index.to_numpy(), *limits, _COLOURS[name]).update(opacity=0.1)
         )
@@ -241,7 +236,7 @@ def _draw_flips(found: Flips) -> go.Figure:
 def theory_section(
     routing: Routing | None, shift: GradientShift, bound: BeliefBound | None
 ) -> Section:
-    level, first = shift.level, _first_break(routing) if routing else None
+    level, first = shift.level, routing.first_break if routing else None
     reach = "any error" if level is None or level >= 2 else f"errors up to {_wrong(level)}"
     answer = f"At best, the theory's guarantee for the keep list extends to {reach}."
     if routing:
@@ -274,13 +269,12 @@ def _value_bound(bound: BeliefBound | None) -> Iterator[Block]:
     if bound is None:
         yield Text("With a `reward` that varies, this also shows Theorem 5's bound.", "aside")
         return
-    room = bound.outcome_range - (bound.learning or 0)
     if bound.learning is None:
         reach = "Its learning term is unknown here (see Value), so only the belief terms are drawn."
-    elif room <= 0:
+    elif bound.vacuous_from == 0:
         reach = "It exceeds the range of outcomes at any error, so it says nothing here."
-    elif 2 * bound.slope > room:
-        reach = f"Past an error of {_wrong(room / bound.slope)} it exceeds the range of outcomes."
+    elif bound.vacuous_from < 2:
+        reach = f"Past an error of {_wrong(bound.vacuous_from)} it exceeds the range of outcomes."
     else:
         reach = "It stays within the range of outcomes."
     yield Chart(

@@ -101,7 +101,7 @@ class Cards:
             return [Text(f"No. Other tools' calls are unrelated to the {self._chosen} ones.")]
         if found.status == "holds":
             advice = f"No. The closest, {name}, scores {score}, and it would take 1."
-            if found.high + 2 * found.error >= 1:
+            if found.borderline:
                 advice += " The gap is within sampling error, so more tasks may change it."
             return [Text(advice)]
         advice = (
@@ -168,7 +168,7 @@ class Cards:
         frame = pd.DataFrame(
             {
                 "Tool": self._ids[effects.tool],
-                "Clear": effects.p_value <= found.level,
+                "Clear": found.significant,
                 "Tasks": effects.tasks,
                 "Effect": np.where(known, effects.signed, np.nan),
                 "Standard error": np.where(known, effects.signed_error, np.nan),
@@ -240,7 +240,7 @@ def _size(found: Checked) -> Card | None:
         "exact set takes about 3 times at the least."
     )
     if size.status != "holds":
-        text += f" That would be {count(3 * found.noise.tasks / size.tasks_ratio, 'task')}."
+        text += f" That would be {count(found.tasks_for_recovery, 'task')}."
     return Card("Is the log long enough? (sample size)", size.status, [Text(text)])
 
 
@@ -295,16 +295,15 @@ def _bounds(found: Checked) -> Iterator[Row]:
     size, effects = found.size, found.beta_min.effects
     if effects is None:
         return
-    level = found.beta_min.paper_level
-    passed = f"{number(level)}, passed by {np.sum(effects.size >= level)} of {len(effects.size)}"
+    level, above = found.beta_min.paper_level, found.beta_min.above_paper_level
+    passed = f"{number(level)}, passed by {above} of {len(effects.size)}"
     meaning = "8λ√k/μ: the effect that the theory asks of each tool"
-    yield "Beta-min level", passed if level <= effects.size.max() else NOTHING, meaning
+    yield "Beta-min level", passed if above else NOTHING, meaning
     for name, bound, formula in (
         ("Error bound", size.error_bound, "4λ√k/μ, on the length of θ's error"),
         ("Summed error bound", size.sum_bound, "16λk/μ, on the sum of the tools' errors"),
     ):
         yield name, number(bound) if size.informative else NOTHING, f"{formula}; optimistic"
-    wanted = float(np.linalg.norm(effects.size)) / 2
-    needed = size.tasks_for(wanted) if wanted else np.inf
+    needed = found.tasks_for_half_error
     meaning = "for the error bound to fall to half the length of θ"
     yield "Tasks needed", number(needed) if needed < 1e9 else "out of reach", meaning

@@ -14,7 +14,6 @@ from sac_analysis.diagnostics.conditions.on_log import Checked, Point, TuningFre
 from sac_analysis.diagnostics.runs.suspects import Findings, Robustness
 from sac_analysis.features.outcome import OutcomeDesign
 from sac_analysis.features.usage import Usage
-from sac_analysis.intervals import Z
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import STATUS_WORDS, Block, Chart, Details, Section, Table, Text
 from sac_analysis.report.pages.compare import Units
@@ -99,7 +98,7 @@ def effects_chart(effects: Effects, ids: np.ndarray, varying: bool) -> Chart:
         {
             "tool": ids[effects.tool[order]],
             "effect": effects.signed[order],
-            "margin": Z * effects.signed_error[order],
+            "margin": effects.margin[order],
         }
     )
     draw = partial(_draw_effects, table.sort_values("effect", ascending=False))
@@ -153,10 +152,13 @@ def keep_section(usage: Usage, found: Checked, points: Sequence[Point]) -> Secti
 
 
 def outcome_section(
-    design: OutcomeDesign, found: Checked, points: Sequence[Point], second: TuningFree
+    design: OutcomeDesign, found: Checked, points: Sequence[Point], sqrt_lasso: TuningFree
 ) -> Section:
     ids, effects = design.usage.ids, found.beta_min.effects
-    context = [Text(_reach(design, found)), Text(_second_opinion(second), "aside")]
+    context = [
+        Text(_detectable_effect(design, found)),
+        Text(_sqrt_lasso_sentence(sqrt_lasso), "aside"),
+    ]
     along: list[Block] = [path_chart(found, points)] if points or found.selected else []
     details: list[Block] = [Text(design.comparison, "aside"), mathematics(found, _OUTCOME_DESIGN)]
     if effects is None:
@@ -189,7 +191,7 @@ def _doubts(found: Checked) -> str:
     return ", and ".join(filter(None, [", ".join(doubts[:-1]), *doubts[-1:]]))
 
 
-def _reach(design: OutcomeDesign, found: Checked) -> str:
+def _detectable_effect(design: OutcomeDesign, found: Checked) -> str:
     """The smallest effect that the log could detect, since a weaker tool is never selected."""
     sizes = list(found.beta_min.detectable_by_tool.values())
     if not sizes:
@@ -210,15 +212,15 @@ def _reach(design: OutcomeDesign, found: Checked) -> str:
     )
 
 
-def _second_opinion(second: TuningFree) -> str:
+def _sqrt_lasso_sentence(sqrt_lasso: TuningFree) -> str:
     changes = [
         f"{verb} {listing(tools)}"
-        for verb, tools in (("also selects", second.added), ("leaves out", second.removed))
+        for verb, tools in (("also selects", sqrt_lasso.added), ("leaves out", sqrt_lasso.removed))
         if tools
     ]
     if not changes:
         return "A second, tuning-free fit, which needs no noise level, agrees."
-    leads = " It is less strict, so take its extra tools as leads to test." * bool(second.added)
+    leads = " It is less strict, so take its extra tools as leads to test." * bool(sqrt_lasso.added)
     return f"A second, tuning-free fit, which needs no noise level, {' and '.join(changes)}.{leads}"
 
 

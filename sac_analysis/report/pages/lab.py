@@ -10,7 +10,6 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from sac_analysis.arrays import Floats
-from sac_analysis.intervals import wilson_limits
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Text
 from sac_analysis.simulate.lab.bounds import ERRORS, SHOWN_ERROR, STEPS, Bounds
@@ -135,7 +134,7 @@ def draw_need(need: Need, logged: int | None) -> go.Figure:
     exact, found = "Exactly the true tools", "A given true tool is found"
     if curve := need.curve:
         span = curve.episodes[[0, -1]].astype(float)
-        chart.add_trace(charts.band(curve.episodes * 1.0, *wilson_limits(curve.exact, curve.runs)))
+        chart.add_trace(charts.band(curve.episodes * 1.0, *curve.exact_limits))
         _line(chart, curve.episodes * 1.0, curve.exact, exact, charts.BLUE, "lines+markers")
         _line(chart, curve.episodes * 1.0, curve.found, found, charts.TEAL, "lines+markers")
     if formula := need.formula:

@@ -59,9 +59,8 @@ def selection_heat(usage: Usage, sweep: Sweep, halved: HalfSamples, keep: KeepSe
     entered[keep.index] = keep.size
     start = max(min(keep.size - 2 * charts.TOP_ROWS // 3, len(order) - charts.TOP_ROWS), 0)
     tools = order[start : start + charts.TOP_ROWS]
-    places = halved.places[:, np.searchsorted(halved.tools, tools)]
     shown = max(int(np.searchsorted(entered, start + len(tools))) + 3, keep.index + 2)
-    chances = (places[:, :, None] < entered[:shown]).mean(axis=0)
+    chances = halved.chances_of(tools, entered[:shown])
     return pd.DataFrame(chances, usage.ids[tools], sweep.lambdas[:shown])
 
 
@@ -167,7 +166,7 @@ def _edges(lambdas: Floats) -> Floats:
 
 def learning_section(curve: LearningCurve) -> Section:
     tasks, more = curve.extrapolated.index[[0, -1]]
-    gain = np.ptp(curve.extrapolated["coverage"])
+    gain = curve.coverage_gain
     having = f"{more // tasks} times as many tasks"
     answer = (
         f"With {having}, a list this long might cover {100 * gain:.0f} points more of new tasks."

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -19,7 +18,7 @@ from sac_analysis.words import count, number, percent
 def cut_section(replay: Replay) -> Section:
     kept = replay.lists.iloc[replay.chosen]
     show = percent if replay.is_rate else number
-    worst = replay.outcome - kept["gap"]
+    worst = replay.worst_outcome[replay.chosen]
     touched = (
         f"With only the {count(kept['tools'], 'kept tool')}, {percent(1 - kept['untouched'])} of "
         "episodes with a call would miss one."
@@ -108,7 +107,7 @@ def _draw_cut(replay: Replay) -> go.Figure:
         chart.add_trace(charts.band(tools, low, high, charts.ORANGE))
         level = pd.Series(replay.outcome, lists.index)
         _line(chart, replay, level, f"{name} if nothing changes", charts.ORANGE, "dot")
-        _line(chart, replay, level - lists["gap"], "If every touched episode fails", charts.ORANGE)
+        _line(chart, replay, replay.worst_outcome, "If every touched episode fails", charts.ORANGE)
     return chart
 
 
@@ -139,7 +138,7 @@ def _break_even(replay: Replay) -> str:
         return f"The cut saves {kept['tokens']:,.0f} tokens an episode, and touched no success."
     return (
         f"If every touched episode fails, the cut pays only where {unit} is worth less than "
-        f"{float(f'{kept.tokens / kept.gap:.2g}'):,.0f} input tokens."
+        f"{float(f'{replay.break_even_tokens:.2g}'):,.0f} input tokens."
     )
 
 
@@ -195,7 +194,7 @@ def _lists_table(replay: Replay, utility: Utility) -> Table:
             "Tools kept": lists["tools"],
             "λ": lists["lam"],
             "Untouched": lists["untouched"],
-            worst: np.maximum(replay.outcome - lists["gap"], 0 if replay.is_rate else -np.inf),
+            worst: replay.worst_outcome,
             "Tokens saved": lists["tokens"].round().astype(int),
             "Net utility at worst": utility.lists["net"],
         }

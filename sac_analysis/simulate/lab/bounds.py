@@ -19,7 +19,7 @@ from sac_analysis.diagnostics.belief.states import mistaken
 from sac_analysis.features.problems import ChoiceProblem
 from sac_analysis.selection.resample import each
 from sac_analysis.simulate.agents import contexts, draw_sets
-from sac_analysis.simulate.lab.recovery import is_exact, told_lambda
+from sac_analysis.simulate.lab.recovery import is_exact, oracle_lambda
 from sac_analysis.simulate.scenario import Truth
 from sac_analysis.solver.evaluate import gradient, hessian
 from sac_analysis.solver.fit import Fit, norms
@@ -137,7 +137,7 @@ class Sides:
 
 @dataclass(frozen=True, eq=False)
 class Bounds:
-    """A row for each run, and a column for each of `ERRORS`."""
+    """Results with a row for each run, and a column for each of `ERRORS`."""
 
     world: World
     best_value: float  # of the true policy on true beliefs
@@ -212,7 +212,7 @@ def _run(world: World, steps: int, rng: np.random.Generator) -> tuple[Floats | f
     problem = ChoiceProblem(context, draw_sets(context @ truth.blocks.T, truth, 1, False, rng))
     misread = [replace(problem, context=contexts(world.misread(error))[at]) for error in ERRORS]
 
-    lam = told_lambda(problem, truth)
+    lam = oracle_lambda(problem, truth)
     fits = [fit_at(seen, lam) for seen in misread]
     learnt, ideal = fits[0].theta, Fit(lam, truth.support, truth.blocks, world.tools)
     segment = [theta + share * (learnt - theta) for share in (0, 0.5, 1)]

@@ -17,7 +17,7 @@ from sac_analysis.selection.noise import relaxed
 from sac_analysis.selection.resample import each
 from sac_analysis.simulate.agents import MOST_CALLS, simulate_outcomes
 from sac_analysis.simulate.lab.needs import first_guess
-from sac_analysis.simulate.lab.recovery import Curve, Experiment, told_lambda, trace_curve, trial
+from sac_analysis.simulate.lab.recovery import Curve, Experiment, oracle_lambda, trace_curve, trial
 from sac_analysis.simulate.scenario import Scenario
 from sac_analysis.solver.path import fit_at
 
@@ -88,7 +88,7 @@ def errors(
 def _errors(episodes: int, tools: int, rng: np.random.Generator) -> list[float]:
     drawn = simulate_outcomes(replace(BASE, tools=tools), episodes, rng)
     problem, theta = drawn.problem, drawn.truth.theta
-    fit = fit_at(problem, told_lambda(problem, drawn.truth))
+    fit = fit_at(problem, oracle_lambda(problem, drawn.truth))
     # The best ridge there is for a truth of this length that may point anywhere.
     dense = ridge(problem, BASE.noise**2 * tools / float((theta**2).sum()))[:, None]
     return [

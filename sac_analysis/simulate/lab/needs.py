@@ -29,7 +29,7 @@ USUAL = Scenario(tools=100, active=5, width=2, effect=0.5, noise=0.3, calls=10)
 
 
 class LongLog:
-    """It leaves out twins and belief error, which make recovery harder."""
+    """The large-sample formula for recovery. It ignores look-alike tools and belief error."""
 
     def __init__(self, scenario: Scenario) -> None:
         variances = scenario.call_chances * (1 - scenario.call_chances)
@@ -55,7 +55,7 @@ class LongLog:
         return float(self._odds @ np.minimum(1 - missed, tried))
 
     def exact(self, episodes: float) -> float:
-        """The chance that it finds them all. At this λ, others next to never enter."""
+        """The chance that it finds them all. False tools are negligible at this λ."""
         return self.found(episodes) ** self._scenario.active
 
     def episodes_to_find(self, chance: float) -> float:
@@ -113,7 +113,7 @@ def first_guess(experiment: Experiment) -> tuple[LongLog | None, float]:
 
 
 def scenario_like(usage: Usage) -> Scenario:
-    """The log's tools, call frequencies and noise. Its true effects are unknown, so usual ones."""
+    """A scenario with the log's tools, call frequencies and noise, and the default effects."""
     frequencies = np.bincount(usage.used.indices, minlength=usage.n_tools) / usage.n_episodes
     varying = np.sort(frequencies[(frequencies > 0) & (frequencies < 1)])
     if len(varying) < 2:

@@ -11,6 +11,7 @@ from scipy.special import log_ndtr, ndtri
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import Problem
+from sac_analysis.intervals import wilson_limits
 from sac_analysis.selection.noise import LEAST_SHARE, theoretical_lam
 from sac_analysis.selection.resample import each
 from sac_analysis.simulate.agents import Seed, Simulated, simulate_choices, simulate_outcomes
@@ -52,14 +53,14 @@ def trial(experiment: Experiment, episodes: int, rng: np.random.Generator) -> tu
     """How many true tools the fit finds, and how many others."""
     drawn = experiment.draw(episodes, rng)
     if experiment.told:
-        lam = told_lambda(drawn.problem, drawn.truth)
+        lam = oracle_lambda(drawn.problem, drawn.truth)
     else:
         lam = theoretical_lam(drawn.problem, int(rng.integers(2**32)))
     true = np.isin(fit_at(drawn.problem, lam).support, drawn.truth.support)
     return int(true.sum()), int((~true).sum())
 
 
-def told_lambda(problem: Problem, truth: Truth) -> float:
+def oracle_lambda(problem: Problem, truth: Truth) -> float:
     """The least λ that the theory allows: twice the longest block of the gradient at the truth."""
     pull = gradient(problem, Fit(1.0, truth.support, truth.blocks, problem.n_tools))
     lam = 2 * float(norms(pull).max())
@@ -90,6 +91,11 @@ class Curve:
     def found(self) -> Floats:
         return self.true.mean(axis=1) / self.active
 
+    @property
+    def exact_limits(self) -> tuple[Floats, Floats]:
+        """Wilson's 95% limits of `exact`."""
+        return wilson_limits(self.exact, self.runs)
+
     def episodes_for(self, chance: float = TARGET) -> float | None:
         """Where a probit in log T through all runs has this chance; None if they stay under it."""
         if self.exact.max() < chance:
@@ -107,7 +113,7 @@ class Curve:
 
 
 def trace_curve(trial: Trial, active: int, guess: float, most: int, runs: int, seed: int) -> Curve:
-    """Runs at lengths of log around the rise, which is sought from ``guess`` up to ``most``."""
+    """Simulate at log lengths that bracket the rise in recovery, from ``guess`` up to ``most``."""
 
     def measure(lengths: Sequence[int], runs: int, stage: int) -> Curve:
         items = np.repeat(lengths, runs).tolist()
@@ -128,7 +134,7 @@ def _around(length: int, strides: Sequence[int], most: int) -> list[int]:
 
 
 def _further(curve: Curve, most: int) -> list[int]:
-    """The next length at each end that has not flattened out."""
+    """The next length to try at each end of the curve that has not yet flattened."""
     below = _around(curve.episodes[0], [-2], most) if curve.exact[0] > 0.15 else []
     step = 1 if curve.exact[-1] > 0.5 else 2
     above = _around(curve.episodes[-1], [step], most) if curve.exact[-1] < 0.95 else []
