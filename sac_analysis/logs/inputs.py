@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias
@@ -13,10 +13,10 @@ import pandas as pd
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs.catalog import definitions as catalogs
-from sac_analysis.logs.catalog.names import text
 from sac_analysis.logs.files import sources
 from sac_analysis.logs.files.cells import Table
-from sac_analysis.logs.files.tables import frame_table, open_tables
+from sac_analysis.logs.files.documents import is_json, load_json
+from sac_analysis.logs.files.tables import frame_table, open_tables, records_table
 from sac_analysis.logs.formats.registry import recognise
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.records import SourceFile
@@ -134,12 +134,10 @@ def _checked(item: Any) -> Any:
 
 def _sort_file(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]:
     """Puts a native log or a JSON catalog in its place, and returns any tables."""
-    with sources.reading(file.name):
-        kind = recognise(file)
-    if kind:
+    if kind := recognise(file):
         inputs.native.setdefault(kind, []).append(file)
         return []
-    if not catalogs.is_json(file):
+    if not is_json(file):
         if tables := _tables_if_any(inputs, file, named):
             return tables
     elif catalogs.looks_like_catalog(documents := _documents(file, named)):
@@ -151,7 +149,8 @@ def _sort_file(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]:
     if named:
         raise SacError(
             f"{code(file.name)} is empty, or in no format that SAC reads. Give a table with "
-            f"{listing(['episode_id', 'tool'])} columns, an export of traces, or transcripts."
+            f"{listing(['episode_id', 'tool'])} columns, an export of traces, or transcripts, "
+            "with any text in UTF-8."
         )
     inputs.skipped.append(file.name)
     return []
@@ -168,7 +167,7 @@ def _tables_if_any(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]
 
 def _documents(file: SourceFile, named: bool) -> list[Any]:
     try:
-        return catalogs.load_json(file)
+        return load_json(file)
     except SacError:
         if named or re.search("catalog|tools", PurePath(file.name).name, re.IGNORECASE):
             raise
@@ -243,8 +242,8 @@ def _is_path(item: str) -> bool:
 def _add_catalog_files(inputs: Inputs, item: Any) -> None:
     before = len(inputs.catalogs)
     for file, named in sources.files_in(item):
-        if catalogs.is_json(file):
-            documents = catalogs.load_json(file)
+        if is_json(file):
+            documents = load_json(file)
             if named or catalogs.looks_like_catalog(documents):
                 inputs.catalogs.append(catalogs.from_entries(file.name, documents, inputs.notes))
             continue
@@ -262,8 +261,8 @@ def _tables(inputs: Inputs, given: Sequence[Any]) -> Iterator[Table]:
             yield inputs.table_of(item)
             continue
         for file, _ in sources.files_in(_checked(item)):
-            if catalogs.is_json(file):
-                tables = list(filter(None, [_records(inputs, file, catalogs.load_json(file))]))
+            if is_json(file):
+                tables = list(filter(None, [_records(inputs, file, load_json(file))]))
             else:
                 tables = inputs.tables_in(file)
             if not tables:
@@ -272,13 +271,6 @@ def _tables(inputs: Inputs, given: Sequence[Any]) -> Iterator[Table]:
 
 
 def _records(inputs: Inputs, file: SourceFile, documents: Sequence[Any]) -> Table | None:
-    """JSON objects as rows, from a list or one to a line."""
-    rows = [row for document in documents for row in items(document)]
-    if not rows or not all(isinstance(row, dict) for row in rows):
-        return None
-    keys = dict.fromkeys(key for row in rows for key in row)
-    if len(keys) * len(rows) > 20 * sum(map(len, rows)):  # These keys are data, not headers.
-        return None
-    cells = [[row.get(key) for key in keys] for row in rows]
-    frame = pd.DataFrame(cells, columns=text(keys), dtype=object)
-    return replace(inputs.table_of(frame), name=file.name)
+    table = records_table(file.name, documents)
+    inputs.headers += table.headers if table else []
+    return table

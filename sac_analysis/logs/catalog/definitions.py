@@ -1,7 +1,6 @@
 """Lists of the tools on offer, in the shapes that clients and servers write them."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice
@@ -15,9 +14,7 @@ from sac_analysis.clients.definitions import SCHEMA_KEYS, Entry, inner
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
 from sac_analysis.logs.catalog import names
-from sac_analysis.logs.files import sources
 from sac_analysis.logs.files.cells import Table
-from sac_analysis.logs.records import SourceFile
 from sac_analysis.logs.tables import columns
 from sac_analysis.words import code, count, listing
 
@@ -72,35 +69,6 @@ def from_table(table: Table, chosen: Mapping[str, str], notes: list[str]) -> pd.
     entries = first + [dict(zip(roles, row, strict=True)) for row in rows]
     notes += table.notes
     return from_entries(table.name, [_row_entry(row) for row in entries], notes)
-
-
-def is_json(file: SourceFile) -> bool:
-    start = sources.head(file).decode(sources.encoding(file), errors="replace")
-    # Under a .json name, a comment or a fence before the brace is broken JSON rather than a table.
-    is_meant = file.name.lower().endswith(".json") and "{" in start
-    return is_meant or bool(re.match(r'\s*(\{|\[\s*([\[{"\]]|$))', start))
-
-
-def load_json(file: SourceFile) -> list[Any]:
-    """The file's JSON values: one, or one to a line."""
-    content = sources.head(file, limits.DOCUMENT_BYTES + 1)
-    if len(content) > limits.DOCUMENT_BYTES:
-        what = f"over {limits.size(limits.DOCUMENT_BYTES)} of JSON"
-        raise limits.exceeded(code(file.name), what, "Split it.")
-    try:
-        text = content.decode(sources.encoding(file))
-        try:
-            return [json.loads(text)]
-        except json.JSONDecodeError as error:
-            if error.msg != "Extra data":
-                raise
-            return [json.loads(line) for line in text.split("\n") if line.strip()]
-    except RecursionError as error:
-        raise _too_deep(file.name) from error
-    except ValueError as error:
-        raise SacError(
-            f"{code(file.name)} is not valid JSON in UTF-8: {code(error)}. Mend it or export again."
-        ) from error
 
 
 def looks_like_catalog(documents: Sequence[Any]) -> bool:

@@ -157,10 +157,8 @@ def read_servers(path: Path) -> list[Server]:
 
 def _document(path: Path) -> tuple[Json, bool]:
     """Parsers quote what they trip over, so only the line is passed on."""
-    with sources.reading(str(path)):
-        content = path.read_bytes()
+    source = "".join(sources.text(sources.on_disk(path)))
     try:
-        source = content.decode(json.detect_encoding(content))
         plain = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), source)
         if not plain.lstrip().startswith("{"):
             return tomllib.loads(source), True
@@ -168,7 +166,7 @@ def _document(path: Path) -> tuple[Json, bool]:
     except (ValueError, RecursionError) as error:
         line = re.search(r"line \d+", str(error))
         place = f"{code(path)}, {line[0]}," if line else code(path)
-        raise SacError(f"{place} is not valid JSON or TOML in UTF-8. Mend it.") from None
+        raise SacError(f"{place} is not valid JSON or TOML. Mend it.") from None
 
 
 def _workspace(path: Path) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,10 @@ import pyarrow.compute as pc
 
 from sac_analysis.arrays import Bools, Ints
 from sac_analysis.errors import SacError
+from sac_analysis.progress import advance
 from sac_analysis.words import code
+
+_BATCH_CELLS = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +108,20 @@ def flags(mask: pa.Array) -> Bools:
 
 def encoded(texts: Sequence[str]) -> pa.DictionaryArray:
     return pa.array(texts, pa.large_string()).dictionary_encode()
+
+
+def columns_of(
+    name: str, rows: Iterable[list[str]], wanted: Sequence[int], notes: list[str]
+) -> Chunks:
+    """A `Table.load` for rows of one width."""
+    chunks: Chunks = [[] for _ in wanted]
+    remaining = iter(rows)
+    for first in remaining:
+        advance(f"Reading {code(name)}")
+        batch = [first, *islice(remaining, _BATCH_CELLS // len(first))]
+        for pieces, column in zip(chunks, wanted, strict=True):
+            pieces.append(encoded([row[column] for row in batch]))
+    return chunks
 
 
 def _joined(chunks: Sequence[pa.DictionaryArray]) -> tuple[Ints, pa.Array]:

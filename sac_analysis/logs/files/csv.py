@@ -7,11 +7,11 @@ any other file goes through the ``csv`` module, which can also say which row is 
 import csv
 import io
 import os
-from collections import deque
-from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import IO
 
@@ -22,30 +22,121 @@ import pyarrow.csv
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
 from sac_analysis.logs.files import sources
-from sac_analysis.logs.files.cells import Chunks, Table, encoded
+from sac_analysis.logs.files.cells import Chunks, columns_of
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.logs.tables.columns import KNOWN, plain
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count
 
 PREVIEW_ROWS = 100
-_BATCH_CELLS = 500_000
-
 _SEPARATORS = ",;\t|"
 _BLOCK_BYTES = 8 * limits.MEGABYTE
-_PREVIEW_CHARACTERS = 256 * 1024
 _WORKERS = min(os.cpu_count() or 1, 4)
 
+csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
 
-class Unfinished(list[str]):
+
+class _Unfinished(list[str]):
     """A file's last row, when no line break follows it."""
+
+
+@dataclass(frozen=True)
+class Delimited:
+    """A file of delimited text whose separator and header are known."""
+
+    file: SourceFile
+    separator: str
+    headers: list[str]
+    n_known: int  # headers that are names of ours
+    header_row: int  # from 1
+    above: str  # the text above the body
+
+    def rows(self, errors: str = "strict") -> Iterator[list[str]]:
+        """The rows below the header, as they are written."""
+        number, line = 0, ""
+        lines = (line := text for text in sources.lines(self.file, errors))
+        try:
+            for number, row in enumerate(_reader(lines, self.separator, strict=True), 1):
+                if number > self.header_row:
+                    yield row if line.endswith(("\n", "\r")) else _Unfinished(row)
+        except csv.Error as error:
+            raise SacError(
+                f"{code(self.file.name)}, row {number + 1:,}: a double quote opens a cell and "
+                "is not closed at its end. Close it, and double any quote inside a cell."
+            ) from error
+
+    def load(self, wanted: Sequence[int], notes: list[str]) -> Chunks:
+        with sources.reading(self.file.name), suppress(pa.ArrowInvalid):
+            return self._load_tidy(wanted)
+        name, width = self.file.name, len(self.headers)
+        rows = _squared(name, self.rows(), width, self.header_row + 1, notes)
+        return columns_of(name, rows, wanted, notes)
+
+    def _load_tidy(self, wanted: Sequence[int]) -> Chunks:
+        names = [str(i) for i in range(len(self.headers))]
+        parse = partial(
+            pyarrow.csv.read_csv,
+            read_options=pyarrow.csv.ReadOptions(
+                column_names=names, use_threads=False, block_size=4 * _BLOCK_BYTES
+            ),
+            parse_options=pyarrow.csv.ParseOptions(
+                delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            convert_options=pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string())),
+                include_columns=[names[i] for i in wanted],
+            ),
+        )
+        above = self.above.encode()
+        top, found, _ = sources.head(self.file, len(above) + 3).partition(above)
+        if not found:
+            raise pa.ArrowInvalid("Arrow reads only UTF-8")
+        parsed: list[Future[pa.Table]] = []
+        with self.file.open() as stream, ThreadPoolExecutor(_WORKERS) as pool:
+            done = len(stream.read(len(top + found)))
+            for block in _whole_rows(stream, self.separator):
+                parsed.append(pool.submit(parse, pa.BufferReader(block)))
+                if len(parsed) > _WORKERS:  # Waiting bounds the blocks in memory.
+                    parsed[-_WORKERS - 1].result()
+                done += len(block)
+                advance(f"Reading {code(self.file.name)}", done, max(done, self.file.size))
+        tables = [future.result() for future in parsed]
+        return [[c for table in tables for c in table[i].chunks] for i in range(len(wanted))]
+
+
+def sniff(file: SourceFile, hints: Collection[str] = ()) -> Delimited | None:
+    """The file by the separator that gives the best header; None if it is empty or not text."""
+    preview = sources.preview(file)
+    if not preview.strip():
+        return None
+    layouts = (_layout(file, preview, separator, hints) for separator in _SEPARATORS)
+    best = max(layouts, key=lambda layout: (layout.n_known, len(layout.headers)))
+    if "\0" in best.above:
+        return None
+    if best.above == preview != sources.preview(file, limits.MEGABYTE):
+        what = f"no header within its first {len(preview):,} characters"
+        raise limits.exceeded(code(file.name), what, "Is it a table?")
+    return best
+
+
+def _layout(file: SourceFile, preview: str, separator: str, hints: Collection[str]) -> Delimited:
+    text = io.StringIO(preview, newline="")
+    top = islice(_reader(text, separator, strict=False), PREVIEW_ROWS)
+    rows, ends = zip(*((row, text.tell()) for row in top), strict=True)
+    index, n_known = find_header(rows, hints)
+    headers = [cell.strip() for cell in rows[index]]
+    return Delimited(file, separator, headers, n_known, index + 1, preview[: ends[index]])
+
+
+def _reader(lines: Iterator[str], separator: str, strict: bool) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def find_header(rows: Sequence[Sequence[str]], hints: Collection[str]) -> tuple[int, int]:
     """The header's index, below any title, and how many of its names we know."""
     names = {*KNOWN, *map(plain, hints)}
     known = [len({plain(cell[:100]) for cell in row} & names) for row in rows]
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    filled = [sum(bool(cell.strip()) and "{" not in cell for cell in row) for row in rows]
     if max(known) < 2:
         widest = max(filled)
         # A header may leave one cell empty, above an index.
@@ -55,18 +146,7 @@ def find_header(rows: Sequence[Sequence[str]], hints: Collection[str]) -> tuple[
     return index, known[index]
 
 
-def columns_of(name: str, rows: Iterable[list[str]], wanted: Sequence[int], width: int) -> Chunks:
-    """``rows`` all have at least ``width`` cells."""
-    chunks: Chunks = [[] for _ in wanted]
-    remaining = iter(rows)
-    while batch := list(islice(remaining, 1 + _BATCH_CELLS // width)):
-        advance(f"Reading {code(name)}")
-        for pieces, column in zip(chunks, wanted, strict=True):
-            pieces.append(encoded([row[column] for row in batch]))
-    return chunks
-
-
-def squared(
+def _squared(
     name: str, rows: Iterable[list[str]], width: int, first_row: int, notes: list[str]
 ) -> Iterator[list[str]]:
     """Rows of the header's width. A row of another width is refused unless its meaning is plain."""
@@ -81,20 +161,20 @@ def squared(
                 remark = remark or (number, 1)
             row = blank
         elif remark:
-            raise _ragged(name, *remark, width)
-        elif len(row) < width and isinstance(row, Unfinished) and (writes_empty_ends or not short):
+            raise ragged(name, *remark, width)
+        elif len(row) < width and isinstance(row, _Unfinished) and (writes_empty_ends or not short):
             notes.append(f"{code(name)}: skipped row {number:,}, the last, which is cut off.")
             row = blank
         elif len(row) < width:  # Some writers leave out the empty cells that end a row.
             short, n_short = short or (number, len(row)), n_short + 1
             row = row + blank[len(row) :]
         elif any(cell.strip() for cell in row[width:]):
-            raise _ragged(name, number, len(row), width)
+            raise ragged(name, number, len(row), width)
         elif not row[width - 1]:
             writes_empty_ends = True
         yield row
     if short and writes_empty_ends:
-        raise _ragged(name, *short, width)
+        raise ragged(name, *short, width)
     if short:
         notes.append(
             f"{code(name)}: {count(n_short, 'row')} ended early, first row {short[0]:,}. "
@@ -104,137 +184,11 @@ def squared(
         notes.append(f"{code(name)}: skipped the text below the table, from row {remark[0]:,}.")
 
 
-def _ragged(name: str, number: int, found: int, width: int) -> SacError:
+def ragged(name: str, number: int, found: int, width: int) -> SacError:
     return SacError(
         f"{code(name)}, row {number:,}: {count(found, 'cell')} under a header of {width:,}. "
         "Put double quotes around text that holds a separator or a line break, or mend the row."
     )
-
-
-csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
-
-
-class _Untidy(Exception):
-    """Arrow cannot be trusted with this file."""
-
-
-def open_delimited(file: SourceFile, hints: Collection[str]) -> Table | None:
-    """None if the file is empty or is not text."""
-    encoding = sources.encoding(file)
-    with io.TextIOWrapper(file.open(), encoding, errors="replace", newline="") as stream:
-        preview = stream.read(_PREVIEW_CHARACTERS)
-    if not preview.strip():
-        return None
-    body = max((_layout(file, encoding, preview, mark, hints) for mark in _SEPARATORS), key=_merit)
-    if "\0" in body.above:
-        return None
-    if len(body.above) == _PREVIEW_CHARACTERS:
-        what = f"no header within its first {_PREVIEW_CHARACTERS:,} characters"
-        raise limits.exceeded(code(file.name), what, "Is it a table?")
-    return Table(file.name, body.headers, body.header_row + 1, body.load)
-
-
-@dataclass(frozen=True)
-class _Body:
-    file: SourceFile
-    encoding: str
-    separator: str
-    headers: list[str]
-    n_known: int
-    header_row: int  # from 1
-    above: str  # the text above the body
-
-    def load(self, wanted: Sequence[int], notes: list[str]) -> Chunks:
-        # Text that did not decode has no known length in bytes.
-        if self.encoding.startswith("utf-8") and "\ufffd" not in self.above:
-            with suppress(_Untidy, pa.ArrowInvalid):
-                return self._load_tidy(wanted)
-        name, width = self.file.name, len(self.headers)
-        with closing(self._rows()) as rows:
-            below = islice(rows, self.header_row, None)
-            even = squared(name, below, width, self.header_row + 1, notes)
-            return columns_of(name, even, wanted, width)
-
-    def _load_tidy(self, wanted: Sequence[int]) -> Chunks:
-        parsed: list[pa.Table] = []
-        running: deque[Future[pa.Table]] = deque()
-        with self.file.open() as stream, ThreadPoolExecutor(_WORKERS) as pool:
-            done = len(stream.read(len(self.above.encode(self.encoding))))
-            for block in _whole_rows(stream, self.separator):
-                running.append(pool.submit(self._parse, block, wanted))
-                if len(running) > _WORKERS:
-                    parsed.append(running.popleft().result())
-                done += len(block)
-                advance(f"Reading {code(self.file.name)}", done, max(done, self.file.size))
-            parsed += [future.result() for future in running]
-        return [[c for table in parsed for c in table[i].chunks] for i in range(len(wanted))]
-
-    def _parse(self, block: memoryview, wanted: Sequence[int]) -> pa.Table:
-        names = [str(i) for i in range(len(self.headers))]
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(block),
-            pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=len(block) + 1
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string())),
-                include_columns=[names[i] for i in wanted],
-            ),
-        )
-
-    def _rows(self) -> Generator[list[str], None, None]:
-        number = 0
-        with io.TextIOWrapper(self.file.open(), self.encoding, "surrogateescape", "") as stream:
-            line = ""
-            lines = (line := text for text in self._lines(stream))
-            try:
-                for row in _reader(lines, self.separator, strict=True):
-                    number += 1
-                    yield row if line.endswith(("\n", "\r")) else Unfinished(row)
-            except csv.Error as error:
-                raise SacError(
-                    f"{code(self.file.name)}, row {number + 1:,}: a double quote opens a cell and "
-                    "is not closed at its end. Close it, and double any quote inside a cell."
-                ) from error
-
-    def _lines(self, stream: IO[str]) -> Iterator[str]:
-        name, number = code(self.file.name), 0
-        try:
-            while line := stream.readline(limits.LINE_BYTES + 1):
-                number += 1
-                if len(line.encode()) > limits.LINE_BYTES:
-                    what = f"a line longer than {limits.size(limits.LINE_BYTES)}"
-                    raise limits.exceeded(name, what, f"Shorten line {number:,}.")
-                yield line
-        except UnicodeError as error:
-            raise SacError(
-                f"{name}, line {max(number, 1):,}: the text is not in the UTF-8 encoding. "
-                "Save the file again as CSV UTF-8, or as .xlsx."
-            ) from error
-
-
-def _reader(lines: Iterator[str], separator: str, strict: bool) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
-def _layout(
-    file: SourceFile, encoding: str, preview: str, separator: str, hints: Collection[str]
-) -> _Body:
-    text = io.StringIO(preview, newline="")
-    rows, ends = [], []
-    for row in islice(_reader(text, separator, strict=False), PREVIEW_ROWS):
-        rows.append(row)
-        ends.append(text.tell())
-    index, n_known = find_header(rows, hints)
-    headers = [cell.strip() for cell in rows[index]]
-    return _Body(file, encoding, separator, headers, n_known, index + 1, preview[: ends[index]])
-
-
-def _merit(body: _Body) -> tuple[int, int]:
-    return body.n_known, len(body.headers)
 
 
 def _whole_rows(stream: IO[bytes], separator: str) -> Iterator[memoryview]:
@@ -252,11 +206,11 @@ def _whole_rows(stream: IO[bytes], separator: str) -> Iterator[memoryview]:
         while end >= 0 and (before := int(quotes.searchsorted(end))) % 2:
             end = data.rfind(b"\n", 0, quotes[before - 1])
         if end < 0:
-            raise _Untidy
+            raise pa.ArrowInvalid("a stray quote")
         opening, closing = quotes[:before:2], quotes[1:before:2]
         if not beside_quote[text[np.r_[opening[opening > 0] - 1, closing + 1]]].all():
-            raise _Untidy
+            raise pa.ArrowInvalid("a stray quote")
         yield memoryview(data)[: end + 1]
         rest = data[end + 1 :]
     if rest:
-        raise _Untidy
+        raise pa.ArrowInvalid("a stray quote")

@@ -1,21 +1,17 @@
 """A file as a stream of records, whether it is JSON lines, JSON, CSV, Parquet or a text log."""
 
-import csv
-import io
 import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
-from typing import IO, Any, TypeVar
+from itertools import islice
+from typing import Any, TypeVar
 
 import msgspec
-import pyarrow as pa
-import pyarrow.parquet
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
-from sac_analysis.logs.files import sources
+from sac_analysis.logs.files import csv, sources, tables
 from sac_analysis.logs.files.json_values import Json, parse, valid
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.words import code
@@ -23,13 +19,10 @@ from sac_analysis.words import code
 T = TypeVar("T")
 
 _FIRST_BLOCK, _BLOCK = 1 << 12, 1 << 18
-_HEAD = 1 << 16
-_JSON = re.compile(r"\s*(\{|\[\s*[\[{\]])")
+_JSON = re.compile(r'\s*(\{|\[\s*([\[{"\]]|$))')
 _JSON_RPC = re.compile(r'"jsonrpc":\s*"2\.0"')
 _GAP = re.compile(r"[\s,\ufeff]*")
 _STANDARD = json.JSONDecoder()
-
-csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
 
 
 class Row(dict[str, Any]):
@@ -37,12 +30,12 @@ class Row(dict[str, Any]):
 
 
 class Watcher:
-    """Is told how reading goes. This one does not mind, which suits a look at a file's start."""
+    """A progress listener that ignores every event, for a look at a file's start."""
 
     undecodable = "replace"  # what to do about bytes that are not text
 
     def reached(self, position: int) -> None:
-        """So many bytes of the file are read."""
+        """About so many bytes of the file are read."""
 
     def skipped(self, line: bytes) -> None:
         """A line is not whole."""
@@ -50,8 +43,19 @@ class Watcher:
 
 def records(file: SourceFile, watcher: Watcher) -> Generator[Json, None, None]:
     """The file's objects or rows. An array is its items, unless it is one conversation."""
-    with closing(_values(file, watcher)) as values:
-        yield from _flattened(values)
+    yield from _flattened(_values(file, watcher))
+
+
+def is_json(file: SourceFile) -> bool:
+    start = sources.preview(file, _FIRST_BLOCK)
+    # Under a .json name, a comment or a fence before the brace is broken JSON rather than a table.
+    return bool(_JSON.match(start)) or (file.name.lower().endswith(".json") and "{" in start)
+
+
+def load_json(file: SourceFile) -> list[Any]:
+    """All of a file's JSON values. Any damage is refused."""
+    with sources.reading(file.name):
+        return list(_documents(file, None))
 
 
 def _flattened(values: Iterable[Any]) -> Iterator[Json]:
@@ -88,28 +92,20 @@ def _mended(
             watcher.skipped(line)
 
 
-def _values(file: SourceFile, watcher: Watcher) -> Generator[Any, None, None]:
+def _values(file: SourceFile, watcher: Watcher) -> Iterator[Any]:
     if _is_lines(file):
         for block in _blocks(file, watcher):
             yield from _parsed(block.split(b"\n"), watcher)
-        return
-    head = sources.head(file, _HEAD)
-    if head.startswith(b"PAR1"):
-        yield from _parquet_rows(file)
-        return
-    encoding = json.detect_encoding(head)
-    start = head.decode(encoding, errors="replace")
-    with io.TextIOWrapper(file.open(), encoding, watcher.undecodable, newline="") as stream:
-        found: Iterator[Any]
-        if _JSON.match(start):
-            found = _Documents(file.name, stream, watcher).values()
-        elif _JSON_RPC.search(start):
-            found = _prefixed(_lines(file, stream), watcher)
-        else:
-            found = _rows(file, _lines(file, stream), start)
-        for value in found:
-            watcher.reached(stream.buffer.tell())
-            yield value
+    elif tables.is_parquet(file):
+        with tables.parquet_file(file) as parquet:
+            for batch in parquet.iter_batches(256, use_threads=False):
+                yield from map(Row, batch.to_pylist(maps_as_pydicts="lossy"))
+    elif _JSON.match(start := sources.preview(file, 1 << 16)):
+        yield from _documents(file, watcher)
+    elif _JSON_RPC.search(start):
+        yield from _prefixed(file, watcher)
+    else:
+        yield from _rows(file, watcher)
 
 
 def _is_lines(file: SourceFile) -> bool:
@@ -128,99 +124,71 @@ def _blocks(file: SourceFile, watcher: Watcher) -> Iterator[bytes]:
     with file.open() as stream:
         while block := stream.read(size):
             rest = stream.readline(limits.LINE_BYTES)
-            _check_line(file, rest)
+            sources.check_line(file, len(rest))
             yield block + rest
             watcher.reached(stream.tell())
             size = min(8 * size, _BLOCK)
 
 
-def _lines(file: SourceFile, stream: IO[str]) -> Iterator[str]:
-    while line := stream.readline(limits.LINE_BYTES):
-        _check_line(file, line)
-        yield line
-
-
-def _check_line(file: SourceFile, line: str | bytes) -> None:
-    if len(line) >= limits.LINE_BYTES:
-        what = f"a line longer than {limits.size(limits.LINE_BYTES)}"
-        raise limits.exceeded(code(file.name), what, "Remove that line, or export smaller batches.")
-
-
 def _parsed(lines: Iterable[bytes], watcher: Watcher) -> Iterator[Any]:
     for line in filter(bytes.strip, lines):
-        is_whole = line.endswith((b"}", b"}\r"))  # A cut may fall inside a character.
-        document = line.decode("utf-8-sig", watcher.undecodable if is_whole else "replace")
         try:
-            yield parse(document)
-        except ValueError:
+            yield parse(line)
+        except ValueError as error:
+            # A line that is cut off may end inside a character, which is no fault of encoding.
+            if isinstance(error, UnicodeError) and line.rstrip().endswith(b"}"):
+                raise
             watcher.skipped(line)
 
 
-class _Documents:
-    """JSON values that follow each other or fill an array, holding one at a time."""
+def _documents(file: SourceFile, watcher: Watcher | None) -> Iterator[Any]:
+    """JSON values that follow each other, holding one at a time.
 
-    def __init__(self, name: str, stream: IO[str], watcher: Watcher) -> None:
-        self._name, self._stream, self._watcher = name, stream, watcher
-        self._text, self._at, self._lines_before = "", 0, 0
-
-    def values(self) -> Iterator[Any]:
-        in_array = False
-        while mark := self._next_mark():
-            if mark == "[]"[in_array]:
-                in_array = not in_array
-                self._at += 1
-            else:
-                yield self._value(in_array)
-        if in_array:
-            raise self._invalid("it ends inside an array", len(self._text))
-
-    def _next_mark(self) -> str:
-        while True:
-            self._at = next(_GAP.finditer(self._text, self._at)).end()
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
-
-    def _value(self, in_array: bool) -> Any:
-        while True:
-            try:
-                value, self._at = _STANDARD.raw_decode(self._text, self._at)
-                return value
-            except json.JSONDecodeError as error:
-                at_end = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
-                if at_end and self._read_more():
-                    continue
-                rest = self._text[self._at :].rstrip()
-                if in_array or not at_end or "\n" in rest or not self._line(self._at) > 1:
-                    cause = "it is cut off" if at_end else error.msg.removesuffix(" at").lower()
-                    raise self._invalid(cause, error.pos) from error
-                self._at = len(self._text)
-                return self._watcher.skipped(rest.encode(errors="replace"))
-            except ValueError as error:
-                raise self._invalid("a number is too long", self._at) from error
-
-    def _read_more(self) -> bool:
-        held = len(self._text) - self._at
-        if held >= limits.DOCUMENT_BYTES:
-            what = f"one JSON object larger than {limits.size(limits.DOCUMENT_BYTES)}"
-            raise limits.exceeded(code(self._name), what, "Export it in parts, or as JSON lines.")
-        if more := self._stream.read(min(max(_BLOCK, 3 * held), limits.DOCUMENT_BYTES - held)):
-            self._lines_before = self._line(self._at) - 1
-            self._text, self._at = self._text[self._at :] + more, 0
-        return bool(more)
-
-    def _line(self, position: int) -> int:
-        return self._lines_before + self._text.count("\n", 0, position) + 1
-
-    def _invalid(self, cause: str, position: int) -> SacError:
-        return SacError(
-            f"{code(self._name)}, line {self._line(position):,}: not valid JSON ({cause}). "
-            "Export or copy the file again."
+    With a watcher, an array gives its items, and a last line that is cut off is skipped.
+    """
+    pieces = sources.text(file, watcher.undecodable if watcher else "strict")
+    text, at, line, done, in_array = "", 0, 1, 0, False
+    while True:
+        at = next(_GAP.finditer(text, at)).end()
+        if watcher and text.startswith("[]"[in_array], at):
+            at, in_array = at + 1, not in_array
+            continue
+        try:
+            value, at = _STANDARD.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            cause, position = error.msg.removesuffix(" at").lower(), error.pos - at
+        else:
+            yield value
+            continue
+        text, line, at = text[at:], line + text.count("\n", 0, at), 0
+        if position > len(text) - 16 or cause.startswith("unterminated"):
+            if (room := limits.DOCUMENT_BYTES - len(text)) <= 0:
+                what = f"one JSON object larger than {limits.size(limits.DOCUMENT_BYTES)}"
+                raise limits.exceeded(code(file.name), what, "Export it in parts, or as lines.")
+            # Each try parses the value from its start, so the text must grow geometrically.
+            wanted = min(3 * len(text), room) if watcher else room
+            if more := "".join(islice(pieces, 1 + wanted // _BLOCK)):
+                text, done = text + more, done + len(more)
+                (watcher or Watcher()).reached(done)
+                continue
+            if not in_array and not text:
+                return
+            if not in_array and watcher and line > 1 and "\n" not in text.rstrip():
+                watcher.skipped(text.encode(errors="replace"))
+                return
+            if position >= len(text.rstrip()) or cause.startswith("unterminated"):
+                cause = "it is cut off"
+        line += text.count("\n", 0, position)
+        raise SacError(
+            f"{code(file.name)}, line {line:,}: not valid JSON ({cause}). Mend it, or export again."
         )
 
 
-def _prefixed(lines: Iterable[str], watcher: Watcher) -> Iterator[Json]:
+def _prefixed(file: SourceFile, watcher: Watcher) -> Iterator[Json]:
     """A text log in which a JSON-RPC message follows a prefix, such as a time and a direction."""
-    for line in lines:
+    done = 0
+    for line in sources.lines(file, watcher.undecodable):
+        watcher.reached(done := done + len(line))
         start = line.find('{"')
         if start >= 0 and _JSON_RPC.search(line):
             try:
@@ -229,39 +197,20 @@ def _prefixed(lines: Iterable[str], watcher: Watcher) -> Iterator[Json]:
                 watcher.skipped(line.encode(errors="replace"))
 
 
-def _rows(file: SourceFile, lines: Iterable[str], start: str) -> Iterator[Json]:
-    top = "".join(line for line in start.splitlines()[:10] if "{" not in line)
-    separator = max(",;\t|", key=top.count)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    header: list[str] = []
-    try:
-        for cells in reader:
-            row = [cell.strip() for cell in cells]
-            if not header:  # A title has a cell or two; no service's export is that narrow.
-                header = list(map(_key, row)) if sum(map(bool, row)) > 3 else []
-                if reader.line_num > 20:
-                    return
-            elif any(row[len(header) :]):
-                raise csv.Error("more cells than the header has")
-            elif any(row):
-                yield Row(zip(header, row + [""] * (len(header) - len(row)), strict=False))
-    except csv.Error as error:
-        raise SacError(
-            f"{code(file.name)}, line {reader.line_num:,}: not valid CSV ({error}). "
-            "Export or copy the file again."
-        ) from error
+def _rows(file: SourceFile, watcher: Watcher) -> Iterator[Json]:
+    table = csv.sniff(file)
+    if not table or len(table.headers) < 4:  # No service's export is that narrow.
+        return
+    keys, done = list(map(_key, table.headers)), 0
+    for number, cells in enumerate(table.rows(watcher.undecodable), table.header_row + 1):
+        row = [cell.strip() for cell in cells]
+        watcher.reached(done := done + sum(map(len, row)))
+        if any(row[len(keys) :]):
+            raise csv.ragged(file.name, number, len(row), len(keys))
+        if any(row):
+            yield Row(zip(keys, row + [""] * (len(keys) - len(row)), strict=False))
 
 
 def _key(header: str) -> str:
     """``Trace ID`` as ``trace_id``."""
     return header.lower().replace(" ", "_") if header[:1].isupper() or " " in header else header
-
-
-def _parquet_rows(file: SourceFile) -> Iterator[Json]:
-    try:
-        with file.open() as stream:
-            table = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=_BLOCK)
-            for batch in table.iter_batches(256, use_threads=False):
-                yield from map(Row, batch.to_pylist(maps_as_pydicts="lossy"))
-    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise SacError(f"{code(file.name)} is not whole Parquet. Export it again.") from error

@@ -12,12 +12,13 @@ from typing import Any
 
 import msgspec
 
+from sac_analysis.logs.files.values import OUTCOME_WORDS, as_number, unix_seconds
+
 Json = dict[str, Any]
 
 _EPOCH, _from_iso = datetime(1970, 1, 1, tzinfo=UTC), datetime.fromisoformat
 _OPENINGS = ("{", "[", '"')
 _PYTHON = re.compile(r"\[*\{'")
-_TRUTHS = {"true": 1.0, "false": 0.0, "pass": 1.0, "fail": 0.0}
 
 
 def parse(document: str | bytes) -> Any:
@@ -100,11 +101,12 @@ def text(value: Any) -> str:
 
 
 def number(value: Any) -> float | None:
-    if isinstance(value, str):
-        value = _TRUTHS.get(value.casefold(), value)
+    """A finite number, or an outcome in words, as a table's cell would be read."""
     try:
         found = float(value)
-    except (TypeError, ValueError, OverflowError):
+    except ValueError:
+        found = as_number(str(value), OUTCOME_WORDS)
+    except (TypeError, OverflowError):
         return None
     return found if math.isfinite(found) else None
 
@@ -122,9 +124,7 @@ def seconds(value: Any) -> float | None:
     if isinstance(value, list) and len(value) == 2:  # JavaScript's [seconds, nanoseconds]
         return (number(value[0]) or 0) + (number(value[1]) or 0) / 1e9
     count = number(value)
-    if not count or count < 0:
-        return None
-    return next((count / unit for unit in (1, 1e3, 1e6, 1e9) if count < 1e11 * unit), None)
+    return float(unix_seconds(count)) if count and 1 < count < 1e20 else None
 
 
 def milliseconds(start: float | None, end: float | None) -> float | None:

@@ -1,18 +1,19 @@
-"""Paths and uploads to the files inside them: folders are walked, .gz and .zip unpacked."""
+"""Paths and uploads to files, and files to text. Folders are walked and archives unpacked."""
 
 import gzip
 import io
-import json
 import lzma
 import os
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, cast
+from typing import Any
+
+import webencodings
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
@@ -29,6 +30,7 @@ _DAMAGE = (
     OverflowError,
 )
 _DEEPEST_PACKING = 3
+_PIECE_BYTES = 1 << 18
 _NOT_LOGS = ("__MACOSX", "__pycache__", "node_modules")
 
 
@@ -48,11 +50,11 @@ def files_in(source: str | os.PathLike[str] | SourceFile) -> Iterator[tuple[Sour
             raise SacError(f"There is no file or folder {code(source)}. Check the path.")
         if path.is_dir():
             for inner in _walk(path):
-                yield from _unpacked(_on_disk(inner), named=False)
+                yield from _unpacked(on_disk(inner), named=False)
         elif path.is_file():
-            yield from _unpacked(_on_disk(path), named=True)
+            yield from _unpacked(on_disk(path), named=True)
         else:  # A pipe can be read only once.
-            content = head(_on_disk(path), limits.UPLOAD_BYTES + 1)
+            content = head(on_disk(path), limits.UPLOAD_BYTES + 1)
             if len(content) > limits.UPLOAD_BYTES:
                 what = f"over {limits.size(limits.UPLOAD_BYTES)} of piped input"
                 raise limits.exceeded(code(path), what, "Save it as a file first.")
@@ -69,9 +71,48 @@ def head(file: SourceFile, n_bytes: int = 4096) -> bytes:
     return b"".join(pieces)
 
 
-def encoding(file: SourceFile) -> str:
-    """UTF-8, or the Unicode encoding that the file's byte-order mark names."""
-    return json.detect_encoding(head(file, 4))
+def text(file: SourceFile, errors: str = "strict", size: int = _PIECE_BYTES) -> Iterator[str]:
+    """The file's text, ``size`` bytes at a time, by the WHATWG Encoding Standard's "decode"."""
+    n_lines = 0
+    with reading(file.name), file.open() as stream:
+        blocks = iter(partial(stream.read, size), b"")
+        try:
+            for piece in webencodings.iter_decode(blocks, "utf-8", errors)[0]:
+                yield piece
+                n_lines += piece.count("\n")
+        except UnicodeDecodeError as error:
+            line = n_lines + error.object.count(b"\n", 0, error.start) + 1
+            raise not_utf8(f"{code(file.name)}, line {line:,}") from error
+
+
+def preview(file: SourceFile, size: int = _PIECE_BYTES) -> str:
+    """The start of the file's text, to tell its format by."""
+    return next(text(file, "replace", size), "")
+
+
+def lines(file: SourceFile, errors: str = "strict") -> Iterator[str]:
+    """The file's lines, each with its line break."""
+    held: list[str] = []
+    for piece in text(file, errors):
+        check_line(file, sum(map(len, held)))
+        held.append(piece)
+        if "\n" in piece or "\r" in piece:
+            *whole, last = io.StringIO("".join(held), newline="")
+            held = [last]
+            yield from whole
+    yield from io.StringIO("".join(held), newline="")
+
+
+def check_line(file: SourceFile, length: int) -> None:
+    if length >= limits.LINE_BYTES:
+        what = f"a line longer than {limits.size(limits.LINE_BYTES)}"
+        raise limits.exceeded(code(file.name), what, "Remove that line, or export smaller batches.")
+
+
+def not_utf8(place: str) -> SacError:
+    return SacError(
+        f"{place}: the text is not in the UTF-8 encoding. Save the file again as UTF-8."
+    )
 
 
 def is_workbook(file: SourceFile) -> bool:
@@ -83,9 +124,14 @@ def is_workbook(file: SourceFile) -> bool:
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Turn the system's and the unpackers' errors into ours."""
+    """Turn the errors of the system, unpackers and decoders into ours."""
     try:
         yield
+    except UnicodeDecodeError as error:
+        raise not_utf8(code(name)) from error
+    except RecursionError as error:
+        what = f"over {limits.NESTING} levels of JSON"
+        raise limits.exceeded(code(name), what, "Remove or flatten that record.") from error
     except (OSError, *_DAMAGE) as error:
         if reason := getattr(error, "strerror", None):
             raise SacError(f"Could not read {code(name)}: {reason}.") from error
@@ -94,9 +140,10 @@ def reading(name: str) -> Iterator[None]:
         ) from error
 
 
-def _on_disk(path: Path) -> SourceFile:
+def on_disk(path: Path) -> SourceFile:
     name = str(path).encode(errors="replace").decode()
-    return SourceFile(name, path.stat().st_size, lambda: path.open("rb"))
+    with reading(name):
+        return SourceFile(name, path.stat().st_size, lambda: path.open("rb"))
 
 
 def _is_clutter(name: str) -> bool:
@@ -141,8 +188,8 @@ def _unpacked(
     if room is None:
         room = limits.room_to_unpack(file.size)
     if is_gzip:
-        opener = partial(_open_gzip, file, room)
-        yield from _unpacked(SourceFile(file.name, file.size, opener), named, depth + 1, room)
+        inner = SourceFile(file.name, file.size, lambda: io.BufferedReader(_Unpacking(file, room)))
+        yield from _unpacked(inner, named, depth + 1, room)
         return
     members = list(_members(file, room))
     total = sum(size for _, size in members) or 1
@@ -168,26 +215,8 @@ def _members(file: SourceFile, room: int) -> Iterator[tuple[SourceFile, int]]:
         name = f"{file.name}/{entry.filename}"
         if entry.flag_bits & 1:
             raise SacError(f"{code(name)} needs a password. Unpack it and give the folder.")
-        opener = partial(_open_member, name, archive, entry)
+        opener = partial(archive.open, entry)
         yield SourceFile(name, entry.compress_size, opener), entry.file_size
-
-
-def _open_member(name: str, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
-    with reading(name):
-        stack = ExitStack()
-        stream = stack.enter_context(archive.open(entry))
-        return io.BufferedReader(_Limited(name, stream, lambda: entry.file_size, stack))
-
-
-def _open_gzip(file: SourceFile, room: int) -> IO[bytes]:
-    stack = ExitStack()
-    packed = stack.enter_context(file.open())
-    stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=packed)))
-
-    def room_so_far() -> int:  # A gzip file does not declare its size, so it is judged as it goes.
-        return min(room, limits.room_to_unpack(packed.tell()))
-
-    return io.BufferedReader(_Limited(file.name, stream, room_so_far, stack))
 
 
 def too_large(name: str, room: int, fix: str = "Unpack it and give the result's path.") -> SacError:
@@ -195,14 +224,12 @@ def too_large(name: str, room: int, fix: str = "Unpack it and give the result's 
     return limits.exceeded(code(name), what, fix)
 
 
-class _Limited(io.RawIOBase):
-    """An unpacking stream that ends in our own error when it is damaged or too long."""
+class _Unpacking(io.RawIOBase):
+    """A compressed file's content. Its size is not declared, so it is limited as it is read."""
 
-    def __init__(
-        self, name: str, stream: IO[bytes], room: Callable[[], int], stack: ExitStack
-    ) -> None:
-        self._name, self._stream, self._room, self._stack = name, stream, room, stack
-        self._position = 0
+    def __init__(self, file: SourceFile, room: int) -> None:
+        self._name, self._room, self._packed = file.name, room, file.open()
+        self._stream = gzip.GzipFile(fileobj=self._packed)
 
     def readable(self) -> bool:
         return True
@@ -211,27 +238,17 @@ class _Limited(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with reading(self._name):
-            chunk = self._stream.read(min(len(buffer), 16 * limits.MEGABYTE))
-        self._move_to(self._position + len(chunk))
-        buffer[: len(chunk)] = chunk
-        return len(chunk)
+        n_read = self._stream.readinto(memoryview(buffer)[: 16 * limits.MEGABYTE])
+        room = min(self._room, limits.room_to_unpack(self._packed.tell()))
+        if self._stream.tell() > room:
+            raise too_large(self._name, room)
+        return n_read
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if whence == io.SEEK_END:
-            while self.read(limits.MEGABYTE):  # The limit holds on the way to the end too.
-                pass
-        target = offset if whence == io.SEEK_SET else self._position + offset
-        if target != self._position:
-            with reading(self._name):
-                self._move_to(self._stream.seek(max(target, 0)))
-        return self._position
+        while whence == io.SEEK_END and self.read(limits.MEGABYTE):  # The limit holds here too.
+            pass
+        return self._stream.seek(offset, whence)
 
     def close(self) -> None:
-        self._stack.close()
+        self._packed.close()
         super().close()
-
-    def _move_to(self, position: int) -> None:
-        if position > (room := self._room()):
-            raise too_large(self._name, room)
-        self._position = position

@@ -1,45 +1,61 @@
-"""Open any kind of table: delimited text, Parquet, a workbook or a DataFrame."""
+"""Open any kind of table: delimited text, Parquet, a workbook, JSON records or a DataFrame."""
 
+import io
 import json
+import re
+import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
-from sac_analysis.logs.files import sources
-from sac_analysis.logs.files.cells import Chunks, Table, encoded
-from sac_analysis.logs.files.csv import open_delimited
-from sac_analysis.logs.files.xlsx import open_workbook
+from sac_analysis.logs.files import csv, sources
+from sac_analysis.logs.files.cells import Chunks, Table, columns_of, encoded
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.progress import advance
 from sac_analysis.words import code
 
+_SHEET_FIX = "Save the sheet as CSV."
+
 
 def open_tables(file: SourceFile, hints: Collection[str] = ()) -> list[Table]:
     """The tables in a file, if any. ``hints`` are headers that the user has named."""
-    if sources.head(file, 4) == b"PAR1":
-        tables = [_open_parquet(file)]
-    elif sources.is_workbook(file):
-        tables = open_workbook(file, hints)
-    else:
-        with sources.reading(file.name):
-            tables = list(filter(None, [open_delimited(file, hints)]))
-    return tables
+    if is_parquet(file):
+        return [_open_parquet(file)]
+    if sources.is_workbook(file):
+        return _open_workbook(file, hints)
+    text = csv.sniff(file, hints)
+    return [Table(file.name, text.headers, text.header_row + 1, text.load)] if text else []
 
 
-def frame_table(frame: pd.DataFrame) -> Table:
+def records_table(name: str, documents: Sequence[Any]) -> Table | None:
+    """JSON objects as rows, from a list or one to a line."""
+    rows = [row for found in documents for row in (found if isinstance(found, list) else [found])]
+    if not rows or not all(isinstance(row, dict) for row in rows):
+        return None
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    if len(keys) * len(rows) > 20 * sum(map(len, rows)):  # These keys are data, not headers.
+        return None
+    cells = [[row.get(key) for key in keys] for row in rows]
+    return frame_table(pd.DataFrame(cells, columns=list(map(_text, keys)), dtype=object), name)
+
+
+def frame_table(frame: pd.DataFrame, title: str = "DataFrame") -> Table:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
 
     def load(wanted: Sequence[int], notes: list[str]) -> Chunks:
         return [[_as_text(_series_array(frame.iloc[:, column]))] for column in wanted]
 
-    return Table("DataFrame", [_text(header).strip() for header in frame.columns], 1, load)
+    return Table(title, [_text(header).strip() for header in frame.columns], 1, load)
 
 
 def _series_array(series: pd.Series) -> pa.Array:
@@ -76,11 +92,15 @@ def _as_text(array: pa.Array) -> pa.DictionaryArray:
     return encoded(["" if value is None else _text(value) for value in array.to_pylist()])
 
 
+def is_parquet(file: SourceFile) -> bool:
+    return sources.head(file, 4) == b"PAR1"
+
+
 @contextmanager
-def _parquet(file: SourceFile) -> Iterator[pyarrow.parquet.ParquetFile]:
+def parquet_file(file: SourceFile) -> Iterator[pyarrow.parquet.ParquetFile]:
     with sources.reading(file.name), file.open() as stream:
         try:
-            yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
+            yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 18)
         except pa.ArrowException as error:
             raise SacError(
                 f"{code(file.name)} is a damaged Parquet file ({code(error)}). Export it again."
@@ -88,7 +108,7 @@ def _parquet(file: SourceFile) -> Iterator[pyarrow.parquet.ParquetFile]:
 
 
 def _open_parquet(file: SourceFile) -> Table:
-    with _parquet(file) as parquet:
+    with parquet_file(file) as parquet:
         names, about = parquet.schema_arrow.names, parquet.metadata
         groups = map(about.row_group, range(about.num_row_groups))
         unpacked = sum(group.total_byte_size for group in groups)
@@ -101,7 +121,7 @@ def _open_parquet(file: SourceFile) -> Table:
     def load(wanted: Sequence[int], notes: list[str]) -> Chunks:
         chunks: Chunks = [[] for _ in wanted]
         done = 0
-        with _parquet(file) as parquet:
+        with parquet_file(file) as parquet:
             for batch in parquet.iter_batches(use_threads=False):
                 for pieces, column in zip(chunks, wanted, strict=True):
                     pieces.append(_as_text(batch[column]))
@@ -110,3 +130,66 @@ def _open_parquet(file: SourceFile) -> Table:
         return chunks
 
     return Table(file.name, [name.strip() for name in names], 1, load)
+
+
+def _open_workbook(file: SourceFile, hints: Collection[str]) -> list[Table]:
+    """A table for each sheet that holds anything."""
+    with sources.reading(file.name), file.open() as stream:
+        content = io.BytesIO(stream.read())
+        _check_size(file, content)
+    content.seek(0)
+    try:
+        book = CalamineWorkbook.from_filelike(content)
+        sheets = {
+            title: _rows(book.get_sheet_by_name(title, load_merged_cells=True))
+            for title in book.sheet_names
+        }
+    except (CalamineError, OSError, ValueError, OverflowError) as error:
+        raise SacError(f"{code(file.name)} is damaged ({code(error)}). {_SHEET_FIX}") from error
+    tables = []
+    for title, rows in sheets.items():
+        name = f"{file.name} [{title}]" if len(sheets) > 1 else file.name
+        if rows:
+            index, _ = csv.find_header(rows[: csv.PREVIEW_ROWS], hints)
+            headers = [cell.strip() for cell in rows[index]]
+            load = partial(columns_of, name, rows[index + 1 :])
+            tables.append(Table(name, headers, index + 2, load))
+    return tables
+
+
+def _rows(sheet: CalamineSheet) -> list[list[str]]:
+    """A cell that is merged down several rows gives its value to each."""
+    rows = [[_cell_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
+
+
+def _cell_text(cell: object) -> str:
+    """A sheet stores every number as a float, ids too."""
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
+def _check_size(file: SourceFile, content: io.BytesIO) -> None:
+    """The parser holds a sheet's whole rectangle, so one far cell could take all memory."""
+    with zipfile.ZipFile(content) as archive:
+        room = min(limits.room_to_unpack(file.size), limits.WORKBOOK_BYTES)
+        if sum(entry.file_size for entry in archive.infolist()) > room:
+            raise sources.too_large(file.name, room, _SHEET_FIX)
+        for entry in archive.infolist():
+            if (
+                "worksheets/" in entry.filename
+                and _area(archive.read(entry)) > limits.WORKBOOK_CELLS
+            ):
+                what = f"a sheet that spans over {limits.WORKBOOK_CELLS:,} cells"
+                raise limits.exceeded(code(file.name), what, _SHEET_FIX)
+
+
+def _area(sheet: bytes) -> int:
+    height = width = 0
+    # Cells that are only styled close themselves, and take no room.
+    for cell in re.finditer(rb"""\br=["']([A-Z]{1,7})(\d{1,12})["'][^<>]*(?<!/)>""", sheet):
+        height = max(height, int(cell[2]))
+        width = max(width, sum((c - 64) * 26**i for i, c in enumerate(cell[1][::-1])))
+    return height * width

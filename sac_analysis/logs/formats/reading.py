@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from sac_analysis.errors import SacError
-from sac_analysis.logs import limits
 from sac_analysis.logs.files import sources
 from sac_analysis.logs.files.documents import Watcher
 from sac_analysis.logs.files.json_values import Json, at, decoded, objects, text, valid, word
@@ -71,16 +70,8 @@ class Reading(Watcher):
     def opened(self, file: SourceFile) -> Iterator[None]:
         """Readers take a file's records inside this, so that any fault names the file."""
         self._file = file
-        try:
-            with sources.reading(file.name):
-                try:
-                    yield
-                except UnicodeError as error:
-                    raise SacError(
-                        f"{code(file.name)} is not in the UTF-8 encoding. Export it again."
-                    ) from error
-        except RecursionError as error:
-            raise too_deep(file) from error
+        with sources.reading(file.name):
+            yield
         self.reached(file.size)
         self._done += file.size
 
@@ -175,8 +166,3 @@ class Reading(Watcher):
                 f"Skipped {count(self._skipped.total(), 'cut-off or unreadable line')} in "
                 f"{listing(list(self._skipped))}. No tool named there will be dropped."
             )
-
-
-def too_deep(file: SourceFile) -> SacError:
-    what = f"JSON nested deeper than {limits.NESTING} levels"
-    return limits.exceeded(code(file.name), what, "Remove that record.")

@@ -23,7 +23,7 @@ from sac_analysis.logs.formats import (
     otel,
     tau_bench,
 )
-from sac_analysis.logs.formats.reading import Reading, too_deep
+from sac_analysis.logs.formats.reading import Reading
 from sac_analysis.logs.records import Episode, Findings, SourceFile
 
 
@@ -64,11 +64,10 @@ def recognise(file: SourceFile) -> str | None:
             sample = takewhile(_may_be_native, islice(found, _SAMPLE))
             claims = (reader.identify(record) for record in sample for reader in READERS)
             return next(filter(None, claims), None)
-    except RecursionError as error:
-        raise too_deep(file) from error
-    except SacError:
+    except SacError as error:
         start = sources.head(file, 1 << 16)
-        if start.lstrip().startswith((b"{", b"[")) and _SIGNS.search(start):
+        is_deep = isinstance(error.__cause__, RecursionError)
+        if is_deep or (start.lstrip().startswith((b"{", b"[")) and _SIGNS.search(start)):
             raise  # It was meant for one of these readers, so it must not pass as clutter.
         return None
 

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from sac_analysis.logs.catalog import definitions as catalogs
 from sac_analysis.logs.catalog.names import name_table, text
-from sac_analysis.logs.files.times import as_datetimes
+from sac_analysis.logs.files.values import as_datetimes
 from sac_analysis.logs.formats.registry import read_episodes
 from sac_analysis.logs.options import Ambiguous, Options
 from sac_analysis.logs.records import Episode, Findings, SourceFile

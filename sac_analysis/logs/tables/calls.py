@@ -13,7 +13,7 @@ from sac_analysis.logs.catalog.names import name_table, text
 from sac_analysis.logs.files import values
 from sac_analysis.logs.files.cells import Cells, Table
 from sac_analysis.logs.files.json_values import word
-from sac_analysis.logs.files.times import as_datetimes, read_times
+from sac_analysis.logs.files.values import as_datetimes, read_times
 from sac_analysis.logs.formats.mentions import Mentions
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.store.contents import (

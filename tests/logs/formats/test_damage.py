@@ -74,7 +74,7 @@ def test_another_encoding_is_named():
 
 def test_limits(monkeypatch):
     start = lines(claude_lines(RUNS[0]))
-    with pytest.raises(SacError, match="nested deeper"):
+    with pytest.raises(SacError, match="levels of JSON"):
         episodes_in(start + '{"a": ' + "[" * 100_000 + "]" * 100_000 + "}\n")
     deep = json.loads("[" * (limits.NESTING - 9) + "]" * (limits.NESTING - 9))
     assert steps_in(NATIVE["anthropic"]([Run(0, [[Use("a", {"x": deep})]])])) == ["a"]
