@@ -99,9 +99,11 @@ def _measure(folder: str) -> None:
 
     study = sac.Study(timed("read", lambda: sac.read(folder)))
     timed("Verdict", study.verdict)
-    pages = {"Path": study.path_sections(), **study.diagnosis(), "Router": study.router_sections()}
+    from sac_analysis.report.pages import path, registry, router
+
+    pages = {"Path": path.sections, **registry.DIAGNOSIS, "Router": router.sections}
     for page, sections in pages.items():
-        timed(page, lambda steps=sections: [step.attempt() for step in steps.values()])
+        timed(page, lambda of=sections: [step.attempt() for step in of(study).values()])
     timed("report", study.report)
 
 

@@ -4,7 +4,25 @@ Names load on first use, so that a saved router or ``sac --help`` pays for no ot
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sac_analysis.diagnostics.conditions.on_problem import diagnose as diagnose
+    from sac_analysis.errors import Lacks as Lacks
+    from sac_analysis.errors import SacError as SacError
+    from sac_analysis.features.problems import ChoiceProblem as ChoiceProblem
+    from sac_analysis.features.problems import OutcomeProblem as OutcomeProblem
+    from sac_analysis.logs.log import Log as Log
+    from sac_analysis.logs.read import read as read
+    from sac_analysis.router.router import load_router as load_router
+    from sac_analysis.selection.outcome import fit_sqrt as fit_sqrt
+    from sac_analysis.selection.pairs import fit_pairs as fit_pairs
+    from sac_analysis.selection.robust import fit_robust as fit_robust
+    from sac_analysis.solver.path import fit_grouped as fit_grouped
+    from sac_analysis.solver.path import fit_path as fit_path
+    from sac_analysis.study import Study as Study
+
+    __version__: str
 
 _HOMES = {
     "ChoiceProblem": "features.problems",
@@ -19,17 +37,19 @@ _HOMES = {
     "fit_path": "solver.path",
     "fit_robust": "selection.robust",
     "fit_sqrt": "selection.outcome",
-    "load_router": "router.file",
+    "load_router": "router.router",
     "read": "logs.read",
 }
-__all__ = list(_HOMES)
 
+if not TYPE_CHECKING:  # A type checker would take any misspelt name to be one of these.
+    __all__ = list(_HOMES)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    def __getattr__(name):
+        if name == "__version__":
+            return import_module("importlib.metadata").version("sac-analysis")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -1,74 +1,225 @@
-"""Results that are computed once, on demand, and named by everything that went into them."""
+"""Memoisation with dependency tracking: each result is computed once, on demand.
+
+While a `cached` method runs, the settings that it reads are recorded, with those read by the
+methods that it calls. Its result is reused whenever those settings have the same values (build
+systems call this a verifying trace). So a changed setting recomputes only what depends on it.
+"""
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import inspect
 import pickle
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast
 
 from sac_analysis.errors import Lacks, SacError
 from sac_analysis.files import write_whole
 
-Result = TypeVar("Result")
 MOST_IN_MEMORY = 200
 MOST_BYTES_ON_DISK = 2 << 30
-_MISSING = object()
+
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+_reads: ContextVar[set[str] | None] = ContextVar("settings read", default=None)
 
 
-@cache
-def _code_version() -> str:
-    """Differs after any upgrade or edit, so that other code's results are never read."""
-    files = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+class Scope(NamedTuple):
+    """Where an object keeps its results, and everything about it that they may depend on."""
+
+    results: Results
+    data: str  # identifies all that is not a setting
+    settings: Mapping[str, Any]
+
+
+class HasScope(Protocol):
+    def _scope(self) -> Scope: ...
+
+
+Owner = TypeVar("Owner", bound=HasScope)
+
+
+def cached(
+    method: Callable[Concatenate[Owner, Arguments], Result],
+) -> Callable[Concatenate[Owner, Arguments], Result]:
+    """Keep a method's result in memory: for what is quick, or holds the log's own arrays."""
+    return _memoised(method, store=False)
+
+
+def stored(
+    method: Callable[Concatenate[Owner, Arguments], Result],
+) -> Callable[Concatenate[Owner, Arguments], Result]:
+    """Keep a method's result in memory, and on disk where its owner has a folder."""
+    return _memoised(method, store=True)
+
+
+def _memoised(method: Callable[..., Result], store: bool) -> Callable[..., Result]:
+    @functools.wraps(method)
+    def call(owner: HasScope, *arguments: Any, **keywords: Any) -> Result:
+        return Step(call, owner, arguments, keywords)()
+
+    call.store = store  # type: ignore[attr-defined]
+    return call
+
+
+def attempt(compute: Callable[[], Result]) -> Result | Lacks:
+    """The result, or what the log lacks for it."""
+    try:
+        return compute()
+    except Lacks as lack:
+        return Lacks(*lack.args)  # without the traceback, which holds large arrays
+
+
+def optional(compute: Callable[[], Result]) -> Result | None:
+    """The result, or None where the log lacks what it needs."""
+    result = attempt(compute)
+    return None if isinstance(result, Lacks) else result
+
+
+def depend_on(settings: Iterable[str]) -> None:
+    """Record that the result being computed depends on the settings of these names."""
+    if (reads := _reads.get()) is not None:
+        reads.update(settings)
+
+
+class Recording:
+    """Stands for an object of settings, and records each one that is read."""
+
+    def __init__(self, settings: object) -> None:
+        self._settings = settings
+
+    def __getattr__(self, name: str) -> Any:
+        depend_on([name])
+        return getattr(self._settings, name)
+
+
+@dataclass(frozen=True, eq=False)
+class Step(Generic[Result]):
+    """``function(owner, *arguments, **keywords)``, not yet run. Call it for the result.
+
+    An argument is a value that its ``repr`` identifies, or another owner of results.
+    """
+
+    function: Callable[..., Result]
+    owner: HasScope
+    arguments: tuple[Any, ...] = ()
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+
+    def __call__(self) -> Result:
+        scope = self.owner._scope()
+        entry = scope.results.get(self._name, scope.settings, self._compute, self._stores)
+        depend_on(entry.reads)
+        if isinstance(entry.value, Lacks):
+            raise Lacks(*entry.value.args)
+        return cast(Result, entry.value)
+
+    def attempt(self) -> Result | Lacks:
+        """The result, or what the log lacks for it."""
+        return attempt(self)
+
+    @property
+    def ready(self) -> bool:
+        """Whether calling it would return at once."""
+        scope = self.owner._scope()
+        return scope.results.recall(self._name, scope.settings) is not None
+
+    @property
+    def key(self) -> str:
+        """Differs between any two steps whose results could differ."""
+        return _digest(self._name, _identity(self.owner))
+
+    @property
+    def _stores(self) -> bool:
+        return getattr(self.function, "store", False)
+
+    @functools.cached_property
+    def _name(self) -> str:
+        """Identifies the call, apart from the settings."""
+        function = inspect.unwrap(self.function)
+        if function.__closure__:
+            raise TypeError(f"{function.__qualname__} is a closure. Pass its inputs as arguments.")
+        # The line and the names used tell one lambda from the next.
+        code = function.__code__
+        place = (function.__module__, code.co_qualname, code.co_firstlineno, code.co_names)
+        given = [_identity(value) for value in self.arguments]
+        named = {name: _identity(value) for name, value in self.keywords.items()}
+        return _digest(_code_version(), place, self.owner._scope().data, given, named)
+
+    def _compute(self) -> _Entry:
+        function, reads = inspect.unwrap(self.function), set[str]()
+        token = _reads.set(reads)
+        try:
+            value = attempt(lambda: function(self.owner, *self.arguments, **self.keywords))
+        finally:
+            _reads.reset(token)
+            depend_on(reads)  # even after an error, which the caller may turn into a result
+        return _Entry(tuple(sorted(reads)), value)
+
+
+class _Entry(NamedTuple):
+    reads: tuple[str, ...]  # the settings that the value depends on
+    value: Any
 
 
 class Results:
-    """Finished results, in memory and, given a private folder, across restarts."""
+    """Finished results, in memory and, given a folder, across restarts."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
-        self._memory: OrderedDict[str, Any] = OrderedDict()
-        self._locks: dict[str, threading.Lock] = {}
+        self._memory: OrderedDict[str, _Entry] = OrderedDict()
+        self._traces: dict[str, set[tuple[str, ...]]] = {}  # the settings that each call has read
+        self._locks: dict[str, threading.RLock] = {}
         self._guard = threading.Lock()
 
-    def holds(self, key: str) -> bool:
-        return key in self._memory
+    def recall(self, name: str, settings: Mapping[str, Any]) -> _Entry | None:
+        """The call's result under these settings, if it is in memory."""
+        with self._guard:
+            for reads in self._traces.get(name, ()):
+                if (key := _key(name, reads, settings)) in self._memory:
+                    self._memory.move_to_end(key)
+                    return self._memory[key]
+        return None
 
-    def get(self, key: str, compute: Callable[[], Any], save: bool) -> Any:
-        """A second thread that wants the same result waits for the first."""
-        with self._locks.setdefault(key, threading.Lock()):
-            value = self._memory.get(key, _MISSING)
-            if value is _MISSING and save:
-                value = self._load(key)
-            if value is _MISSING:
-                value = compute()
-                if save:
-                    self._save(key, value)
+    def get(
+        self, name: str, settings: Mapping[str, Any], compute: Callable[[], _Entry], store: bool
+    ) -> _Entry:
+        """The call's result. A second thread that makes the same call waits for the first."""
+        if entry := self.recall(name, settings):
+            return entry
+        with self._locks.setdefault(name, threading.RLock()):
+            entry = self.recall(name, settings) or (self._load(name, settings) if store else None)
+            if entry is None:
+                entry = compute()
+                if store:
+                    self._save(_key(name, entry.reads, settings), entry)
             with self._guard:
-                self._memory[key] = value
-                self._memory.move_to_end(key)
+                self._traces.setdefault(name, set()).add(entry.reads)
+                self._memory[_key(name, entry.reads, settings)] = entry
                 while len(self._memory) > MOST_IN_MEMORY:
                     self._memory.popitem(last=False)
-        return value
+        return entry
 
-    def _load(self, key: str) -> Any:
-        if self._folder:
-            with suppress(OSError, EOFError, pickle.UnpicklingError):
-                return pickle.loads((self._folder / f"{key}.result").read_bytes())
-        return _MISSING
+    def _load(self, name: str, settings: Mapping[str, Any]) -> _Entry | None:
+        for file in self._folder.glob(f"{name}-*.result") if self._folder else ():
+            with suppress(OSError, EOFError, pickle.UnpicklingError), file.open("rb") as content:
+                reads = pickle.load(content)
+                if file.stem == _key(name, reads, settings):
+                    return _Entry(reads, pickle.load(content))
+        return None
 
-    def _save(self, key: str, value: Any) -> None:
+    def _save(self, key: str, entry: _Entry) -> None:
         if self._folder is None:
             return
+        content = pickle.dumps(entry.reads) + pickle.dumps(entry.value)
         with suppress(SacError, OSError):  # on a full disk the result is still right
-            write_whole(self._folder / f"{key}.result", pickle.dumps(value), overwrite=True)
+            write_whole(self._folder / f"{key}.result", content, overwrite=True)
             saved = [(file.stat(), file) for file in self._folder.glob("*.result")]
             room = MOST_BYTES_ON_DISK
             for status, file in sorted(saved, key=lambda pair: -pair[0].st_mtime):
@@ -76,62 +227,20 @@ class Results:
                     file.unlink()
 
 
-@dataclass(frozen=True, eq=False)
-class Step(Generic[Result]):
-    """``function(*arguments)``, not yet run. Call it for the result.
-
-    An argument is another step, which stands for its result, or a value that its ``repr``
-    identifies. So a setting that changes renames just the results that depend on it.
-    """
-
-    results: Results = field(repr=False)
-    function: Callable[..., Result]
-    arguments: tuple[Any, ...]
-    save: bool = True
-    tolerant: bool = False  # a `Lacks` from an argument is passed on as that argument
-    identity: str = ""  # tells apart steps whose function alone does not
-
-    @cached_property
-    def key(self) -> str:
-        inputs = [a.key if isinstance(a, Step) else repr(a) for a in self.arguments]
-        name = self.identity or f"{self.function.__module__}.{self.function.__qualname__}"
-        return hashlib.sha256(repr((_code_version(), name, inputs)).encode()).hexdigest()[:32]
-
-    @property
-    def ready(self) -> bool:
-        """Whether calling it would return at once."""
-        return self.results.holds(self.key)
-
-    def __call__(self) -> Result:
-        result = self.attempt()
-        if isinstance(result, Lacks):
-            raise Lacks(*result.args)
-        return result
-
-    def attempt(self) -> Result | Lacks:
-        """The result, or what the log lacks for it."""
-        return self.results.get(self.key, self._compute, self.save)
-
-    @property
-    def optional(self) -> Step[Result | None]:
-        """As an argument: None where the log lacks what this step needs."""
-        return Step(self.results, _unless_lacking, (self,), save=False, tolerant=True)
-
-    def then(self, function: Callable[..., Any], *arguments: Any) -> Step[Any]:
-        """A quick step on this one's result, kept in memory only."""
-        return Step(self.results, function, (self, *arguments), save=False)
-
-    def _compute(self) -> Result | Lacks:
-        try:
-            return self.function(*map(self._value, self.arguments))
-        except Lacks as lack:
-            return Lacks(*lack.args)  # without the traceback, which holds large arrays
-
-    def _value(self, argument: Any) -> Any:
-        if not isinstance(argument, Step):
-            return argument
-        return argument.attempt() if self.tolerant else argument()
+def _key(name: str, reads: Iterable[str], settings: Mapping[str, Any]) -> str:
+    return f"{name}-{_digest([(setting, settings.get(setting)) for setting in reads])}"
 
 
-def _unless_lacking(result: Result | Lacks) -> Result | None:
-    return None if isinstance(result, Lacks) else result
+def _identity(value: Any) -> str:
+    return repr(value._scope()[1:] if hasattr(value, "_scope") else value)
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+@functools.cache
+def _code_version() -> str:
+    """Differs after any upgrade or edit, so that other code's results are never read."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, get_args
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, TypedDict, get_args
 
 import msgspec
 from msgspec import Meta
@@ -53,6 +53,37 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     transition_lipschitz: Price = 1.0
     # The router
     embeddings: str | None = None  # a model on the hub, or a folder
+
+
+class Keywords(TypedDict, total=False):
+    """`Settings` as a caller may write them, for type checkers. `Study` documents each."""
+
+    seed: int
+    success_at: float | None
+    aliases: Mapping[str, str] | Sequence[tuple[str, str]]
+    rows: Rows
+    beta: float
+    history: bool
+    budget: int | None
+    coverage: float
+    pins: str | Sequence[str]
+    max_tools: int | None
+    max_tokens: int | None
+    lam: float | None
+    risk: float
+    offered_throughout: bool
+    dismiss_off_catalog: bool
+    hard_cut: bool
+    client: str | None
+    robust: bool
+    success_value: float
+    token_price: float
+    call_price: float
+    second_price: float
+    states: str | None
+    gamma: float
+    transition_lipschitz: float
+    embeddings: str | None
 
 
 def make_settings(values: Mapping[str, Any]) -> Settings:

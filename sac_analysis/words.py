@@ -6,8 +6,11 @@ A sentence is plain text in which users' text is marked by `code`. Each renderer
 
 import math
 import re
+import reprlib
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from dataclasses import fields
+from numbers import Number
+from typing import Any, Literal
 
 _SPAN = re.compile(r"(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)")
 _CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
@@ -73,3 +76,22 @@ def number(value: float | None) -> str:
     if value is None or not math.isfinite(value):
         return "–"
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def short_repr(result: Any) -> str:
+    """A dataclass's fields: numbers and short texts by value, and the rest by type and size."""
+
+    def short(value: Any) -> str:
+        if isinstance(value, float):
+            return f"{value:.3g}"
+        if value is None or isinstance(value, Number):
+            return str(value)
+        if isinstance(value, str):
+            return reprlib.repr(value)
+        shape = (
+            [len(value)] if isinstance(value, list | tuple | dict) else getattr(value, "shape", ())
+        )
+        return f"<{type(value).__name__} {'×'.join(map(str, shape))}".rstrip() + ">"
+
+    shown = (f"{f.name}={short(getattr(result, f.name))}" for f in fields(result) if f.repr)
+    return f"{type(result).__name__}({', '.join(shown)})"

@@ -20,11 +20,11 @@ from sac_analysis.report.markdown import document
 from sac_analysis.report.pages.lab import draw_errors, draw_gap, draw_transitions
 from sac_analysis.selection.resample import each
 from sac_analysis.simulate.lab.bounds import ERRORS, Bounds, World, check_bounds
+from sac_analysis.simulate.lab.experiments import RUNS
 from sac_analysis.simulate.lab.growth import FEW_CALLS, Transition, errors, transitions
 from sac_analysis.simulate.lab.needs import USUAL, episodes_needed, first_guess
 from sac_analysis.simulate.lab.recovery import Experiment, trial
 from sac_analysis.simulate.scenario import Scenario
-from sac_analysis.study.lab import RUNS
 
 LONG_TAIL = Scenario(40, 3, effect=0.3, noise=0.4, frequencies=tuple(0.5 / np.arange(1, 41) ** 0.6))
 # Hints that barely help, tasks of one step, and a policy that follows the faintest lean.

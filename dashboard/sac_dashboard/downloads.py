@@ -7,15 +7,15 @@ from functools import partial
 
 import streamlit as st
 
-from sac_analysis.cache import Step
 from sac_analysis.clients.registry import CLIENTS
-from sac_analysis.errors import SacError
+from sac_analysis.errors import Lacks, SacError
 from sac_analysis.report.exports import TARGETS, Export, export
 from sac_analysis.study import Study
 from sac_analysis.verdict.verdict import Verdict
 from sac_dashboard import state
 from sac_dashboard.text import markdown
 
+VerdictOf = Callable[[Study], Verdict | None]
 MOST_SHOWN = 20_000  # characters of a config; the download has it all
 _TABLES = {"csv": "tools.csv", "json": "verdict.json", "markdown": "verdict.md"}
 
@@ -29,16 +29,16 @@ def draw(study: Study) -> None:
             _tables(study.export)
             hint = "Your users' requests are left out of the report unless this is ticked."
             st.checkbox("Quote requests", key="quote_requests", help=hint)
-        _config(study.verdict)
+        _config(study, Study.verdict)
 
 
-def draw_for(verdict: Step[Verdict], prefix: str) -> None:
+def draw_for(study: Study, verdict: VerdictOf, prefix: str) -> None:
     """For a verdict on part of the log, which has no report of its own."""
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="center"):
             _client_picker()
-            _tables(partial(export, verdict()), prefix)
-        _config(verdict)
+            _tables(partial(_export, study, verdict), prefix)
+        _config(study, verdict)
 
 
 def _client_picker() -> None:
@@ -62,11 +62,17 @@ def _button(label: str, make: Callable[[], str], name: str, primary: bool = Fals
     st.download_button(label, make, name, on_click="ignore", type=kind)  # type: ignore[arg-type]
 
 
-def _config(verdict: Step[Verdict]) -> None:
-    if not (client := verdict().client):
+def _export(study: Study, verdict: VerdictOf, target: str) -> Export:
+    if (found := verdict(study)) is None:
+        raise Lacks("There is no such verdict to export.")
+    return export(found, target)
+
+
+def _config(study: Study, verdict: VerdictOf) -> None:
+    if (found := verdict(study)) is None or not (client := found.client):
         return
     try:
-        config = verdict.then(export, client)()
+        config = study.step(_export, verdict, client)()
     except SacError as error:
         st.warning(markdown(str(error)))
         return

@@ -12,11 +12,11 @@ import streamlit as st
 from sac_analysis.errors import SacError
 from sac_analysis.logs.store.datasets import datasets
 from sac_analysis.settings import Settings, changed, make_settings
-from sac_analysis.study import Study
-from sac_analysis.study.opening import dataset_study, example_study
+from sac_analysis.study import Study, dataset_study, example_study
 from sac_dashboard.server import START
 
 Filters = dict[str, list[str]]
+EXAMPLE = "Example (generated data)"
 DEFAULTS = Settings()
 # A link must not be able to start the download of a model.
 _NAMES = {"dataset", "where", *Settings.__struct_fields__} - {"embeddings"}

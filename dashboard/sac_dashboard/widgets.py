@@ -12,11 +12,13 @@ from sac_analysis.cache import Step
 from sac_analysis.errors import Lacks
 from sac_analysis.report import blocks
 from sac_analysis.report.charts import PLOT_CONFIG
-from sac_analysis.study.core import Sections
+from sac_analysis.report.pages.verdict import tool_evidence
+from sac_analysis.study import Study
 from sac_dashboard import jobs, state
 from sac_dashboard.text import markdown
 
 MOST_ROWS = 2_000  # sent to the browser at once; search reaches the rest
+MOST_OPTIONS = 2_000  # offered in a picker; any other id or glob can be typed
 SEARCH_FROM = 12
 _BADGES: dict[str, Any] = {"holds": "blue", "fails": "orange"}
 
@@ -26,7 +28,7 @@ def heading(question: str) -> None:
     st.title(question, anchor=False)
 
 
-def answers(sections: Sections) -> bool:
+def answers(sections: blocks.Sections) -> bool:
     """Draw each section as it finishes, or what the log lacks for it; say whether all have."""
     lacking: set[str] = set()
     for position, (title, step) in enumerate(sections.items()):
@@ -169,6 +171,15 @@ def _widths(shown: pd.DataFrame) -> dict[str, Any]:
     return {"Flags": st.column_config.Column(width=20 + 7 * int(shown["Flags"].str.len().max()))}
 
 
+def pins(study: Study) -> None:
+    ids = study.log.tools["id"].head(min(MOST_OPTIONS, study.log.n_tools))
+    state.setting(
+        st.multiselect, "pins", "Always keep", accept_new_options=True,
+        options=list(dict.fromkeys([*study.settings.pins, *ids])),
+        placeholder="Choose tools, or type a pattern such as billing/*",
+    )  # fmt: skip
+
+
 def chosen_tool() -> None:
     """Open the evidence for the tool that was just ticked, if any."""
     if tool := st.session_state.pop("chosen_tool", None):
@@ -178,6 +189,6 @@ def chosen_tool() -> None:
 @st.dialog("Evidence", width="large")
 def _tool_dialog(tool: str) -> None:
     try:
-        show(state.current_study().tool_section(tool), "evidence")
+        show(tool_evidence(state.current_study(), tool), "evidence")
     except Lacks as lack:
         st.info(markdown(str(lack)))

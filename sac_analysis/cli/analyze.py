@@ -77,16 +77,20 @@ def diagnose(
     if as_json:
         print_json(_results(study))
         return
-    for topic in TOPICS:
-        print_sections(getattr(study, f"{topic}_sections")(), details)
+    from sac_analysis.report.pages.registry import DIAGNOSIS
+
+    for sections in DIAGNOSIS.values():
+        print_sections(sections(study), details)
 
 
 def _results(study: Any) -> dict[str, Any]:
     """Each result, or None with the reason under ``lacks``."""
+    from sac_analysis.cache import attempt
+
     results: dict[str, Any] = {}
     lacks = {}
     for name in RESULTS:
-        result = getattr(study, name).attempt()
+        result = attempt(getattr(study, name))
         if isinstance(result, Lacks):
             results[name], lacks[name] = None, str(result)
         else:

@@ -35,7 +35,7 @@ def compare(
     """Did a change help? B against A: two values of a label, two periods or two logs."""
     from sac_analysis.cli.printing import print_json, print_section
     from sac_analysis.report.pages.compare import compare_section
-    from sac_analysis.study.opening import open_study
+    from sac_analysis.study import open_study
 
     if by and not other:
         comparison = study.compare(*by, hold=dict.fromkeys(hold or ()))

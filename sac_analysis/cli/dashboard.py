@@ -22,7 +22,7 @@ def open_dashboard(
 
     start: dict[str, Any] = {"where": options.pop("where"), "seed": seed}
     if source:
-        from sac_analysis.study.opening import dataset_for
+        from sac_analysis.logs.store.datasets import dataset_for
 
         start["dataset"] = dataset_for(source, **options)
     serve(port, not no_browser, {name: value for name, value in start.items() if value})

@@ -61,8 +61,9 @@ def lab(
 ) -> None:
     """How many episodes a catalog needs, from simulated agents whose truth is known."""
     from sac_analysis.cli.printing import print_json, print_sections, say
+    from sac_analysis.report.pages.lab import need_sections, theory_sections
+    from sac_analysis.simulate.lab.experiments import Lab
     from sac_analysis.simulate.lab.recovery import Experiment
-    from sac_analysis.study.lab import Lab
 
     scenario, logged = _scenario(source, options, given, choices)
     bench = Lab(Experiment(scenario, choices, as_written), seed, runs)
@@ -75,17 +76,16 @@ def lab(
             found |= {"growth": bench.growth().summary(), "bounds": bench.bounds().summary()}
         print_json(found)
     else:
-        tests = bench.theory_sections() if theory else {}
-        print_sections({"Episodes needed": bench.need_section(logged), **tests}, details)
+        tests = theory_sections(bench) if theory else {}
+        print_sections(need_sections(bench, logged) | tests, details)
 
 
 def _scenario(
     source: list[str] | None, options: dict[str, Any], given: dict[str, Any], choices: int | None
 ) -> tuple[Any, int | None]:
     """The scenario, and the length of the log that it imitates."""
-    from sac_analysis.errors import SacError
     from sac_analysis.simulate.lab.needs import USUAL
-    from sac_analysis.study.opening import open_study
+    from sac_analysis.study import open_study
 
     if not source:
         return replace(USUAL, **given), None

@@ -149,7 +149,7 @@ def any_study(
     _: None = uses(workers),
 ) -> Any:
     """A Study of SOURCE."""
-    from sac_analysis.study.opening import open_study
+    from sac_analysis.study import open_study
 
     study = open_study(source, **options)
     return study.replace(seed=seed, success_at=success_at, aliases=pairs("--alias", alias))

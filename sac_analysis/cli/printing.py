@@ -6,9 +6,9 @@ import io
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -20,9 +20,6 @@ from sac_analysis.errors import Lacks, SacError
 from sac_analysis.report import blocks
 from sac_analysis.report.plain import to_json
 from sac_analysis.words import one_line, spans
-
-if TYPE_CHECKING:
-    from sac_analysis.cache import Step
 
 MOST_ROWS = 15
 QUIET_SECONDS = 1.0  # between lines of progress
@@ -72,7 +69,7 @@ def print_json(value: Any) -> None:
     print_lines(to_json(value))
 
 
-def print_sections(sections: Mapping[str, Step[blocks.Section]], details: bool = False) -> None:
+def print_sections(sections: blocks.Sections, details: bool = False) -> None:
     """Each as it finishes, or what the log lacks for it."""
     lacking = set()
     for title, step in sections.items():

@@ -75,7 +75,7 @@ def route(
 ) -> None:
     """Print the tools that a saved router shows for a request."""
     from sac_analysis.cli.printing import print_json, print_lines
-    from sac_analysis.router.file import load_router
+    from sac_analysis.router.router import load_router
 
     router = load_router(file, embeddings=embeddings)
     found: dict[str, Any] = {"tools": router.select(request)}

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from plotly.graph_objects import Figure
 
+    from sac_analysis.cache import Step
+
 STATUS_WORDS = {
     "holds": "✓ Holds",
     "fails": "✕ Fails",
@@ -100,6 +102,9 @@ class Section:
 
     answer: str
     blocks: Sequence[Block] = ()
+
+
+Sections = dict[str, "Step[Section]"]  # by title, in reading order
 
 
 def text_rows(table: Table, most: int, private: bool) -> tuple[list[str], list[list[str]]]:

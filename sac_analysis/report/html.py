@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 import msgspec
 from jinja2 import Environment, StrictUndefined
@@ -13,21 +13,25 @@ from markupsafe import Markup
 from plotly.io import to_html
 from plotly.offline import get_plotlyjs
 
-from sac_analysis.errors import Lacks
-from sac_analysis.report.blocks import STATUS_WORDS, Chart, Section, text_rows
+from sac_analysis.report.blocks import STATUS_WORDS, Chart, text_rows
 from sac_analysis.report.charts import PLOT_CONFIG
-from sac_analysis.verdict.verdict import VERDICTS, Verdict
+from sac_analysis.report.pages.registry import REPORT
+from sac_analysis.verdict.verdict import VERDICTS
 from sac_analysis.words import spans
+
+if TYPE_CHECKING:
+    from sac_analysis.study import Study
 
 MOST_ROWS = 5_000  # of any table; the CSV export has every tool
 
 
-def render(
-    verdict: Verdict,
-    notes: Sequence[str],
-    chapters: Mapping[str, Mapping[str, Section | Lacks]],
-    quote_requests: bool,
-) -> str:
+def report(study: Study, quote_requests: bool) -> str:
+    """Every page's sections. A section that the log cannot answer says what it lacks."""
+    verdict = study.verdict()
+    chapters = {
+        page: {title: step.attempt() for title, step in sections(study).items()}
+        for page, sections in REPORT.items()
+    }
     numbers = itertools.count()
 
     def plot(chart: Chart) -> Markup:
@@ -40,7 +44,7 @@ def render(
     return environment.from_string(template).render(
         basis=verdict.basis,
         settings=msgspec.structs.asdict(verdict.settings),
-        notes=notes,
+        notes=study.log.notes,
         chapters=chapters,
         version=version("sac-analysis"),
         plotly=Markup(get_plotlyjs()),

@@ -6,18 +6,20 @@ import io
 import json
 import math
 import zipfile
-from dataclasses import fields, is_dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from sac_analysis.errors import SacError
-from sac_analysis.router.router import Router
 from sac_analysis.router.tools import Tool, Tools
 from sac_analysis.words import code
 
+Saved = TypeVar("Saved")
 FORMAT, VERSION = "sac-router", 1
 _DOCUMENT = "router.json"
 # What zipfile, json, NumPy and the router's own parts raise on content that is not as written.
@@ -27,7 +29,7 @@ _DAMAGE = (
 )  # fmt: skip
 
 
-def encode(router: Router) -> bytes:
+def encode(router: Any) -> bytes:
     """The same router gives the same bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -36,23 +38,21 @@ def encode(router: Router) -> bytes:
     return buffer.getvalue()
 
 
-def load_router(path: str | Path, *, embeddings: str | Path | None = None) -> Router:
-    """``embeddings`` says where the router's embedding model is now, if it has moved."""
+@contextmanager
+def decoded(kind: type[Saved], path: str | Path) -> Iterator[Saved]:
+    """The file's content as a ``kind``. An error in the caller's checks also counts as damage."""
     try:
         file = Path(path).open("rb")  # noqa: SIM115
     except OSError as error:
         raise SacError(f"Could not read {code(path)}: {error.strerror}.") from error
     try:
         with file, zipfile.ZipFile(file) as archive, np.errstate(all="raise", under="ignore"):
-            router: Router = _read(Router, _document(archive, path)["router"], archive)
-            router = _with_model(router, embeddings)
-            router.select(router.knowledge.tools.rows[0].name)  # also warms what is cached
+            yield _read(kind, _document(archive, path)["router"], archive)
     except _DAMAGE as error:
         raise SacError(
             f"{code(path)} is not a router file, or it is damaged. Make it again with "
             f"{code('sac router')}."
         ) from error
-    return router
 
 
 def _document(archive: zipfile.ZipFile, path: str | Path) -> Any:
@@ -67,14 +67,6 @@ def _document(archive: zipfile.ZipFile, path: str | Path) -> Any:
             f"{code(document['version'])}; this one reads up to {VERSION}). Upgrade SAC."
         )
     return document
-
-
-def _with_model(router: Router, model: str | Path | None) -> Router:
-    if (meanings := router.knowledge.meanings) is None:
-        return router
-    meanings = replace(meanings, model=str(model or meanings.model))
-    meanings.check(router.knowledge.tools.rows[0])
-    return replace(router, knowledge=replace(router.knowledge, meanings=meanings))
 
 
 def _write(value: Any, name: str, archive: zipfile.ZipFile) -> Any:

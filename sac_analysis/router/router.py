@@ -12,6 +12,7 @@ import numpy as np
 from sac_analysis.arrays import Bools, Floats
 from sac_analysis.clients.definitions import CHAT_LIMIT, Entry
 from sac_analysis.errors import SacError
+from sac_analysis.router.file import decoded, encode
 from sac_analysis.router.scoring import Choice, Explanation, Scoring, priorities, reasons
 from sac_analysis.router.signals import Knowledge, Signals
 from sac_analysis.router.sparse import largest
@@ -115,8 +116,6 @@ class Router:
 
     def to_bytes(self) -> bytes:
         """The content of its file."""
-        from sac_analysis.router.file import encode
-
         return encode(self)
 
     def save(self, path: str | Path, *, overwrite: bool = True) -> None:
@@ -147,3 +146,19 @@ class Router:
     def _shown(self, signals: Signals, scores: Floats, most: int | None) -> Bools:
         strangeness, pinned = self.scoring.strangeness(signals), self.knowledge.tools.pinned
         return priorities(scores, strangeness, pinned, most) >= self.cutoff
+
+
+def load_router(path: str | Path, *, embeddings: str | Path | None = None) -> Router:
+    """Open a saved router.
+
+    Args:
+        path: The file that `Router.save` wrote.
+        embeddings: Where the router's embedding model is now, if it has moved.
+    """
+    with decoded(Router, path) as router:
+        if (meanings := router.knowledge.meanings) is not None:
+            meanings = replace(meanings, model=str(embeddings or meanings.model))
+            meanings.check(router.knowledge.tools.rows[0])
+            router = replace(router, knowledge=replace(router.knowledge, meanings=meanings))
+        router.select(router.knowledge.tools.rows[0].name)  # also warms what is cached
+    return router

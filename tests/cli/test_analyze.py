@@ -5,8 +5,7 @@ import sys
 import pytest
 
 from sac_analysis.errors import SacError
-from sac_analysis.logs.store.datasets import datasets
-from sac_analysis.study.opening import dataset_for
+from sac_analysis.logs.store.datasets import dataset_for, datasets
 from tests.logs_by_hand import catalog, frame, log, routine
 
 TOOLS = [f"shop/t{n}" for n in range(12)]

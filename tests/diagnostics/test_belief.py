@@ -8,6 +8,7 @@ from sac_analysis.diagnostics.belief.sensitivity import measured_error
 from sac_analysis.diagnostics.belief.states import Misreading, find_states, mistaken
 from sac_analysis.errors import Lacks
 from sac_analysis.features import choice
+from sac_analysis.report.pages import belief as belief_page
 from tests import logs_by_hand as by_hand
 
 KIND = np.arange(60) % 2
@@ -115,7 +116,7 @@ def test_a_large_log_is_sampled_and_says_so(monkeypatch):
     monkeypatch.setattr(choice, "MOST_CONTEXTS", 100)
     monkeypatch.setattr("sac_analysis.diagnostics.belief.states.SAMPLE_EPISODES", 50)
     large = sac.Study(by_hand.log(OWN_TOOLS * 2, **{k: np.tile(v, 2) for k, v in BELIEFS.items()}))
-    section = large.belief_sections()["When routing breaks"]()
+    section = belief_page.sections(large)["When routing breaks"]()
     assert large.sweep().width == 1
     assert "Routing breaks" in section.answer
     assert any("50 sampled episodes" in getattr(block, "text", "") for block in section.blocks)

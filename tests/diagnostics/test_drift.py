@@ -11,6 +11,7 @@ from benchmarks.claims.change import shares
 from benchmarks.claims.drift import trial
 from sac_analysis.diagnostics.drift.online import proximal_step
 from sac_analysis.report.blocks import Chart
+from sac_analysis.report.pages import drift as drift_page
 from sac_analysis.report.plain import to_json
 from sac_analysis.simulate.example import DAYS, TRUTH
 from sac_analysis.solver.fit import Fit
@@ -48,7 +49,7 @@ def test_the_examples_drift_is_found_and_changes_the_verdict(example):
 
 
 def test_the_sections_draw_and_advise(example):
-    sections = [step() for step in example.drift_sections().values()]
+    sections = [step() for step in drift_page.sections(example).values()]
     assert f"stop loading `{TRUTH.fell}`" in sections[1].blocks[0].text
     drawings = [b.figure for s in sections for b in s.blocks if isinstance(b, Chart)]
     assert {trace.name for trace in drawings[0].data} == {TRUTH.rose, TRUTH.fell}
@@ -83,7 +84,7 @@ def test_file_order_is_never_read_as_time():
     tools = ["a"] * 100 + ["b"] * 100
     for times, message in ((None, "no times"), ("2026-01-01", "same")):
         found = study(tools, timestamp=times)
-        (section,) = found.drift_sections().values()
+        (section,) = drift_page.sections(found).values()
         assert message in str(section.attempt())
         assert found.recent_use() == {}
     within_days = study(tools[50:150] * 2, timestamp=["2026-01-01"] * 100 + ["2026-01-02"] * 100)
@@ -122,8 +123,8 @@ def test_variation_and_regret_stand_above_noise_only_after_a_change():
 
 def test_the_sections_compute_nothing_until_asked():
     found = study(drawn(0, ("ab", 100)))
-    assert len(found.drift_sections()) == 3
-    assert not found.usage.ready
+    assert len(drift_page.sections(found)) == 3
+    assert not found.step(sac.Study.usage).ready
 
 
 def test_the_verdict_since_a_change_keeps_the_whole_logs_level_of_success(tmp_path):
@@ -136,4 +137,4 @@ def test_the_verdict_since_a_change_keeps_the_whole_logs_level_of_success(tmp_pa
     assert set(recent.ids("keep")) <= {"a", "b", tools[-1]}
     restarted = sac.Study(log, cache=tmp_path)
     assert restarted.verdict_since_change().ids("keep") == recent.ids("keep")
-    assert not restarted.usage.ready
+    assert not restarted.step(sac.Study.usage).ready

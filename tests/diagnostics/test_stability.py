@@ -55,7 +55,7 @@ def test_probabilities_go_with_the_keep_set_and_settings_refit_nothing(study):
     assert stability.probability.sum() == pytest.approx(keep.size)
     assert stability.probability[keep.tools[0]] == 1
     other = study.replace(coverage=0.8, pins="tool19", lam=0.01, token_price=3)
-    assert other.half_samples.ready
+    assert other.step(sac.Study.half_samples).ready
     assert other.stability().probability[19] == 1
 
 

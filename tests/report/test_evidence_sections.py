@@ -7,9 +7,13 @@ import numpy as np
 import pytest
 
 import sac_analysis as sac
+from sac_analysis.cache import attempt
 from sac_analysis.errors import Lacks
 from sac_analysis.report.blocks import Chart, Details
 from sac_analysis.report.markdown import document
+from sac_analysis.report.pages import belief as belief_page
+from sac_analysis.report.pages import stability as stability_page
+from sac_analysis.report.pages import value as value_page
 from sac_analysis.report.plain import to_json
 from tests import logs_by_hand as by_hand
 
@@ -53,7 +57,11 @@ OTHER_MODEL = {"history": True, "rows": "advantage", "budget": 2, "max_tools": 1
 )
 def test_no_page_shows_nan_or_an_empty_chart(name, settings):
     study = sac.Study(by_hand.log(**LOGS[name]), token_price=3, **settings)
-    pages = (study.stability_sections(), study.value_sections(), study.belief_sections())
+    pages = (
+        stability_page.sections(study),
+        value_page.sections(study),
+        belief_page.sections(study),
+    )
     for title, step in (item for page in pages for item in page.items()):
         section = step.attempt()
         if isinstance(section, Lacks):
@@ -73,5 +81,5 @@ def test_no_page_shows_nan_or_an_empty_chart(name, settings):
         study.value,
         study.belief,
     ):
-        if not isinstance(result := step.attempt(), Lacks):
+        if not isinstance(result := attempt(step), Lacks):
             assert json.loads(to_json(result.summary()))

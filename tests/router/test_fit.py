@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 import sac_analysis as sac
 from benchmarks.claims import router as claims
 from sac_analysis.report.markdown import document
+from sac_analysis.report.pages import router as router_page
 from sac_analysis.router.fit import calibration as router_trial
 from sac_analysis.router.fit import examples as router_examples
 from sac_analysis.router.fit import weights as router_weights
@@ -18,7 +19,7 @@ def small(rows, catalog=("a", "b", "c")):
 
 
 def words(study):
-    return document({title: step() for title, step in study.router_sections().items()})
+    return document({title: step() for title, step in router_page.sections(study).items()})
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +136,7 @@ def test_a_large_log_is_sampled_and_says_so(study, monkeypatch):
     monkeypatch.setattr(router_examples, "MOST_TRIED", 50)
     sampled = sac.Study(study.log)
     assert sampled.router().measured.tasks == 50
-    method = sampled.router_sections()["Router"]().blocks[-1].blocks
+    method = router_page.sections(sampled)["Router"]().blocks[-1].blocks
     assert any("a random 100 of 150 tasks" in block.text for block in method[:-1])
 
 

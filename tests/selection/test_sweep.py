@@ -4,6 +4,7 @@ from scipy.stats import binom
 
 import sac_analysis as sac
 from sac_analysis.intervals import mean_interval, upper_limit, wilson
+from sac_analysis.report.pages import path as path_page
 from sac_analysis.selection.coverage import held_out_coverage
 from tests.logs_by_hand import log, routine
 
@@ -47,7 +48,7 @@ def test_a_picked_lambda_keeps_the_support_there(study):
 def test_the_path_opens_on_the_verdicts_number_of_tools(study):
     for most in range(1, 20):
         limited = study.replace(max_tools=most)
-        answer = limited.path_sections()["Pruning path"]().answer
+        answer = path_page.sections(limited)["Pruning path"]().answer
         assert f"list has {most} tool" in answer or f"Verdict keeps {most}." in answer
 
 

@@ -12,6 +12,7 @@ import sac_analysis as sac
 from sac_analysis.diagnostics.conditions import on_log
 from sac_analysis.report.blocks import Card, Chart, Details
 from sac_analysis.report.markdown import document
+from sac_analysis.report.pages import conditions as conditions_page
 from sac_analysis.report.plain import plain
 from sac_analysis.simulate.agents import catalog, simulate_outcomes, traces
 from sac_analysis.simulate.scenario import Scenario
@@ -57,7 +58,7 @@ def test_robust_lists_corrupt_episodes_and_sets_them_aside():
     assert not len(study.outcome().fit.support)
     careful = study.replace(robust=True)
     assert list(study.usage().ids[careful.outcome().fit.support]) == ["a"]
-    assert "12 episodes of 600" in careful.conditions_sections()["Suspect episodes"]().answer
+    assert "12 episodes of 600" in conditions_page.sections(careful)["Suspect episodes"]().answer
 
 
 def test_effects_that_depend_on_the_request_widen_the_model():
@@ -78,7 +79,7 @@ def test_the_examples_harmful_tool_alone_is_flagged():
 def test_a_long_log_is_sampled_and_says_so(monkeypatch):
     monkeypatch.setattr(on_log, "MOST_EPISODES", 200)
     monkeypatch.setattr(on_log, "MOST_TOOLS", 2)
-    section = next(iter(sac.Study(sac.read(table(400))).conditions_sections().values()))()
+    section = next(iter(conditions_page.sections(sac.Study(sac.read(table(400)))).values()))()
     assert re.search("first 2 kept tools .* sample of 1.. tasks", section.blocks[0].text)
 
 
@@ -110,7 +111,7 @@ def test_any_log_gets_statuses_and_readable_sections(name):
     assert study.flags().note
     for found in (plain(study.conditions()), plain(study.conditions().summary())):
         assert all(found[model][c]["status"] for model in ("choice", "outcome") for c in MAIN)
-    answers = {title: step.attempt() for title, step in study.conditions_sections().items()}
+    answers = {title: step.attempt() for title, step in conditions_page.sections(study).items()}
     sections = {title: s for title, s in answers.items() if not isinstance(s, sac.Lacks)}
     assert not re.search(r"\b(nan|inf)\b", document(sections))
     assert all(chart.figure.data for s in sections.values() for chart in charts(s.blocks))

@@ -7,6 +7,7 @@ import pytest
 
 import sac_analysis as sac
 from sac_analysis.report.blocks import Chart
+from sac_analysis.report.pages import structure as structure_page
 from sac_analysis.report.pages.structure import arrange, pairs_section
 from sac_analysis.report.plain import to_json
 from sac_analysis.simulate.example import TRUTH
@@ -48,7 +49,7 @@ def test_servers_are_ranked_without_outcomes():
     summary = json.loads(to_json(study.structure().summary()))
     assert summary["servers"]["coverage"]["estimate"] == pytest.approx(0.95)
     assert summary["pairs"] is None
-    section = study.structure_sections()["Servers"]()
+    section = structure_page.sections(study)["Servers"]()
     assert section.answer.startswith("2 of 4 servers serve 95%")
     assert study.replace(coverage=0.99).servers().with_role("needed") == ["a", "b", "c"]
 

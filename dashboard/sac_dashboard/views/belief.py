@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from sac_analysis.report.pages import belief
 from sac_dashboard import state, widgets
 
 widgets.heading("What if the agent misreads the task?")
@@ -36,4 +37,4 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
             step=0.1,
             help="1 if it carries over whole, 0 if the next observation corrects it.",
         )
-widgets.answers(study.belief_sections())
+widgets.answers(belief.sections(study))

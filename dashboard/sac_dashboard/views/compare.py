@@ -4,20 +4,20 @@ from datetime import timedelta
 
 import streamlit as st
 
-from sac_analysis.cache import Step
-from sac_analysis.compare.comparison import Comparison, Held, compare
-from sac_analysis.compare.sides import TIME, Side, likely_sides, splitting_labels
+from sac_analysis.compare.comparison import Comparison, Held
+from sac_analysis.compare.sides import TIME, likely_sides, splitting_labels
 from sac_analysis.logs.store.datasets import datasets
+from sac_analysis.report.blocks import Section
 from sac_analysis.report.pages.compare import compare_section
 from sac_analysis.study import Study
-from sac_dashboard import bar, jobs, state, widgets
+from sac_dashboard import jobs, state, widgets
 
-Sides = Step[tuple[Side, Side]]
+Sides = tuple[str, str, str] | Study  # a label and two of its values, or the study of side B
 WIDTH = 220
 
 
 def two_values(study: Study, label: str, values: list[str]) -> Sides | None:
-    likely = study.data.then(likely_sides, label)()
+    likely = study.step(lambda s, name: likely_sides(s.log, name), label)()
     a, b = (
         st.selectbox(
             title, values, values.index(value), lambda text: text or "(none)", width=WIDTH,
@@ -25,7 +25,7 @@ def two_values(study: Study, label: str, values: list[str]) -> Sides | None:
         )
         for title, value in zip(("Before (A)", "After (B)"), likely, strict=True)
     )  # fmt: skip
-    return study.sides(label, a, b) if a != b else None
+    return (label, a, b) if a != b else None
 
 
 def two_periods(study: Study) -> Sides:
@@ -35,16 +35,16 @@ def two_periods(study: Study) -> Sides:
     likely = max(middle, first + timedelta(minutes=1)).tz_localize(None).to_pydatetime()
     start = st.datetime_input("B starts at (UTC)", likely, width=WIDTH, key=study.log.fingerprint)
     moment = start.isoformat(timespec="minutes").removesuffix("T00:00")
-    return study.sides(TIME, f"..{moment}", f"{moment}..")
+    return TIME, f"..{moment}", f"{moment}.."
 
 
-def two_datasets(study: Study, others: list[str]) -> Sides:
-    name = st.selectbox("After (B)", others, format_func=lambda n: n or bar.EXAMPLE, width=WIDTH)
-    return study.sides_with(state.study_of(name).where(state.filters()))
+def two_datasets(others: list[str]) -> Sides:
+    name = st.selectbox("After (B)", others, format_func=lambda n: n or state.EXAMPLE, width=WIDTH)
+    return state.study_of(name).where(state.filters())
 
 
 def choose_sides(study: Study) -> Sides | None:
-    labels = study.data.then(splitting_labels)()
+    labels = study.step(lambda s: splitting_labels(s.log))()
     others = [saved.name for saved in datasets() if saved.name != state.dataset()]
     ways = {("label", label): label for label in labels}
     if study.log.episodes["time"].notna().any() and TIME not in study.log.labels:
@@ -61,7 +61,7 @@ def choose_sides(study: Study) -> Sides | None:
         return None
     if way[0] == "label":
         return two_values(study, way[1], labels[way[1]])
-    return two_periods(study) if way[0] == "periods" else two_datasets(study, others)
+    return two_periods(study) if way[0] == "periods" else two_datasets(others)
 
 
 def choose_held(comparison: Comparison, key: str) -> Held:
@@ -77,17 +77,28 @@ def choose_held(comparison: Comparison, key: str) -> Held:
     return choices[st.selectbox("Hold fixed", list(choices), width=280, key=f"hold {key}")]
 
 
+def compared(study: Study, sides: Sides, held: Held) -> Comparison:
+    if isinstance(sides, Study):
+        return study.compare_with(sides, held)
+    return study.compare(*sides, held)
+
+
+def section(study: Study, sides: Sides, held: Held) -> Section:
+    return compare_section(study.step(compared, sides, held)(), False)
+
+
 widgets.heading("Did my change help?")
+study = state.current_study()
 controls = st.container(horizontal=True)
 with controls:
-    sides = choose_sides(state.current_study())
+    sides = choose_sides(study)
 if sides is None:
     st.info(
         "A comparison needs two different sides: two values of a label such as `variant`, two "
         "periods of a log with a `timestamp`, or a second dataset from the Data page. It then "
         "shows whether the outcome changed by more than noise, and which tools moved."
     )
-elif overall := jobs.result(sides.then(compare, {}), "Comparing"):
+elif overall := jobs.result(step := study.step(compared, sides, {}), "Comparing"):
     with controls:
-        held = choose_held(overall, sides.key)
-    widgets.answer(sides.then(compare, held).then(compare_section, False), "Comparison")
+        held = choose_held(overall, step.key)
+    widgets.answer(study.step(section, sides, held), "Comparison")

@@ -1,9 +1,10 @@
 import streamlit as st
 
+from sac_analysis.report.pages import conditions
 from sac_dashboard import state, widgets
 
 widgets.heading("Is this the only right list?")
-if widgets.answers(state.current_study().conditions_sections()):
+if widgets.answers(conditions.sections(state.current_study())):
     state.setting(
         st.toggle,
         "robust",

@@ -6,4 +6,4 @@ from sac_dashboard import importing, saved, state, widgets
 widgets.heading("Did you read my log correctly?")
 importing.draw()
 saved.draw()
-widgets.answer(state.current_study().data.then(data_section), "Summing up the log")
+widgets.answer(state.current_study().step(lambda s: data_section(s.log)), "Summing up the log")

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from sac_analysis.report.pages.path import path_section
+from sac_analysis.report.pages.path import path_section, path_view
 from sac_analysis.words import count, number
 from sac_dashboard import jobs, state, widgets
 
@@ -18,7 +18,7 @@ model = st.segmented_control(
     key="model",
     label_visibility="collapsed",
 )
-step = state.current_study().path_view(model)
+step = state.current_study().step(path_view, model)
 if view := jobs.result(step, "Fitting the path"):
     answer, (slider, button) = st.container(), st.columns([4, 1], vertical_alignment="center")
     labels = [

@@ -5,7 +5,8 @@ import streamlit as st
 from sac_analysis.clients.definitions import CHAT_LIMIT
 from sac_analysis.report.pages import router as sections
 from sac_analysis.router.embeddings import EXAMPLE
-from sac_dashboard import jobs, state, verdict_controls, widgets
+from sac_analysis.study import Study
+from sac_dashboard import jobs, state, widgets
 
 widgets.heading("Which tools should this request see?")
 study = state.current_study()
@@ -14,7 +15,7 @@ answer, controls = st.container(), st.container()
 fold = controls.expander("Pin tools, or set a limit", key="router_limits", on_change="rerun")
 if fold.open:
     with fold:
-        verdict_controls.pins(study)
+        widgets.pins(study)
         state.setting(
             st.number_input, "max_tools", "Most tools for one request",
             min_value=1, value=None, placeholder="No limit",
@@ -25,9 +26,9 @@ if fold.open:
         )  # fmt: skip
 
 with answer:
-    if (fit := jobs.result(study.router_fit, "Fitting the router")) is None:
+    if (fit := jobs.result(study.step(Study.router_fit), "Fitting the router")) is None:
         st.stop()
-    widgets.show(study.router_fit.then(sections.summary_section)(), "summary")
+    widgets.show(study.step(lambda s: sections.summary_section(s.router_fit()))(), "summary")
     if fit.most_shown > CHAT_LIMIT and study.settings.max_tools is None:
         limit = {"max_tools": CHAT_LIMIT}
         st.button(f"Show at most {CHAT_LIMIT} tools", on_click=state.update, kwargs=limit)
@@ -46,4 +47,4 @@ with st.container(border=True):
         )  # fmt: skip
         st.caption("One data file. It holds hashes of your requests' words, not their text.")
     widgets.draw([sections.snippet(fit)], "snippet")
-widgets.draw(study.router_fit.then(sections.evidence_section)().blocks, "evidence")
+widgets.draw(study.step(lambda s: sections.evidence_section(s.router_fit()))().blocks, "evidence")

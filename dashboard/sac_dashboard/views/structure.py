@@ -1,4 +1,5 @@
+from sac_analysis.report.pages import structure
 from sac_dashboard import state, widgets
 
 widgets.heading("Which servers matter, and which tools go together?")
-widgets.answers(state.current_study().structure_sections())
+widgets.answers(structure.sections(state.current_study()))

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from sac_analysis.report.pages import value
 from sac_dashboard import state, widgets
 
 PRICES = {
@@ -17,4 +18,4 @@ for column, (name, (label, hint)) in zip(st.columns(len(PRICES)), PRICES.items()
         least = 1e-6 if name == "success_value" else 0.0
         limits = {"min_value": least, "max_value": 1e9, "step": 0.5, "format": "%g"}
         state.setting(st.number_input, name, label, help=hint, **limits)
-widgets.answers(state.current_study().value_sections())
+widgets.answers(value.sections(state.current_study()))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs.inputs import CatalogSource, Source, gather, items
@@ -180,3 +181,15 @@ def _save(name: str, contents: Contents, version: str) -> None:
         "version": version,
     }
     dataset_files.put(name, lambda draft: database.write(draft, contents, about))
+
+
+def dataset_for(source: Sequence[str], **options: Any) -> str:
+    """The name of a dataset that holds just this data, saved now unless there is one."""
+    if (name := saved_name(source)) and not any(options.values()):
+        return name
+    earlier = {dataset.version: dataset.name for dataset in datasets()}
+    name = free_name(Path(source[0]).resolve().name)
+    version = import_dataset(source, name, **options).dataset.version
+    if version in earlier:
+        remove_dataset(name)
+    return earlier.get(version, name)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from sac_analysis.cache import optional
 from sac_analysis.diagnostics.belief.routing import BREAK, TARGET, Routing
 from sac_analysis.diagnostics.belief.sensitivity import (
     BeliefBound,
@@ -18,8 +20,21 @@ from sac_analysis.diagnostics.belief.sensitivity import (
 )
 from sac_analysis.diagnostics.belief.states import BeliefModel, States
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
+from sac_analysis.report.blocks import (
+    Block,
+    Chart,
+    Details,
+    Metric,
+    Metrics,
+    Section,
+    Sections,
+    Table,
+    Text,
+)
 from sac_analysis.words import code, count, listing, number, percent
+
+if TYPE_CHECKING:
+    from sac_analysis.study import Study
 
 DIRECTION_NAMES = {
     "random": "A random other kind",
@@ -302,3 +317,18 @@ def _draw_bound(bound: BeliefBound) -> go.Figure:
     _level(chart, bound.outcome_range, "Range of outcomes")
     chart.update_yaxes(type="log", dtick=1, exponentformat="none")
     return chart
+
+
+def sections(study: Study) -> Sections:
+    """The page, in reading order."""
+    return {
+        "When routing breaks": study.step(
+            lambda s: routing_section(
+                s.belief_model(), s.belief_states(), s.belief_routing(), s.belief_error()
+            )
+        ),
+        "Whether the keep list changes": study.step(lambda s: flips_section(s.belief_flips())),
+        "Beside the theory": study.step(
+            lambda s: theory_section(optional(s.belief_routing), s.belief_shift(), s.belief_bound())
+        ),
+    }

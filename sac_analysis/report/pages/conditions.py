@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,10 +16,22 @@ from sac_analysis.diagnostics.runs.suspects import Findings, Robustness
 from sac_analysis.features.outcome import OutcomeDesign
 from sac_analysis.features.usage import Usage
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import STATUS_WORDS, Block, Chart, Details, Section, Table, Text
+from sac_analysis.report.blocks import (
+    STATUS_WORDS,
+    Block,
+    Chart,
+    Details,
+    Section,
+    Sections,
+    Table,
+    Text,
+)
 from sac_analysis.report.pages.compare import Units
 from sac_analysis.report.pages.condition_cards import Cards, mathematics, supporting_checks
 from sac_analysis.words import count, listing, number, percent, unmarked
+
+if TYPE_CHECKING:
+    from sac_analysis.study import Study
 
 ROWS = ("Told apart", "No look-alike", "Clear of noise")
 _STYLES = {
@@ -276,3 +289,21 @@ def _listed(found: Robustness) -> Table:
     frame = frame.set_axis(["Episode", "Reward", "Time", "Why"], axis=1).dropna(axis=1, how="all")
     caption = f"The first {len(frame):,}." if len(frame) < found.suspects else ""
     return Table("The episodes", frame, caption)
+
+
+def sections(study: Study) -> Sections:
+    """The page, in reading order."""
+    return {
+        "Conditions: the keep list": study.step(
+            lambda s: keep_section(s.usage(), s.choice_conditions(), s.choice_path_conditions())
+        ),
+        "Conditions: tools and outcomes": study.step(
+            lambda s: outcome_section(
+                s.outcome_design(),
+                s.outcome_conditions(),
+                s.outcome_path_conditions(),
+                s.tuning_free(),
+            )
+        ),
+        "Suspect episodes": study.step(lambda s: suspects_section(s.robust(), s.setting.robust)),
+    }

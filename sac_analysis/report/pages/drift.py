@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,26 @@ import plotly.graph_objects as go
 
 from sac_analysis.diagnostics.drift.changes import LEVEL, MOST_CHANGES, MOST_TOOLS, Change, Changes
 from sac_analysis.diagnostics.drift.online import Online
-from sac_analysis.diagnostics.drift.timeline import Timeline
+from sac_analysis.diagnostics.drift.timeline import Timeline, spans_time
 from sac_analysis.features.usage import Usage
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
+from sac_analysis.report.blocks import (
+    Block,
+    Chart,
+    Details,
+    Metric,
+    Metrics,
+    Section,
+    Sections,
+    Table,
+    Text,
+)
 from sac_analysis.report.pages.verdict import headline
 from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import count, listing, number, percent
+
+if TYPE_CHECKING:
+    from sac_analysis.study import Study
 
 
 def changes_section(changes: Changes) -> Section:
@@ -205,3 +219,18 @@ def draw_regret(online: Online) -> go.Figure:
         line={"color": charts.GREY, "dash": "dash"},
     )  # fmt: skip
     return chart
+
+
+def sections(study: Study) -> Sections:
+    """The page, in reading order."""
+    changes = {"Changes": study.step(lambda s: changes_section(s.changes()))}
+    if not spans_time(study.log):  # say once what the log lacks
+        return changes
+    return changes | {
+        "The verdict since then": study.step(
+            lambda s: since_section(s.changes(), s.verdict(), s.verdict_since_change())
+        ),
+        "Learning online": study.step(
+            lambda s: online_section(s.usage(), s.timeline(), s.online())
+        ),
+    }

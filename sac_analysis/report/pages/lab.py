@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from dataclasses import astuple
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from sac_analysis.arrays import Floats
+from sac_analysis.cache import Step
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Text
+from sac_analysis.report.blocks import Block, Chart, Details, Section, Sections, Table, Text
 from sac_analysis.simulate.lab.bounds import ERRORS, SHOWN_ERROR, STEPS, Bounds
 from sac_analysis.simulate.lab.growth import BASE, ERROR_EPISODES, FEW_CALLS, Growth, Transition
 from sac_analysis.simulate.lab.needs import Need
 from sac_analysis.simulate.lab.recovery import TARGET, Curve
 from sac_analysis.words import count, number, percent
+
+if TYPE_CHECKING:
+    from sac_analysis.simulate.lab.experiments import Lab
 
 _METHOD = (
     "Each run draws a new truth and a new log, and fits it at the theoretical λ, estimated from "
@@ -317,3 +322,16 @@ def draw_gap(bounds: Bounds) -> go.Figure:
     chart.update_xaxes(type="log", tickvals=ERRORS[1:])
     chart.update_yaxes(type="log", dtick=1)
     return chart
+
+
+def need_sections(lab: Lab, logged: int | None = None) -> Sections:
+    """``logged`` is the length of the log that the experiment imitates."""
+    return {"Episodes needed": Step(lambda lab, n: need_section(lab.need(), n), lab, (logged,))}
+
+
+def theory_sections(lab: Lab) -> Sections:
+    """The tests of the theory."""
+    return {
+        "Larger catalogs": Step(lambda lab: growth_section(lab.growth()), lab),
+        "Belief error": Step(lambda lab: bounds_section(lab.bounds()), lab),
+    }

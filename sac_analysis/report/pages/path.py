@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from sac_analysis.arrays import Floats, Ints
+from sac_analysis.cache import optional
 from sac_analysis.features.usage import Usage
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Text
+from sac_analysis.report.blocks import Block, Chart, Details, Section, Sections, Table, Text
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.profile import HeldOutLoss, path_profile
 from sac_analysis.selection.sweep import Sweep, entry_order
 from sac_analysis.solver.fit import Fit, Path
 from sac_analysis.words import count, number, percent
+
+if TYPE_CHECKING:
+    from sac_analysis.study import Study
 
 _MARKS = {
     "Chosen": (charts.BLUE, "solid"),
@@ -223,3 +227,16 @@ def _draw_profile(chart: go.Figure, profile: pd.DataFrame, target: float) -> Non
         yaxis3={"domain": [0, 0.17], "title": cost.capitalize(), "rangemode": "tozero"},
     )
     chart.update_yaxes(automargin=True)
+
+
+def sections(study: Study) -> Sections:
+    """The page, in reading order."""
+    return {"Pruning path": study.step(lambda s: path_section(path_view(s)))}
+
+
+def path_view(study: Study, model: str = "choice") -> PathView:
+    """The "choice" or the "outcome" model along λ."""
+    if model == "outcome":
+        return outcome_view(study.usage(), study.outcome())
+    fitted = (study.usage(), study.sweep(), study.keep())
+    return choice_view(*fitted, optional(study.held_out_loss), optional(study.choice_noise))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from functools import partial
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -19,12 +20,16 @@ from sac_analysis.report.blocks import (
     Metric,
     Metrics,
     Section,
+    Sections,
     Table,
     Text,
 )
 from sac_analysis.router.fit.calibration import FREQUENCY, ROUTER, RouterFit
 from sac_analysis.router.router import Router
 from sac_analysis.words import count, number, percent
+
+if TYPE_CHECKING:
+    from sac_analysis.study import Study
 
 CLEARLY_FEWER = 2 / 3  # of a fixed list's tools, for a router to be worth deploying
 FILE_NAME = "tools.router"
@@ -216,3 +221,8 @@ def _method(fit: RouterFit) -> list[Block]:
 
 def _rounded(tools: float) -> str:
     return f"{tools:,.0f}" if tools >= 10 else f"{tools:.1f}".removesuffix(".0")
+
+
+def sections(study: Study) -> Sections:
+    """The page, in reading order."""
+    return {"Router": study.step(lambda s: router_section(s.router_fit()))}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,25 @@ from sac_analysis.diagnostics.runs.substitutes import Substitutes
 from sac_analysis.diagnostics.stability import SURE, LearningCurve, Stability
 from sac_analysis.features.usage import Usage
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
+from sac_analysis.report.blocks import (
+    Block,
+    Chart,
+    Details,
+    Metric,
+    Metrics,
+    Section,
+    Sections,
+    Table,
+    Text,
+)
+from sac_analysis.report.pages.runs import repeatability_section
 from sac_analysis.selection.half_samples import HalfSamples
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.sweep import Sweep
 from sac_analysis.words import count, listing, percent
+
+if TYPE_CHECKING:
+    from sac_analysis.study import Study
 
 MEASURE_NAMES = {
     "coverage": "Coverage of new tasks",
@@ -246,3 +261,21 @@ def substitutes_section(found: Substitutes) -> Section:
             *asides,
         ],
     )
+
+
+def sections(study: Study) -> Sections:
+    """The page, in reading order."""
+    return {
+        "Does the agent repeat itself?": study.step(
+            lambda s: repeatability_section(s.log, s.repeatability())
+        ),
+        "Would other tasks give the same list?": study.step(
+            lambda s: selection_section(
+                s.usage(), s.sweep(), s.half_samples(), s.keep(), s.stability()
+            )
+        ),
+        "Which tools stand in for each other?": study.step(
+            lambda s: substitutes_section(s.substitutes())
+        ),
+        "What would more logs add?": study.step(lambda s: learning_section(s.learning_curve())),
+    }

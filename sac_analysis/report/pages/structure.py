@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from scipy.sparse.csgraph import connected_components
 
+from sac_analysis.cache import attempt
 from sac_analysis.diagnostics.runs.substitutes import Substitute, Substitutes
 from sac_analysis.diagnostics.structure import (
     MOST_TASKS,
@@ -21,8 +23,11 @@ from sac_analysis.diagnostics.structure import (
 from sac_analysis.errors import Lacks
 from sac_analysis.features.usage import indicator
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Text
+from sac_analysis.report.blocks import Block, Chart, Details, Section, Sections, Table, Text
 from sac_analysis.words import count, listing, number, percent
+
+if TYPE_CHECKING:
+    from sac_analysis.study import Study
 
 _ROLES = {
     "needed": ("Needed for the target", charts.BLUE),
@@ -288,3 +293,13 @@ def draw_links(links: pd.DataFrame) -> go.Figure:
     chart.update_xaxes(visible=False, range=[-0.25, max(1.1 * widest, 6)], fixedrange=True)
     chart.update_layout(showlegend=True, height=80 + 32 * len(tools))
     return chart
+
+
+def sections(study: Study) -> Sections:
+    """The page, in reading order."""
+    return {
+        "Servers": study.step(
+            lambda s: servers_section(attempt(s.servers), attempt(s.server_outcomes))
+        ),
+        "Pairs": study.step(lambda s: pairs_section(attempt(s.pairs), attempt(s.substitutes))),
+    }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -11,8 +12,21 @@ import plotly.graph_objects as go
 from sac_analysis.diagnostics.value.gap import Utility, ValueBound
 from sac_analysis.diagnostics.value.replay import Replay
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
+from sac_analysis.report.blocks import (
+    Block,
+    Chart,
+    Details,
+    Metric,
+    Metrics,
+    Section,
+    Sections,
+    Table,
+    Text,
+)
 from sac_analysis.words import count, number, percent
+
+if TYPE_CHECKING:
+    from sac_analysis.study import Study
 
 
 def cut_section(replay: Replay) -> Section:
@@ -296,3 +310,12 @@ def _draw_loss(theory: ValueBound) -> go.Figure:
         x=path["lam"], y=path["loss_gap"], name="Gap in loss", mode="lines", line_color=charts.BLUE
     )
     return chart
+
+
+def sections(study: Study) -> Sections:
+    """The page, in reading order."""
+    return {
+        "The cost of the cut": study.step(lambda s: cut_section(s.replay())),
+        "At your prices": study.step(lambda s: utility_section(s.replay(), s.utility())),
+        "Beside the theory": study.step(lambda s: bound_section(s.replay(), s.value_bound())),
+    }

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from sac_analysis.cache import optional
 from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, CANNOT_DEFER
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import (
@@ -20,13 +22,18 @@ from sac_analysis.report.blocks import (
     Metric,
     Metrics,
     Section,
+    Sections,
     Table,
     Text,
 )
+from sac_analysis.verdict.reasons import example_requests, tool_index
 from sac_analysis.verdict.savings import Saving
 from sac_analysis.verdict.unused import Doubt
 from sac_analysis.verdict.verdict import VERDICTS, Verdict
 from sac_analysis.words import code, count, listing, number, percent, unmarked
+
+if TYPE_CHECKING:
+    from sac_analysis.study import Study
 
 MOST_FLAGS = 4
 MOST_RISK = 0.25  # a higher one is never suggested, though it can be set
@@ -424,3 +431,17 @@ def tool_section(
     if row["description"]:
         blocks.append(Code(row["description"]))
     return Section(f"{code(row['id'])}: {row['verdict']}", blocks)
+
+
+def sections(study: Study) -> Sections:
+    """The page, in reading order."""
+    return {"Verdict": study.step(lambda s: verdict_section(s.resampled_verdict()))}
+
+
+def tool_evidence(study: Study, tool: str) -> Section:
+    """One tool's evidence, with its substitutes if those are known by now."""
+    index, substitutes = tool_index(study.usage(), tool), study.step(type(study).substitutes)
+    known = optional(substitutes) if substitutes.ready else None
+    pairs = known.pairs if known else ()
+    stand_ins = [pair.sentence for pair in pairs if index in (pair.first, pair.second)]
+    return tool_section(study.verdict(), index, example_requests(study.usage(), index), stand_ins)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
-from sac_analysis.cache import Results, Step
+from sac_analysis.cache import Results, Scope, depend_on, stored
 from sac_analysis.errors import SacError
 from sac_analysis.logs.store.datasets import Imported, import_dataset
-from sac_analysis.report.blocks import Section
 from sac_analysis.simulate.agents import catalog, traces
 from sac_analysis.simulate.lab.bounds import Bounds, World, check_bounds
 from sac_analysis.simulate.lab.growth import Growth, grow_catalog
@@ -30,34 +27,21 @@ class Lab:
     runs: int = RUNS  # behind each point of a chart
     results: Results = field(default_factory=Results)
 
-    @property
-    def need(self) -> Step[Need]:
+    @stored
+    def need(self) -> Need:
         """How many episodes it takes to find exactly the tools that matter."""
-        return self._step(episodes_needed, self.experiment)
+        depend_on(["experiment"])
+        return episodes_needed(self.experiment, self.runs, self.seed)
 
-    @property
-    def growth(self) -> Step[Growth]:
+    @stored
+    def growth(self) -> Growth:
         """Recovery and error as the catalog grows."""
-        return self._step(grow_catalog)
+        return grow_catalog(self.runs, self.seed)
 
-    @property
-    def bounds(self) -> Step[Bounds]:
+    @stored
+    def bounds(self) -> Bounds:
         """Both sides of the theory's bounds, in a partly observed world."""
-        return self._step(check_bounds, World())
-
-    def need_section(self, logged: int | None = None) -> Step[Section]:
-        """``logged`` is the length of the log that the experiment imitates."""
-        from sac_analysis.report.pages.lab import need_section
-
-        return self.need.then(need_section, logged)
-
-    def theory_sections(self) -> dict[str, Step[Section]]:
-        from sac_analysis.report.pages.lab import bounds_section, growth_section
-
-        return {
-            "Larger catalogs": self.growth.then(growth_section),
-            "Belief error": self.bounds.then(bounds_section),
-        }
+        return check_bounds(World(), self.runs, self.seed)
 
     @property
     def most_saved(self) -> int:
@@ -73,5 +57,7 @@ class Lab:
         name = f"generated-{drawn.problem.n_tools}-tools-{digest[:8]}"
         return import_dataset(traces(drawn), name, catalog=catalog(drawn.truth))
 
-    def _step(self, function: Callable[..., Any], *arguments: Any) -> Step[Any]:
-        return Step(self.results, function, (*arguments, self.runs, self.seed))
+    def _scope(self) -> Scope:
+        return Scope(
+            self.results, f"{self.runs} runs, seed {self.seed}", {"experiment": self.experiment}
+        )

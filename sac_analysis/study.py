@@ -1,0 +1,706 @@
+"""`Study`: one log and its settings, with a method for each result.
+
+Pages are imported only where they are needed, since they bring in the charting library.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import is_dataclass, replace
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, Self, Unpack, cast, get_type_hints
+
+import msgspec
+import pandas as pd
+
+from sac_analysis.arrays import Floats
+from sac_analysis.cache import (
+    Arguments,
+    Recording,
+    Result,
+    Results,
+    Scope,
+    Step,
+    attempt,
+    cached,
+    depend_on,
+    optional,
+    stored,
+)
+from sac_analysis.compare.check import Check, check, load_verdict
+from sac_analysis.compare.comparison import Comparison, Held, compare
+from sac_analysis.compare.sides import Side, split_log, two_logs
+from sac_analysis.diagnostics import stability, structure
+from sac_analysis.diagnostics.belief import routing, sensitivity, states
+from sac_analysis.diagnostics.conditions import on_log
+from sac_analysis.diagnostics.drift.changes import MOST_TASKS, Changes, Drift, find_changes
+from sac_analysis.diagnostics.drift.online import Online, learn_online
+from sac_analysis.diagnostics.drift.timeline import Timeline, rising_tools, timeline
+from sac_analysis.diagnostics.runs import suspects
+from sac_analysis.diagnostics.runs.flags import Flags, flag_tools
+from sac_analysis.diagnostics.runs.repeatability import Repeatability, agent_repeatability
+from sac_analysis.diagnostics.runs.substitutes import Substitutes, find_substitutes
+from sac_analysis.diagnostics.runs.suspects import Robustness, Suspects
+from sac_analysis.diagnostics.stability import LearningCurve, Stability
+from sac_analysis.diagnostics.structure import (
+    Grouping,
+    ServerOutcomes,
+    ServerRanking,
+    Structure,
+    Synergies,
+)
+from sac_analysis.diagnostics.value import gap
+from sac_analysis.diagnostics.value.replay import Replay, replay_cuts
+from sac_analysis.errors import SacError
+from sac_analysis.features.choice import ChoiceDesign, choice_design
+from sac_analysis.features.outcome import OutcomeDesign, Prices, outcome_design
+from sac_analysis.features.usage import Usage, build_usage
+from sac_analysis.files import home
+from sac_analysis.logs.log import Log, during
+from sac_analysis.logs.read import read
+from sac_analysis.logs.store import datasets as store
+from sac_analysis.router.fit import calibration
+from sac_analysis.router.fit.examples import Examples, router_examples
+from sac_analysis.router.fit.weights import Weighting, fit_weights
+from sac_analysis.router.router import Router
+from sac_analysis.selection.half_samples import HalfSamples, Samples, half_samples, smaller_samples
+from sac_analysis.selection.keep import KeepSet, choose_keep, matching
+from sac_analysis.selection.noise import Noise, choice_noise
+from sac_analysis.selection.outcome import OutcomeModel, fit_outcome
+from sac_analysis.selection.profile import HeldOutLoss, held_out_loss
+from sac_analysis.selection.sweep import Sweep, sweep_choice
+from sac_analysis.settings import Keywords, Settings, changed, make_settings
+from sac_analysis.verdict.off_catalog import OffCatalog, off_catalog
+from sac_analysis.verdict.reasons import tool_facts
+from sac_analysis.verdict.unused import judge_unused
+from sac_analysis.verdict.verdict import (
+    Verdict,
+    decide,
+    with_cut_warnings,
+    with_earlier_use,
+    with_stability,
+)
+from sac_analysis.words import short_repr
+
+if TYPE_CHECKING:
+    from sac_analysis.report.exports import Export
+    from sac_analysis.simulate.lab.experiments import Lab
+    from sac_analysis.simulate.lab.recovery import Experiment
+    from sac_analysis.simulate.scenario import Scenario
+
+
+def _with_short_reprs(study: type[Result]) -> type[Result]:
+    """Give each result a repr of a few lines. A dataclass's own would print every array."""
+    for method in vars(study).values():
+        with suppress(NameError, TypeError):  # not a method, or its type is imported late
+            kind = get_type_hints(method).get("return")
+            if is_dataclass(kind) and hasattr(kind.__repr__, "__wrapped__"):  # a generated one
+                kind.__repr__ = short_repr  # type: ignore[method-assign]
+    return study
+
+
+@_with_short_reprs
+class Study:
+    """One log and its settings. Each result is computed once, when it is first asked for.
+
+        study = sac.Study(sac.read("traces.csv", catalog="tools.json"), coverage=0.9)
+        study.verdict().table
+        study.replace(max_tools=10).verdict().ids("keep")  # refits nothing
+
+    Start with `verdict`, `router`, `compare`, `export` or `report`. A method raises `Lacks` where
+    the log cannot answer its question, with a message that says what is missing.
+
+    Args:
+        log: What `read` returns.
+        cache: A folder in which results are kept between runs.
+        coverage: The share of good episodes that the kept tools must serve; 0.9 by default.
+        risk: The share of new tasks that may want a dropped tool; 0.05 by default.
+        pins: Ids, names or globs of tools to keep in any case.
+        max_tools: The most tools to keep, or for a router to show one request.
+        max_tokens: The most definition tokens to keep.
+        hard_cut: Drop all that is over that budget, even if it is used.
+        lam: Keep what has entered the path by this λ, whatever its coverage.
+        client: The export target whose saving to show; by default the log's own.
+        offered_throughout: The whole catalog was always on offer.
+        aliases: A name that is not in the catalog -> the id of the tool that it means.
+        dismiss_off_catalog: Such names are not catalog tools.
+        success_at: The least reward that is a success; by default chosen from the log.
+        rows: Fit the choice model on "good" episodes, on "all", or on all by "advantage".
+        beta: The temperature of the advantage weights.
+        history: Add the previous step to the choice model's context.
+        budget: The most tools that the choice model lets one step call.
+        robust: Set aside episodes whose rewards look corrupt.
+        success_value: What one unit of reward is worth, in the currency of the log's costs.
+        token_price: The price of a million definition tokens.
+        call_price: The price of a tool call.
+        second_price: The price of a second of tool latency.
+        states: The label whose values are the kinds of task; by default, clusters of requests.
+        gamma: The discount in the bound on belief error.
+        transition_lipschitz: How far a belief error moves the next state, in that bound.
+        embeddings: A sentence model for the router: a name on the hub, or a folder.
+        seed: The same seed gives the same result.
+    """
+
+    def __init__(
+        self, log: Log, *, cache: str | Path | None = None, **settings: Unpack[Keywords]
+    ) -> None:
+        if not isinstance(log, Log):
+            raise SacError("A Study takes a log. Write sac.Study(sac.read(...)).")
+        self.log = log
+        self._settings = make_settings(settings)
+        self._results = Results(None if cache is None else Path(cache))
+
+    def __repr__(self) -> str:
+        given = "".join(f", {name}={value!r}" for name, value in changed(self._settings).items())
+        return f"Study({self.log.name!r}, {len(self.log.episodes):,} episodes{given})"
+
+    @property
+    def settings(self) -> Settings:
+        """All the settings, with their defaults filled in."""
+        depend_on(Settings.__struct_fields__)
+        return self._settings
+
+    @property
+    def setting(self) -> Settings:
+        """The same, to read one at a time: a result then depends only on those that it read."""
+        return cast(Settings, Recording(self._settings))
+
+    def replace(self, **changes: Unpack[Keywords]) -> Self:
+        """The same log with other settings. Results that they do not affect are shared."""
+        other = copy.copy(self)
+        other._settings = make_settings({**changed(self._settings), **changes})
+        return other
+
+    def where(self, filters: Mapping[str, str | Sequence[str]]) -> Self:
+        """The same settings on part of the log.
+
+        Args:
+            filters: A label -> the value, or values, that an episode must have.
+        """
+        other = copy.copy(self)
+        other.log = self.log.where(filters)
+        return other
+
+    def step(
+        self,
+        function: Callable[Concatenate[Study, Arguments], Result],
+        /,
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Step[Result]:
+        """``function(study, ...)``, not yet run: ``study.step(Study.verdict).ready``.
+
+        Args:
+            function: A method of `Study`, or any function of one. Its result is kept in memory.
+            arguments: Its other arguments, each of which its ``repr`` must identify.
+        """
+        return Step(function, self, arguments, keywords)
+
+    def _scope(self) -> Scope:
+        return Scope(self._results, self.log.fingerprint, msgspec.structs.asdict(self._settings))
+
+    # The verdict
+
+    @cached
+    def verdict(self) -> Verdict:
+        """Which tools to keep, defer and drop, with the reasons and how sure that is."""
+        verdict = self._verdict()
+        if not self.setting.hard_cut:
+            return verdict
+        synergies, found = optional(self.pairs), optional(self.substitutes)
+        stand_ins = [(pair.first, pair.second) for pair in found.pairs] if found else []
+        return with_cut_warnings(verdict, synergies.pairs if synergies else [], stand_ins)
+
+    @stored
+    def _verdict(self) -> Verdict:
+        s, usage, sweep, keep = self.settings, self.usage(), self.sweep(), self.keep()
+        unknown = self._off_catalog()
+        unused = judge_unused(usage, unknown, s.risk, s.offered_throughout, s.dismiss_off_catalog)
+        facts, flags, rising = self._tool_facts(), self.flags(), self.recent_use()
+        return decide(usage, sweep, keep, facts, unused, unknown, flags, rising, s)
+
+    @cached
+    def _off_catalog(self) -> OffCatalog:
+        return off_catalog(self.usage())
+
+    @cached
+    def _tool_facts(self) -> pd.DataFrame:
+        return tool_facts(self.usage())
+
+    @cached
+    def resampled_verdict(self) -> Verdict:
+        """The verdict with each tool's selection probability, which takes a hundred refits."""
+        verdict, found = self.verdict(), optional(self.stability)
+        return with_stability(verdict, found.probability, found.sentence) if found else verdict
+
+    def export(self, target: str) -> Export:
+        """The verdict as a table, or as a client's configuration.
+
+        Args:
+            target: "csv", "json", "markdown", or a client such as "claude-code" or "anthropic".
+        """
+        from sac_analysis.report.exports import export
+
+        return export(self.verdict(), target)
+
+    def report(self, quote_requests: bool = False) -> str:
+        """The verdict and its evidence, as one HTML file that works offline.
+
+        Args:
+            quote_requests: Let the report show users' requests.
+        """
+        from sac_analysis.report.html import report
+
+        return report(self, quote_requests)
+
+    # The choice model
+
+    @cached
+    def usage(self) -> Usage:
+        """Which episodes and tasks called which tools, and which episodes went well."""
+        return build_usage(self.log, self.setting.success_at, self.setting.aliases)
+
+    @cached
+    def design(self) -> ChoiceDesign:
+        """The choice model's data: the context of each step, and the tools called at it."""
+        s = self.setting
+        return choice_design(self.usage(), s.rows, s.beta, s.history, s.budget)
+
+    @stored
+    def sweep(self) -> Sweep:
+        """The choice model's group lasso path, on the whole log and on each fold."""
+        return sweep_choice(self.design(), self.setting.seed)
+
+    @stored
+    def held_out_loss(self) -> HeldOutLoss:
+        """The choice model's cross-validated loss along the path."""
+        return held_out_loss(self.design(), self.sweep(), self.setting.seed)
+
+    @stored
+    def choice_noise(self) -> Noise:
+        """The choice model's theoretical λ."""
+        return choice_noise(self.design(), self.sweep(), self.setting.seed)
+
+    @stored
+    def keep(self) -> KeepSet:
+        """The shortest list that meets the coverage target within the budget."""
+        s = self.setting
+        limits = (s.coverage, s.pins, s.max_tools, s.max_tokens, s.lam, s.hard_cut)
+        return choose_keep(self.usage(), self.sweep(), *limits)
+
+    # The outcome model
+
+    def _prices(self) -> Prices:
+        s = self.setting
+        return Prices(s.success_value, s.call_price, s.second_price)
+
+    @stored
+    def suspects(self) -> Suspects:
+        """The episodes whose rewards look corrupt."""
+        return suspects.find_suspects(self.usage(), self.setting.seed)
+
+    @cached
+    def trusted_usage(self) -> Usage:
+        """The episodes whose outcomes are used: all, or with ``robust`` all but the suspects."""
+        if not self.setting.robust:
+            return self.usage()
+        return suspects.without_suspects(self.usage(), self.suspects())
+
+    @cached
+    def outcome_design(self) -> OutcomeDesign:
+        """The outcome model's data: each episode's tools, context and net reward."""
+        return outcome_design(self.trusted_usage(), self._prices(), self.setting.seed)
+
+    @stored
+    def outcome(self) -> OutcomeModel:
+        """Which tools go with success or failure."""
+        return fit_outcome(self.outcome_design(), self.setting.seed)
+
+    @stored
+    def flags(self) -> Flags:
+        """Tools that go with a worse outcome, or often return errors."""
+        return flag_tools(self.usage(), self.trusted_usage(), self.setting.seed)
+
+    @stored
+    def tuning_free(self) -> on_log.TuningFree:
+        """The outcome model's selection by the square-root lasso, which needs no noise level."""
+        return on_log.sqrt_lasso_selection(self.outcome_design(), self.outcome(), self.setting.seed)
+
+    @stored
+    def robust(self) -> Robustness:
+        """The suspect episodes, and what changes without them."""
+        return suspects.robustness(self.usage(), self.suspects(), self.setting.seed)
+
+    # Conditions
+
+    @cached
+    def conditions(self) -> on_log.LogConditions:
+        """Curvature, incoherence and beta-min for both models, with their supporting checks."""
+        models = (attempt(self.choice_conditions), attempt(self.outcome_conditions))
+        paths = (optional(self.choice_path_conditions), optional(self.outcome_path_conditions))
+        return on_log.log_conditions(self.usage(), *models, *paths)
+
+    @stored
+    def choice_conditions(self) -> on_log.Checked:
+        """The conditions for the keep list."""
+        fitted = (self.design(), self.sweep(), self.keep(), self.choice_noise())
+        return on_log.check_keep(*fitted, self.setting.seed)
+
+    @stored
+    def outcome_conditions(self) -> on_log.Checked:
+        """The conditions for the outcome model's selection."""
+        return on_log.check_outcome(self.outcome_design(), self.outcome(), self.setting.seed)
+
+    @stored
+    def choice_path_conditions(self) -> list[on_log.Point]:
+        """The conditions at several λ of the choice model's path."""
+        return on_log.along_choice_path(self.design(), self.sweep(), self.setting.seed)
+
+    @stored
+    def outcome_path_conditions(self) -> list[on_log.Point]:
+        """The conditions at several λ of the outcome model's path."""
+        fitted = (self.outcome_design(), self.outcome(), self.outcome_conditions())
+        return on_log.along_outcome_path(*fitted)
+
+    def witness(
+        self, tools: str | Sequence[str], model: Literal["choice", "outcome"] = "choice"
+    ) -> dict[str, Any]:
+        """Whether a model selects exactly these tools, by the primal-dual witness.
+
+        Args:
+            tools: Ids, names or globs.
+            model: "choice" for what the agent calls, or "outcome" for what goes with success.
+        """
+        usage, seed = self.usage(), self.setting.seed
+        chosen = matching(usage, [tools] if isinstance(tools, str) else tools)
+        if not len(chosen) or model not in ("choice", "outcome"):
+            raise SacError('Name one or more tools, and the model "choice" or "outcome".')
+        if model == "outcome":
+            found = on_log.witness_of_outcome(self.outcome_design(), self.outcome(), chosen, seed)
+        else:
+            found = on_log.witness_of_keep(self.design(), self.sweep(), self.keep(), chosen, seed)
+        return dict(on_log.named(found, usage.ids))
+
+    # Stability. No refit reads the keep list or a price, so changing those refits nothing.
+
+    @stored
+    def repeatability(self) -> Repeatability:
+        """Whether the agent does the same thing when it gets the same task."""
+        return agent_repeatability(self.usage(), self.setting.seed)
+
+    @stored
+    def half_samples(self) -> HalfSamples:
+        """The order in which tools enter the path, on random halves of the tasks."""
+        return half_samples(self.design(), self.sweep(), self.setting.seed)
+
+    @cached
+    def stability(self) -> Stability:
+        """Whether other tasks of the same kind would give the same keep list."""
+        return stability.selection_stability(self.usage(), self.half_samples(), self.keep())
+
+    @cached
+    def learning_curve(self) -> LearningCurve:
+        """What more tasks would add."""
+        samples = (self._smaller_samples(), self.half_samples())
+        return stability.learning_curve(*samples, self.usage(), self.sweep(), self.keep())
+
+    @stored
+    def _smaller_samples(self) -> list[Samples]:
+        return smaller_samples(self.design(), self.sweep(), self.half_samples(), self.setting.seed)
+
+    @stored
+    def substitutes(self) -> Substitutes:
+        """Pairs of tools that stand in for each other."""
+        return find_substitutes(self.usage(), optional(self.half_samples))
+
+    # Value
+
+    @cached
+    def value(self) -> gap.Value:
+        """What pruning costs and saves."""
+        return gap.Value(self.replay(), self.utility(), self.value_bound())
+
+    @stored
+    def replay(self) -> Replay:
+        """What each length of list would have lost and saved, on held-out tasks."""
+        return replay_cuts(self.usage(), self.sweep(), self.keep(), self.setting.seed)
+
+    @cached
+    def utility(self) -> gap.Utility:
+        """The replay at the user's prices."""
+        return gap.net_utility(self.replay(), self._prices(), self.setting.token_price)
+
+    @stored
+    def value_bound(self) -> gap.ValueBound:
+        """The theory's bound on the value lost by pruning."""
+        fitted = (self.design(), self.sweep(), self.keep(), self.held_out_loss())
+        return gap.value_bound(*fitted, self._policy_gradients(), self.choice_conditions())
+
+    @stored
+    def _policy_gradients(self) -> Floats | None:
+        return gap.policy_gradients(self.design(), self.sweep(), self.setting.seed)
+
+    # Belief error
+
+    @cached
+    def belief(self) -> sensitivity.Belief:
+        """What happens when the agent misreads the kind of task."""
+        kinds = self.belief_states()
+        swept = (optional(self.belief_routing), optional(self.belief_flips))
+        theory = (self.belief_shift(), self.belief_bound())
+        return sensitivity.Belief(kinds, *swept, *theory, self.belief_error())
+
+    @cached
+    def belief_model(self) -> states.BeliefModel:
+        """The choice model on a sample of the log, small enough to refit many times."""
+        sample = (self._belief_sample(), self._belief_fit())
+        return states.belief_model(*sample, self.design(), self.sweep(), self.held_out_loss())
+
+    @cached
+    def belief_states(self) -> states.States:
+        """The kinds of task that the agent could mistake for each other."""
+        return states.model_states(self.belief_model(), self.setting.states, self.setting.seed)
+
+    @cached
+    def belief_error(self) -> sensitivity.MeasuredError | None:
+        """The belief error that the log itself records, if any."""
+        return sensitivity.measured_error(self.usage())
+
+    @stored
+    def belief_routing(self) -> routing.Routing:
+        """How routing degrades as belief error grows."""
+        return routing.misread_routing(self.belief_model(), self.belief_states(), self.setting.seed)
+
+    @cached
+    def belief_flips(self) -> sensitivity.Flips:
+        """How the keep list changes as belief error grows."""
+        model, orders = self.belief_model(), self._misread_orders()
+        return sensitivity.flips(model, orders, self._belief_halves(), self._belief_keep())
+
+    @stored
+    def belief_shift(self) -> sensitivity.GradientShift:
+        """How far belief error moves the loss's gradient."""
+        model, kinds = self.belief_model(), self.belief_states()
+        return sensitivity.gradient_shift(model, kinds, self._belief_keep())
+
+    @cached
+    def belief_bound(self) -> sensitivity.BeliefBound | None:
+        """The theory's bound on the value lost to belief error."""
+        fitted = (self.usage(), self.belief_model(), self.belief_states())
+        assumed = (self.setting.gamma, self.setting.transition_lipschitz)
+        return sensitivity.belief_bound(*fitted, optional(self.value_bound), *assumed)
+
+    @cached
+    def _belief_sample(self) -> ChoiceDesign | None:
+        return states.sample_design(self.design(), self.setting.seed)
+
+    @stored
+    def _belief_fit(self) -> tuple[Sweep, HeldOutLoss] | None:
+        return states.fit_sample(self._belief_sample(), self.setting.seed)
+
+    @cached
+    def _belief_keep(self) -> KeepSet:
+        return states.model_keep(self.belief_model(), self.keep())
+
+    @stored
+    def _belief_halves(self) -> HalfSamples:
+        return states.model_halves(self.belief_model(), self.half_samples(), self.setting.seed)
+
+    @stored
+    def _misread_orders(self) -> sensitivity.Orders:
+        model, kinds = self.belief_model(), self.belief_states()
+        return sensitivity.misread_orders(model, kinds, self.setting.seed)
+
+    # Servers and pairs
+
+    @cached
+    def structure(self) -> Structure:
+        """`servers`, `server_outcomes` and `pairs`; each is None where the log cannot give it."""
+        servers = (optional(self.servers), optional(self.server_outcomes))
+        return Structure(*servers, optional(self.pairs))
+
+    @stored
+    def servers(self) -> ServerRanking:
+        """Which whole servers the agent needs."""
+        fitted = (self.usage(), self._grouping(), self._server_sweep())
+        return structure.rank_servers(*fitted, self.setting.coverage)
+
+    @stored
+    def server_outcomes(self) -> ServerOutcomes:
+        """Which servers go with success or failure."""
+        return structure.server_outcomes(self.outcome_design(), self._grouping(), self.setting.seed)
+
+    @stored
+    def pairs(self) -> Synergies:
+        """Which tools pay off together."""
+        return structure.find_synergies(self.outcome_design(), self.setting.seed)
+
+    @cached
+    def _grouping(self) -> Grouping:
+        return structure.group_tools(self.usage())
+
+    @stored
+    def _server_sweep(self) -> Sweep:
+        fitted = (self.design(), self._grouping(), self.sweep())
+        return structure.sweep_servers(*fitted, self.setting.seed)
+
+    # Comparisons
+
+    def compare(self, by: str, a: str, b: str, hold: Held | None = None) -> Comparison:
+        """Whether B did better than A, and which tools moved.
+
+        Args:
+            by: A label, or "time".
+            a: The label's value on side A, or a period as ``START..END``.
+            b: The same for side B.
+            hold: Other labels to hold fixed, each at a value (``{"model": "gpt-4"}``) or, with
+                None, at all the values that both sides have.
+        """
+        return compare(self.sides(by, a, b), hold)
+
+    def compare_with(self, other: Study, hold: Held | None = None) -> Comparison:
+        """Whether another log did better than this one.
+
+        Args:
+            other: The study of side B.
+            hold: As for `compare`.
+        """
+        return compare(self.sides_with(other), hold)
+
+    @cached
+    def sides(self, by: str, a: str, b: str) -> tuple[Side, Side]:
+        """The two parts of the log that `compare` would set against each other.
+
+        Args:
+            by: A label, or "time".
+            a: Its value, or period, on side A.
+            b: The same for side B.
+        """
+        return split_log(self.usage(), by, a, b)
+
+    @cached
+    def sides_with(self, other: Study) -> tuple[Side, Side]:
+        """The two logs as `compare_with` would set them against each other.
+
+        Args:
+            other: The study of side B.
+        """
+        return two_logs(self.usage(), other.usage())
+
+    def check(self, against: str | Path) -> Check:
+        """Whether a saved verdict still holds on this log.
+
+        Args:
+            against: A file with the text of ``export("json")``.
+        """
+        return check(self.usage(), load_verdict(against))
+
+    # Drift
+
+    @cached
+    def drift(self) -> Drift:
+        """Whether the use of tools is changing: `changes` and `online` together."""
+        return Drift(self.changes(), optional(self.online))
+
+    @cached
+    def timeline(self) -> Timeline:
+        """The tasks in time order, with the tools that each called."""
+        return timeline(self.usage(), self.setting.seed, MOST_TASKS)
+
+    @stored
+    def changes(self) -> Changes:
+        """When the use of tools changed, and which rose and fell."""
+        return find_changes(self.usage(), self.timeline(), self.setting.seed)
+
+    @stored
+    def online(self) -> Online:
+        """The choice model learnt in time order, with its variation and regret."""
+        return learn_online(self.timeline(), self.design(), self.keep(), self.setting.seed)
+
+    @cached
+    def recent_use(self) -> dict[int, str]:
+        """A sentence for each tool whose use has clearly risen lately."""
+        return rising_tools(self.usage(), self.setting.seed)
+
+    @stored
+    def verdict_since_change(self) -> Verdict | None:
+        """The verdict on the episodes from the last change onward; None without a change."""
+        changes = optional(self.changes)
+        if changes is None or not changes.found:
+            return None
+        # A level of success found from the recent rewards alone could count failures as good.
+        usage = self.usage()
+        recent = self.replace(success_at=usage.success_at if usage.has_outcome.any() else None)
+        since = changes.found[-1].time.isoformat()
+        recent.log = self.log.take(during(self.log.episodes["time"], since))
+        verdict = recent.verdict()
+        if not self.setting.hard_cut:
+            verdict = with_earlier_use(verdict, usage.called)
+        return replace(verdict, basis=replace(verdict.basis, success_rule=usage.success_rule))
+
+    # The router
+
+    def router(self) -> Router:
+        """A router that shows each request only the tools that it is likely to need."""
+        return self.router_fit().router
+
+    @cached
+    def router_fit(self) -> calibration.RouterFit:
+        """The router, with how it and simpler methods did on held-out tasks."""
+        fitted = (self.usage(), self._router_examples(), self._router_candidate())
+        return calibration.calibrate(*fitted, self.setting.coverage)
+
+    @stored
+    def _router_examples(self) -> Examples:
+        return router_examples(self.usage(), self.setting.embeddings, self.setting.seed)
+
+    @stored
+    def _router_weights(self) -> Weighting:
+        return fit_weights(self._router_examples(), self.setting.seed)
+
+    @stored
+    def _router_candidate(self) -> calibration.Candidate:
+        fitted = (self.usage(), self._router_examples(), self._router_weights())
+        return calibration.try_router(*fitted, self.setting.pins, self.setting.max_tools)
+
+    # The Lab, which is slow to import and which no verdict needs
+
+    @cached
+    def like_my_log(self) -> Scenario:
+        """A simulated catalog with this log's tools, call frequencies and noise."""
+        from sac_analysis.simulate.lab.needs import scenario_like
+
+        return scenario_like(self.usage())
+
+    def lab(self, experiment: Experiment) -> Lab:
+        """Simulations with a known truth, whose results are kept beside this study's.
+
+        Args:
+            experiment: The simulated catalog and agent.
+        """
+        from sac_analysis.simulate.lab.experiments import Lab
+
+        return Lab(experiment, self.setting.seed, results=self._results)
+
+
+def open_study(source: Sequence[str], **options: Any) -> Study:
+    """A study of files or of a saved dataset. Only a dataset's results are kept on disk."""
+    log, name = read(source, **options), store.saved_name(source)
+    return Study(log, cache=store.results_folder(name) if name else None)
+
+
+def dataset_study(name: str) -> Study:
+    """A study of the saved dataset of this name, even where a file has the same one."""
+    return Study(store.open_dataset(name), cache=store.results_folder(name))
+
+
+def example_study() -> Study:
+    """A study of the generated example that ships with SAC."""
+    cache = home() / "example-results"
+    home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    cache.mkdir(mode=0o700, exist_ok=True)
+    log = read(Path(str(files("sac_data") / "examples" / "assistant")))
+    return Study(replace(log, name="generated example"), cache=cache)
