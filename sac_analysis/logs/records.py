@@ -27,6 +27,40 @@ class Call(Struct, gc=False):  # There may be millions, which the collector need
     latency_ms: float | None = None
     cost: float | None = None
     builtin: bool = False  # the client's or the provider's own tool
+    id: str = ""  # the span's or call's own id; unique within its episode, the same in any copy
+    declined: bool = False  # the user or a permission rule refused it, which is not an error
+    result_size: int | None = None  # characters
+    invokes: str = ""  # the skill or sub-agent that it names: "skill:review", "agent:Explore"
+    thread: str = ""  # the sub-agent's run that made it; "" for the main conversation
+    # The importer reduces these to hashes and patterns, unless told to keep content.
+    arguments: Any = None  # decoded JSON, or its text
+    error_text: str = ""  # the opening of a failed call's result
+    result: str = ""  # set only where content is kept
+
+
+class Turn(Struct, gc=False):
+    """One request to a model. The five token counts are disjoint."""
+
+    id: str  # the reply's own id, so that a copy counts once; "" if it has none
+    step: int  # that of the calls it made, or of the next call
+    model: str = ""
+    time: float | None = None
+    input: int = 0  # not cached
+    cache_write_5m: int = 0
+    cache_write_1h: int = 0
+    cache_read: int = 0
+    output: int = 0  # reasoning included
+    thread: str = ""
+    after_compaction: bool = False  # earlier results left the context just before it
+
+
+class UserMessage(Struct, gc=False):
+    """What the user wrote after the first request."""
+
+    id: str
+    step: int  # of the next call
+    text: str
+    time: float | None = None
 
 
 @dataclass(slots=True)
@@ -41,6 +75,20 @@ class Episode:
     labels: dict[str, str] = field(default_factory=dict)
     offered: tuple[str, ...] | None = None  # names as logged; None where the log does not say
     origin: str = ""  # the same in a copy that goes by another id, such as a resumed session
+    turns: list[Turn] = field(default_factory=list)
+    messages: list[UserMessage] = field(default_factory=list)
+    expected_tools: tuple[str, ...] = ()  # that the task should have called, names as logged
+    invocable: tuple[str, ...] = ()  # skills and sub-agents on offer, spelt as `Call.invokes`
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Calls that were seen, or may lie in a file, and could not be named."""
+
+    source: str  # the file's name without its folder
+    calls: int  # 0 where the whole file could not be read
+    reason: str  # a sentence that says what to do
+    server: str = ""  # if known, only this server's tools can have been meant
 
 
 @dataclass
@@ -53,3 +101,4 @@ class Findings:
     definitions: dict[str, dict[str, Any]] = field(default_factory=dict)  # {} for a bare name
     mentioned: set[str] = field(default_factory=set)  # tools named in calls' arguments
     notes: list[str] = field(default_factory=list)  # what was skipped or assumed
+    unreadable: list[Unreadable] = field(default_factory=list)
