@@ -32,6 +32,7 @@ class Options:
     score: str | None = None  # which score is the outcome; "" for none
     dispatch: Mapping[str, str] = field(default_factory=dict)  # tool -> argument with the real name
     dates: str | None = None  # how to read 01/02/2024
+    keep_content: bool = False  # keep calls' arguments and results, with credentials masked
 
     def __post_init__(self) -> None:
         if self.dates not in (None, *DATE_ORDERS):

@@ -33,7 +33,7 @@ class Call(Struct, gc=False):  # There may be millions, which the collector need
     invokes: str = ""  # the skill or sub-agent that it names: "skill:review", "agent:Explore"
     thread: str = ""  # the sub-agent's run that made it; "" for the main conversation
     # The importer reduces these to hashes and patterns, unless told to keep content.
-    arguments: Any = None  # decoded JSON, or its text
+    arguments: Any = None  # decoded JSON, its text, or its `privacy.digests`
     error_text: str = ""  # the opening of a failed call's result
     result: str = ""  # set only where content is kept
 

@@ -1,0 +1,163 @@
+"""What is kept of a log's text: no credentials, hashes for arguments, and patterns for errors."""
+
+import re
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MASK = "[masked]"
+TASKS_FOR_PATTERN = 3  # An error that fewer tasks met may still quote one person's data.
+
+# The patterns are RE2's, which takes linear time on any text. Each keeps its first group.
+_TOKENS = (
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:[A-Za-z0-9+/=\s:,]|\\[nr]|-[A-Za-z0-9])*"
+    r"(?:-----END [A-Z ]*-----)?",
+    r"\bsk-(?:ant|proj|svcacct|admin|or|lf|live|test)-[\w-]{8,}",
+    r"\bsk-[\w-]*[A-Za-z0-9]{16}[\w-]*",
+    r"\b(?:[sr]k_(?:live|test)|whsec|gh[pousr]|hf|gsk|npm|r8|ntn|lin_api|sbp|shp(?:at|ss)|dop_v1)"
+    r"_[A-Za-z0-9]{16,}",
+    r"\b(?:github_pat_|lsv2_(?:pt|sk)_|glpat-|pypi-AgE|xox[abeprs]-|xapp-\d-|GOCSPX-)[\w-]{10,}",
+    r"\b(?:xai|pplx|tvly(?:-dev)?)-[A-Za-z0-9]{20,}",
+    r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    r"\b(?:AIza|ya29\.)[\w-]{30,}",
+    r"\bSG\.[\w-]{16,}\.[\w-]{16,}",
+    r"\beyJ[\w-]{8,}\.[\w-]{2,}\.[\w-]*",
+    r"hooks\.slack\.com/services/[\w/]+",
+)
+_SECRET = (
+    r"(?:pass(?:word|wd|phrase|code)|pwd|secret|credentials?|(?:api|access|secret|private|account"
+    r"|license|subscription)[ _-]?key(?:[_-]?id)?s?|(?:[_-]|\b|access|auth|refresh|api)token|jwt"
+    r"|_pass|\bauth)"
+)
+_QUOTED = r"""\\"[^"\n]*\\"|"(?:[^"\\\n]|\\.)+"|'[^'\n]+'"""
+_BARE = r"""[^\s"'`\\,;&(){}\[\]]"""
+_NOT_A_WORD = rf"{_BARE}*(?:[0-9@#$%^*_+=]|[!?]\w){_BARE}*"
+_BY_SHAPE = (
+    (f"()(?:{'|'.join(_TOKENS)})", MASK),
+    (r"""(://[^\s/:@"'\\]*:)[^\s/"'\\]+@""", f"{MASK}@"),
+)
+_BY_CONTEXT = (
+    (r"""(?i)(\b(?:authorization|cookie)\\?["']?\s*[:=]\s*\\?["']?)(?:(?:bearer|basic|token) +)?"""
+     r"""(?:[^\s"'\\;]+; )*[^\s"'\\\[]{6,}""", MASK),
+    (r"(?i)(\bbearer +)[\w.~+/=-]{16,}", MASK),
+    (rf"""(?i)({_SECRET}(?:\\?["'])?(?:\s*[:=]\s*| is ))(?:{_QUOTED})""", f'"{MASK}"'),
+    (rf"(?i)((?:{_SECRET}|[?&](?:key|sig|signature))=|--{_SECRET} +){_BARE}+", MASK),
+    (rf"(?i)((?:pass(?:word|wd|phrase|code)|pwd) *[:=] *){_BARE}+", MASK),
+    (rf"(?i)({_SECRET}(?: *[:=] *| is:? +)|pass(?:word|wd|phrase) +){_NOT_A_WORD}", MASK),
+    (r"""(\bcurl\b[^\n]* (?:-u|--user) +["']?[^\s:]+:|\b(?:mysql\w*|sshpass)\b[^\n]* -p ?)"""
+     r"""[^\s"'\\]+""", MASK),
+)  # fmt: skip
+_SECRET_NAME = re.compile(
+    r"(^|_)(pass(word|wd|phrase|code)|pwd|secret|token|jwt|auth|authorization|bearer|cookie|dsn"
+    r"|credential|(api|access|secret|private)_?key(_id)?|conn(ection)?_?str(ing)?|(database|db)_ur[il]"
+    r")(?<!_token)s?(_(header|value|hash))?$|_token$"
+)
+
+
+def masked(texts: pd.Series, *, by_context: bool = True) -> pd.Series:
+    """The texts with each credential replaced by `MASK`.
+
+    Args:
+        texts: A text column.
+        by_context: Also mask whatever follows ``password=`` and the like. Without it, only what
+            has a credential's own shape is masked, which leaves JSON and ids intact.
+    """
+    rules = _BY_SHAPE + _BY_CONTEXT if by_context else _BY_SHAPE
+    column = pa.array(texts, pa.large_string())
+    hit = pc.match_substring_regex(column, "|".join(f"(?:{pattern})" for pattern, _ in rules))
+    if not pc.any(hit).as_py():
+        return texts
+    found = column.filter(hit)
+    for pattern, mask in rules:
+        found = pc.replace_substring_regex(found, pattern, rf"\1{mask}")
+    result = texts.copy()
+    result[hit.fill_null(False).to_numpy(zero_copy_only=False)] = found.to_pylist()
+    return result
+
+
+def names_a_secret(header: str) -> bool:
+    """Whether a column of this name holds credentials, as ``passwd`` and ``apiKeys`` do."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).casefold())
+    return bool(_SECRET_NAME.search("_".join(words))) and words != ["tokens"]
+
+
+class Digests(msgspec.Struct, gc=False):
+    """A call's arguments without their text."""
+
+    names: tuple[str, ...]
+    hashes: bytes  # eight bytes for each name
+
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+
+
+def digests(arguments: Any) -> Digests | None:
+    """A hash of each argument's value, whatever the spacing, escapes and order of its JSON.
+
+    Arguments that are no JSON object count as one, named "". A dataset applies its key on saving.
+    """
+    if arguments is None or type(arguments) is Digests:
+        return arguments
+    try:
+        if isinstance(arguments, (msgspec.Raw, bytes, str)):
+            if not len(arguments):
+                return None
+            arguments = _decode(arguments)
+        if type(arguments) is not dict:
+            arguments = {"": arguments}
+        names = _shared(tuple(arguments))
+        return Digests(names, b"".join([sha256(_encode(arguments[n])).digest()[:8] for n in names]))
+    except (ValueError, TypeError, RecursionError):
+        return Digests(("",), sha256(as_text(arguments).encode()).digest()[:8])
+
+
+@lru_cache(maxsize=4096)
+def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
+    """One sorted tuple for all the calls that have these names."""
+    "".join(names).encode()  # Refuses names that are not text.
+    return tuple(sorted(names))
+
+
+def as_text(content: Any) -> str:
+    """Arguments or a result as text, JSON if they were decoded."""
+    if isinstance(content, msgspec.Raw | bytes):
+        return bytes(content).decode(errors="replace")
+    try:
+        content = content if isinstance(content, str) else _encode(content).decode()
+    except (ValueError, TypeError, RecursionError):
+        content = ascii(content)
+    return str(content.encode(errors="replace").decode())
+
+
+_LONGEST_PATTERN = 200
+_VARIABLE = (
+    (r"</?(?:tool_use_error|error)>", ""),
+    (r"""(?s)^\s*\{.*?"(?:message|error|detail)"\s*:\s*"((?:[^"\\]|\\.)+).*""", r"\1"),
+    (r"(?s)^\s*Traceback \(most recent call last\):\n(?:[ \t][^\n]*\n)*(\S)", r"\1"),
+    (r"(?s)^\s*([^\r\n]*).*", r"\1"),
+    (r"""(^|\W)(?:"[^"]*(?:"|$)|'[^']*(?:'|$)|`[^`]*(?:`|$)|“[^”]*”|‘[^’]*’)""", r"\1<text>"),
+    (r"\{.*", "<text>"),
+    (r"[^\s<>(]*[/\\][^\s<>,)]*|[\w-]{2,}\.[a-z]{1,4}\b", "<path>"),
+    (r"[\w.+-]+@\S+", "<id>"),
+    (r"[\w#-]*(?:[A-Za-z_][\w-]*\d|\d[\w-]*[A-Za-z_])[\w-]*", "<id>"),
+    (r"\d+(?:[.,:-]\d+)*", "<n>"),
+    (r"\s+", " "),
+)
+
+
+def error_patterns(errors: pd.Series) -> pd.Series:
+    """Each error's first line, with credentials, numbers, ids, paths and quoted text masked.
+
+    Of a JSON error that is its message, and of a Python traceback its exception.
+    """
+    column = pa.array(masked(errors), pa.large_string())
+    for pattern, mask in _VARIABLE:
+        column = pc.replace_substring_regex(column, pattern, mask)
+    column = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(column, 0, _LONGEST_PATTERN))
+    return pd.Series(column, dtype="str")
