@@ -1,4 +1,4 @@
-"""Intervals and tests over tasks, all at 95% confidence."""
+"""Intervals and tests, all at 95% confidence."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from sac_analysis.arrays import Floats, Ints
 LEVEL = 0.05
 Z = 1.959964  # two-sided
 Z_ONE_SIDED = 1.644854
+FEWEST_DEGREES = 3  # of freedom: a dominant group widens an interval, and does not empty it
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,49 @@ def mean_interval(values: Floats) -> Interval:
     n, mean = len(values), float(np.mean(values))
     half = stdtrit(n - 1, 1 - LEVEL / 2) * np.std(values, ddof=1) / np.sqrt(n) if n > 1 else np.inf
     return Interval(mean, mean - float(half), mean + float(half))
+
+
+def clustered_variance(values: Floats, weights: Floats, groups: Ints) -> tuple[float, float]:
+    """The cluster jackknife (CR3) variance of a weighted mean, and its degrees of freedom.
+
+    Those are Satterthwaite's, as if each group moved as one: one less than the number of groups
+    where these weigh the same, and fewer where a few dominate. One group gives (inf, 0).
+    """
+    weights = weights / weights.sum()
+    size = np.bincount(groups, weights)
+    if (count := np.count_nonzero(size)) < 2:
+        return np.inf, 0.0
+    residual = np.bincount(groups, weights * (values - weights @ values))
+    variance = np.square(residual / (1 - size)).sum() * (count - 1) / count
+    degrees = np.sum(size**2) ** 2 / np.sum(size**4) - 1
+    return float(variance), max(float(degrees), min(int(count) - 1, FEWEST_DEGREES))
+
+
+def clustered_interval(values: Floats, weights: Floats, groups: Ints) -> Interval:
+    """Student's interval for a weighted mean of values that are independent only between groups."""
+    mean = float(np.average(values, weights=weights))
+    variance, degrees = clustered_variance(values, weights, groups)
+    half = float(stdtrit(max(degrees, 1), 1 - LEVEL / 2) * np.sqrt(variance))
+    return Interval(mean, mean - half, mean + half)
+
+
+def effective_size(values: Floats, weights: Floats, groups: Ints, tasks: int) -> float:
+    """Korn and Graubard's effective sample size for a share, at most the number of ``tasks``."""
+    share = float(np.average(values, weights=weights))
+    variance, degrees = clustered_variance(values, weights, groups)
+    return float(korn_graubard(np.array(share), np.array(variance), degrees, tasks))
+
+
+def korn_graubard(share: Floats, variance: Floats, degrees: ArrayLike, tasks: ArrayLike) -> Floats:
+    """How many independent tasks would give a share this variance, known from so few groups."""
+    tasks = np.maximum(tasks, 1)
+    full, own = (
+        stdtrit(np.maximum(n, FEWEST_DEGREES), 1 - LEVEL / 2) for n in (tasks - 1, degrees)
+    )
+    binomial = share * (1 - share) * tasks / np.maximum(tasks - 1, 1) * (full / own) ** 2
+    varies = (variance > 1e-18) & (tasks > 1)
+    size = np.where(varies, binomial / np.where(varies, variance, 1), tasks)
+    return np.where(size > tasks * (1 - 1e-9), tasks, np.maximum(size, 1))
 
 
 def likelihood_ratio(hits: Floats, n: ArrayLike, other_hits: Floats, other_n: ArrayLike) -> Floats:

@@ -23,6 +23,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     seed: Annotated[int, Meta(ge=0)] = 0
     success_at: Annotated[float, Meta(ge=-_LARGE, le=_LARGE)] | None = None
     aliases: tuple[tuple[str, str], ...] = ()  # (off-catalog name, catalog id)
+    user_label: str | None = None  # the label that names users or tenants; default: by its name
+    same_users: bool = False  # the future has no other users
+    typical: bool = False  # the logged period is like any other, however short
     # The choice model
     rows: Rows = "good"
     beta: Positive = 1.0

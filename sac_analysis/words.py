@@ -68,6 +68,18 @@ def percent(share: float) -> str:
     return f"{100 * share:.{decimals}f}".removesuffix(".0") + "%"
 
 
+def at_least(share: float) -> str:
+    """A lower limit as `percent` writes it, but rounded down: 89.51% is "89%"."""
+    steps = 1000 if abs(share) < 0.1 or share > 0.99 else 100
+    return percent(math.floor(share * steps + 1e-9) / steps)
+
+
+def at_most(share: float) -> str:
+    """An upper limit as `percent` writes it, but rounded up: 4.91% is "5%"."""
+    steps = 1000 if abs(share) < 0.1 or share > 0.99 else 100
+    return percent(math.ceil(share * steps - 1e-9) / steps)
+
+
 def number(value: float | None) -> str:
     """Three significant figures, or a dash where there is no value."""
     if value is None or not math.isfinite(value):

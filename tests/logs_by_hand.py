@@ -41,3 +41,16 @@ def routine(tools, tasks, seed=0):
     """Episodes that each call two of ``tools``, the first ones more often."""
     rng, share = np.random.default_rng(seed), 1 / np.arange(1, len(tools) + 1)
     return [rng.choice(tools, 2, p=share / share.sum()).tolist() for _ in range(tasks)]
+
+
+def sentences(count, seed=0):
+    """Requests of made-up words, no two alike."""
+    letters = np.random.default_rng(seed).choice(list("abcdefghiklmnoprstuv"), (count, 7, 6))
+    return [" ".join("".join(word) for word in request) for request in letters]
+
+
+def days(count, span):
+    """So many times, spread evenly over ``span`` days from a Monday."""
+    return pd.Timestamp("2026-09-07", tz="UTC") + pd.to_timedelta(
+        np.arange(count) * span / count, "D"
+    )

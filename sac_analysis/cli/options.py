@@ -146,12 +146,22 @@ def any_study(
         list[str] | None,
         _reading(metavar="LOGGED=ID", help="Count an off-catalog name as this catalog tool."),
     ] = None,
+    user_label: Annotated[
+        str | None, _reading(metavar="COLUMN", help="The label that names users or tenants.")
+    ] = None,
+    same_users: Annotated[
+        bool, _reading("--same-users", help="Only the users in the log will use the agent.")
+    ] = False,
+    typical: Annotated[
+        bool, _reading("--typical", help="The logged period is like any other, however short.")
+    ] = False,
     _: None = uses(workers),
 ) -> Any:
     """A Study of SOURCE."""
     from sac_analysis.study.opening import open_study
 
     study = open_study(source, **options)
+    study = study.replace(user_label=user_label, same_users=same_users, typical=typical)
     return study.replace(seed=seed, success_at=success_at, aliases=pairs("--alias", alias))
 
 

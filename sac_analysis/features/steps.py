@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.sparse import csr_array, diags_array
 
 from sac_analysis.arrays import Floats, Ints
+from sac_analysis.features.incidence import combined, row_hashes
 from sac_analysis.features.usage import Usage, indicator, row_of_entries
 
 HISTORY_TOOLS = 8  # the busiest tools get a history column each; the others share one
@@ -22,22 +23,6 @@ class Steps:
     count: Ints  # (T,) how many sets the row stands for
     used: csr_array  # (T, M) the share of them that hold each tool
     history: Floats  # (T, h); h is 0 unless asked for
-
-
-def row_hashes(matrix: csr_array) -> np.ndarray:
-    """Equal for rows with the same columns, and otherwise different but for a 2⁻⁶⁴ chance."""
-    keys = np.random.default_rng(0).integers(2**64, size=matrix.shape[1], dtype=np.uint64)
-    totals = np.zeros(matrix.nnz + 1, dtype=np.uint64)
-    np.cumsum(keys[matrix.indices], out=totals[1:])
-    return np.diff(totals[matrix.indptr])
-
-
-def combined(first: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    """One hash a row from several integer columns."""
-    key = pd.util.hash_array(first)
-    for column in others:
-        key = pd.util.hash_array(key + column.astype(np.uint64))
-    return key
 
 
 def build_steps(usage: Usage, history: bool = False) -> Steps:

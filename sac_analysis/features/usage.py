@@ -1,4 +1,4 @@
-"""Which episode called which tool, with the task as the unit of evidence."""
+"""Which episode called which tool, with the weights and groups that make it evidence."""
 
 from __future__ import annotations
 
@@ -12,34 +12,25 @@ from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import SacError
+from sac_analysis.features.evidence import (
+    Evidence,
+    Grouping,
+    episode_days,
+    find_users,
+    is_suite,
+    renumbered,
+)
+from sac_analysis.features.incidence import indicator, largest_first, membership, row_of_entries  # noqa: F401
+from sac_analysis.features.tasks import find_tasks
+from sac_analysis.intervals import Interval, clustered_interval, effective_size, wilson
 from sac_analysis.logs.log import Log
 from sac_analysis.words import code
 
-SHARED_TEXT = 0.2  # a text in over this share of episodes is a scheduled prompt, not a task
+FEWEST_CLUSTERS = 4  # fewer cannot be resampled
+DEPENDENT = 1.5  # the design effect at which users or days are resampled in place of tasks
+RETIRED = 5  # uses that an offer would have had since its last, were it still made
 
 AGENT_LABELS = ("model", "variant")
-
-
-def indicator(rows: Ints, columns: Ints, shape: tuple[int, int]) -> csr_array:
-    """A 0/1 matrix with a 1 at each (row, column), however often it is named."""
-    matrix = csr_array((np.ones(len(rows), dtype=bool), (rows, columns)), shape=shape)
-    return matrix.astype(np.float64)
-
-
-def membership(group: Ints, n_groups: int | None = None) -> csr_array:
-    """(groups, items) 0/1, which sums the rows of whatever it multiplies by group."""
-    n_groups = int(group.max()) + 1 if n_groups is None else n_groups
-    return indicator(group, np.arange(len(group)), (n_groups, len(group)))
-
-
-def largest_first(amounts: np.ndarray, most: int | None = None) -> Ints:
-    """The places of the amounts above 0, with ties in their own order."""
-    return np.argsort(-amounts, kind="stable")[: np.count_nonzero(amounts > 0)][:most]
-
-
-def row_of_entries(matrix: csr_array) -> Ints:
-    """The row of each stored entry, to go with ``matrix.indices``."""
-    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +39,7 @@ class Usage:
 
     log: Log
     used: csr_array  # (E, M) 0/1
-    task: Ints  # (E,) numbered from 0 without gaps, whatever the order of the file
+    evidence: Evidence
     reward: Floats  # (E,) NaN without an outcome
     success_at: float  # the least reward that is a success; NaN without outcomes
     success_rule: str  # that assumption, as a sentence
@@ -60,6 +51,11 @@ class Usage:
     @property
     def n_tools(self) -> int:
         return int(self.used.shape[1])
+
+    @property
+    def task(self) -> Ints:
+        """(E,) numbered from 0 without gaps."""
+        return self.evidence.task
 
     @cached_property
     def n_tasks(self) -> int:
@@ -105,9 +101,8 @@ class Usage:
 
     @cached_property
     def counted(self) -> Bools:
-        """(E,) called a catalog tool. Built-ins count only in a log that calls nothing else."""
-        own = self.used @ (~self.builtin).astype(float) > 0
-        return own if own.any() else np.diff(self.used.indptr) > 0
+        """(E,) called a catalog tool or a built-in one."""
+        return np.diff(self.used.indptr) > 0
 
     @cached_property
     def scored(self) -> Bools:
@@ -140,8 +135,88 @@ class Usage:
         episodes = np.bincount(self.offer, minlength=self.offers.shape[0])
         return episodes @ self.offers / self.n_episodes
 
+    @cached_property
+    def current(self) -> Bools:
+        """(E,) ran under an offer that is still made. Only timed traffic shows otherwise."""
+        if self.offers is None or self.evidence.time is None or self.evidence.suite:
+            return np.ones(self.n_episodes, dtype=bool)
+        ends = np.zeros(self.offers.shape[0], dtype=np.int64)  # episodes are in time order
+        np.maximum.at(ends, self.offer, np.arange(1, self.n_episodes + 1))
+        share = np.bincount(self.offer, minlength=len(ends)) / np.maximum(ends, 1)
+        return (share * (self.n_episodes - ends) < RETIRED)[self.offer]
+
     def weights(self, episodes: Bools) -> Floats:
-        """(E,) each task's chosen episodes share a weight of 1; the others get 0."""
+        """(E,) 0 unless chosen. An episode weighs 1; in a suite, a task's runs share 1."""
+        return self._shared_by_task(episodes) if self.evidence.suite else episodes.astype(float)
+
+    def groupings(self, episodes: Bools) -> list[Grouping]:
+        """Tasks; then users, and the days of traffic, where these episodes have two or more."""
+        evidence = self.evidence
+        others = {"user": evidence.user, "day": None if evidence.suite else evidence.day}
+        return [Grouping("task", self.task)] + [
+            Grouping(unit, group)
+            for unit, group in others.items()
+            if group is not None and episodes.any() and np.ptp(group[episodes]) > 0
+        ]
+
+    def mean(self, values: np.ndarray, episodes: Bools) -> Interval:
+        """The weighted mean of (E,) values, with the widest of the groupings' intervals."""
+        values, weights = values[episodes].astype(float), self.weights(episodes)[episodes]
+        intervals = [
+            clustered_interval(values, weights, grouping.group[episodes])
+            for grouping in self.groupings(episodes)
+        ]
+        return min(intervals, key=lambda interval: interval.low)
+
+    def share(self, values: np.ndarray, episodes: Bools) -> Interval:
+        """As `mean`, for values in [0, 1]: Wilson's interval at the `sample_size`."""
+        share = np.average(values[episodes], weights=self.weights(episodes)[episodes])
+        return wilson(float(share), self.sample_size(values, episodes))
+
+    def sample_size(self, values: np.ndarray, episodes: Bools) -> float:
+        """How many independent tasks these values in [0, 1] are worth, by the worst grouping."""
+        values, weights = values[episodes].astype(float), self.weights(episodes)[episodes]
+        tasks = len(self.tasks_in(episodes))
+        return min(
+            effective_size(values, weights, grouping.group[episodes], tasks)
+            for grouping in self.groupings(episodes)
+        )
+
+    @cached_property
+    def resampled_by(self) -> Grouping:
+        """Tasks; or users or days, if the use of tools varies clearly more between those.
+
+        Each task lies within one group: that of its first episode.
+        """
+        tasks, *others = self.groupings(self.counted)
+        first = np.unique(self.task, return_index=True)[1]
+        nested = [
+            Grouping(other.unit, renumbered(other.group[first])[self.task])
+            for other in others
+            if other.unit == "day" or self.evidence.new_users
+        ]
+        nested = [g for g in nested if len(np.unique(g.group[self.counted])) >= FEWEST_CLUSTERS]
+        if not nested:
+            return tasks
+        widest = max(nested, key=self._variance_of_use)
+        dependent = self._variance_of_use(widest) > DEPENDENT * self._variance_of_use(tasks)
+        return widest if dependent else tasks
+
+    @property
+    def cluster(self) -> Ints:
+        """(E,) each episode's group in ``resampled_by``."""
+        return self.resampled_by.group
+
+    def _variance_of_use(self, grouping: Grouping) -> float:
+        """The cluster-robust variances of all tools' shares of episodes, summed."""
+        weights = self.weights(self.counted)
+        member = membership(grouping.group) * (weights / weights.sum())
+        totals, size = csr_array(member @ self.used), member.sum(axis=1)
+        mean = totals.sum(axis=0)
+        squares = totals.power(2).sum(axis=1) - 2 * size * (totals @ mean) + size**2 * (mean @ mean)
+        return float((squares / (1 - size)).sum())
+
+    def _shared_by_task(self, episodes: Bools) -> Floats:
         runs = np.bincount(self.task[episodes], minlength=self.n_tasks)
         return episodes / np.maximum(runs, 1)[self.task]
 
@@ -161,7 +236,7 @@ class Usage:
 
     def task_means(self, values: np.ndarray, episodes: Bools) -> Floats:
         """The mean of (E,) values over the chosen episodes, for each of ``tasks_in(episodes)``."""
-        weighted = np.where(episodes, values, 0) * self.weights(episodes)
+        weighted = np.where(episodes, values, 0) * self._shared_by_task(episodes)
         totals = np.bincount(self.task, weighted, self.n_tasks)
         return totals[self.tasks_in(episodes)].astype(float)
 
@@ -171,7 +246,7 @@ class Usage:
             self,
             log=self.log.take(episodes),
             used=self.used[episodes],
-            task=np.unique(self.task[episodes], return_inverse=True)[1],
+            evidence=self.evidence.take(episodes),
             reward=self.reward[episodes],
         )
 
@@ -184,21 +259,23 @@ class Usage:
 
 
 def build_usage(
-    log: Log, success_at: float | None = None, aliases: Sequence[tuple[str, str]] = ()
+    log: Log,
+    success_at: float | None = None,
+    aliases: Sequence[tuple[str, str]] = (),
+    user_label: str | None = None,
+    same_users: bool = False,
+    typical: bool = False,
 ) -> Usage:
-    """``aliases`` pairs an off-catalog name with the id of the tool that it stands for."""
+    """The arguments are the settings of the same names."""
     log = _with_aliases(log, aliases) if aliases else log
     episode, tool = log.calls["episode"].to_numpy(), log.calls["tool"].to_numpy()
     known = tool < log.n_tools
     used = indicator(episode[known], tool[known], (len(log.episodes), log.n_tools))
     reward = log.episodes["reward"].to_numpy(dtype=float)
-    return Usage(
-        log,
-        used,
-        _by_content(_tasks(log.episodes), used, log),
-        reward,
-        *_success(reward, success_at),
-    )
+    (user_label, user), time = find_users(log, user_label), episode_days(log)
+    task = find_tasks(log, used, agent_codes(log), user, time)
+    evidence = Evidence(is_suite(log), task, user, user_label, time, same_users, typical)
+    return Usage(log, used, evidence, reward, *_success(reward, success_at))
 
 
 def _with_aliases(log: Log, aliases: Sequence[tuple[str, str]]) -> Log:
@@ -211,29 +288,6 @@ def _with_aliases(log: Log, aliases: Sequence[tuple[str, str]]) -> Log:
             raise SacError(f"{code(real)} is not the id of a catalog tool. Write server/tool.")
         target[source] = goal
     return replace(log, calls=log.calls.assign(tool=target[log.calls["tool"].to_numpy()]))
-
-
-def _tasks(episodes: pd.DataFrame) -> Ints:
-    """By task id, else by identical request text, else an episode is its own task."""
-    task = np.full(len(episodes), -1)
-    for column in ("task_id", "task_text", "id"):
-        rows = np.flatnonzero((task < 0) & (episodes[column] != "").to_numpy())
-        codes = pd.factorize(episodes[column].iloc[rows], sort=True)[0]
-        if column == "task_text":
-            own = np.bincount(codes)[codes] <= max(SHARED_TEXT * len(episodes), 1)
-            rows, codes = rows[own], codes[own]
-        task[rows] = codes + task.max(initial=-1) + 1
-    return np.unique(task, return_inverse=True)[1]
-
-
-def _by_content(task: Ints, used: csr_array, log: Log) -> Ints:
-    """Renumbered by the tools that they call, so that splits do not hang on how ids are spelt."""
-    keys = pd.util.hash_array(log.tools["id"].to_numpy(dtype=object))
-    content = np.zeros(task.max(initial=-1) + 1, dtype=np.uint64)
-    np.add.at(content, task[row_of_entries(used)], keys[used.indices])
-    place = np.empty(len(content), dtype=np.int64)
-    place[np.argsort(content, kind="stable")] = np.arange(len(content))
-    return place[task]
 
 
 def _success(reward: Floats, given: float | None) -> tuple[float, str]:

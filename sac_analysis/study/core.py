@@ -62,7 +62,10 @@ class Core:
 
     @property
     def usage(self) -> Step[Usage]:
-        return self.data.then(build_usage, self.settings.success_at, self.settings.aliases)
+        s = self.settings
+        return self.data.then(
+            build_usage, s.success_at, s.aliases, s.user_label, s.same_users, s.typical
+        )
 
     @property
     def design(self) -> Step[ChoiceDesign]:

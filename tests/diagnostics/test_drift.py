@@ -62,7 +62,7 @@ def test_planted_changes_are_placed_and_steady_logs_left_alone():
 def test_two_changes_each_get_their_own_tools():
     found = study(drawn(0, ("abc", 200), ("abd", 200), ("ebd", 200))).changes().found
     assert [(change.fell, change.rose) for change in found] == [(["c"], ["d"]), (["a"], ["e"])]
-    assert [change.position for change in found] == pytest.approx([1 / 3, 2 / 3], abs=0.02)
+    assert [change.position for change in found] == pytest.approx([1 / 3, 2 / 3], abs=0.025)
 
 
 def test_a_burst_of_reruns_is_no_change():

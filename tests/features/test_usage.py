@@ -15,15 +15,6 @@ from sac_analysis.terms import terms
 from tests.logs_by_hand import log, routine
 
 
-def test_a_task_is_its_id_else_its_text_else_its_episode():
-    ids = ["a", "a", *[""] * 13]
-    texts = ["one", "two", "same", "same", *["cron"] * 4, *[""] * 7]
-    task = build_usage(log([["t"]] * 15, task_id=ids, task_text=texts)).task
-    assert task[0] == task[1]
-    assert task[2] == task[3]
-    assert len(set(task)) == 13
-
-
 @pytest.mark.parametrize(
     ("rewards", "given_level", "good"),
     [
