@@ -127,6 +127,9 @@ class Study:
         offered_throughout: The whole catalog was always on offer.
         aliases: A name that is not in the catalog -> the id of the tool that it means.
         dismiss_off_catalog: Such names are not catalog tools.
+        user_label: The label that names users or tenants; by default, found by its name.
+        same_users: No other users will come.
+        typical: The logged period is like any other, however short.
         success_at: The least reward that is a success; by default chosen from the log.
         rows: Fit the choice model on "good" episodes, on "all", or on all by "advantage".
         beta: The temperature of the advantage weights.
@@ -261,7 +264,8 @@ class Study:
     @cached
     def usage(self) -> Usage:
         """Which episodes and tasks called which tools, and which episodes went well."""
-        return build_usage(self.log, self.setting.success_at, self.setting.aliases)
+        s = self.setting
+        return build_usage(self.log, s.success_at, s.aliases, s.user_label, s.same_users, s.typical)
 
     @cached
     def design(self) -> ChoiceDesign:
