@@ -30,7 +30,7 @@ CatalogSource: TypeAlias = Source | Mapping[str, Any] | Sequence[Mapping[str, An
 
 _ROLES = {"catalog": "a catalog", "offered": "the tools on offer", "outcomes": "outcomes"}
 _TABLE_NAME = re.compile(r"\.([ct]sv|tab|xlsx|parquet|jsonl?)\b", re.IGNORECASE)
-_FILE_NAME = re.compile(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet|gz|zip)$", re.IGNORECASE)
+_FILE_NAME = re.compile(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet|gz|zst|zip)$", re.IGNORECASE)
 
 
 @dataclass

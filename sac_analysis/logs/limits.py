@@ -5,7 +5,7 @@ from sac_analysis.errors import SacError
 MEGABYTE = 1 << 20
 
 UPLOAD_BYTES = 1024 * MEGABYTE  # one file sent through the browser, which is held in memory
-UNPACKED_BYTES = 16_384 * MEGABYTE  # one .gz file, or all members of one .zip
+UNPACKED_BYTES = 16_384 * MEGABYTE  # one compressed file, or all members of one .zip
 PACKING_RATIO = 500  # unpacked bytes per packed byte, once past FREELY_UNPACKED_BYTES
 FREELY_UNPACKED_BYTES = 64 * MEGABYTE
 WORKBOOK_BYTES = 1024 * MEGABYTE  # an .xlsx file, unpacked

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 @dataclass(frozen=True)
 class SourceFile:
-    """One file of a source. A ``.gz`` file or a member of a ``.zip`` opens unpacked."""
+    """One file of a source. A compressed file or an archive's member opens unpacked."""
 
     name: str  # as messages should show it
     size: int  # bytes on disk, for progress

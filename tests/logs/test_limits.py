@@ -10,6 +10,7 @@ from contextlib import suppress
 import openpyxl
 import pandas as pd
 import pytest
+from backports import zstd
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
@@ -49,7 +50,9 @@ def refused(source, said, **options):
         read(uploaded("traces.csv", source) if isinstance(source, bytes) else source, **options)
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, zipped, lambda text: zipped(gzip.compress(text))])
+@pytest.mark.parametrize(
+    "pack", [gzip.compress, zstd.compress, zipped, lambda text: zipped(gzip.compress(text))]
+)
 def test_unpacked_size(pack, monkeypatch):
     monkeypatch.setattr(limits, "FREELY_UNPACKED_BYTES", limits.MEGABYTE)
     refused(pack(b"episode_id,tool\n" + b"a,x\n" * limits.MEGABYTE), "when unpacked")
@@ -103,6 +106,7 @@ def mutated(content, chance):
 SAMPLES = {
     "csv": ("source", lambda: TRACES),
     "gzip": ("source", lambda: gzip.compress(TRACES, mtime=0)),
+    "zstd": ("source", lambda: zstd.compress(TRACES)),
     "zip": ("source", lambda: zipped(TRACES)),
     "parquet": ("source", ONE_CALL.to_parquet),
     "xlsx": ("source", workbook),

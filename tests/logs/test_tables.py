@@ -3,11 +3,12 @@
 import csv
 import gzip
 import io
-import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
+from backports import zstd
+from backports.zstd import zipfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -31,9 +32,9 @@ def saved(rows, **dialect):
     return text.getvalue()
 
 
-def zipped(**members):
+def zipped(method=zipfile.ZIP_DEFLATED, **members):
     content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(content, "w", method) as archive:
         for name, text in members.items():
             archive.writestr(name, text)
     return content.getvalue()
@@ -77,6 +78,10 @@ FORMS = {
     "saved index": lambda: typed().to_csv(),
     "gzip": lambda: gzip.compress(CLEAN.encode()),
     "zip": lambda: zipped(**{"../a/log.csv": CLEAN, "__MACOSX/._log.csv": "x"}),
+    "zstd, in two frames": lambda: b"".join(
+        zstd.compress(t.encode()) for t in CLEAN.partition("7")
+    ),
+    "zip of zstd": lambda: zipped(zipfile.ZIP_ZSTANDARD, log=CLEAN),
     "parquet": lambda: typed().to_parquet(),
     "gzipped parquet": lambda: gzip.compress(typed().to_parquet()),
     "json lines": lambda: typed().to_json(orient="records", lines=True, date_format="iso"),
@@ -150,7 +155,10 @@ def test_a_cut_off_last_row_is_skipped_and_reported(write, steps_of):
     assert "row 3, the last, which is cut off" in log.notes[0]
 
 
-@pytest.mark.parametrize("whole", [gzip.compress(CLEAN.encode()), zipped(a=CLEAN), workbook()])
+@pytest.mark.parametrize(
+    "whole",
+    [gzip.compress(CLEAN.encode()), zstd.compress(CLEAN.encode()), zipped(a=CLEAN), workbook()],
+)
 def test_a_cut_off_archive_is_refused(write, whole):
     with pytest.raises(SacError, match="damaged"):
         read(write(whole[:-30]))

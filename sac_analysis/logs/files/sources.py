@@ -5,15 +5,17 @@ import io
 import lzma
 import os
 import weakref
-import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import webencodings
+from backports import zstd
+from backports.zstd import zipfile  # The standard library's reads no zstd members before 3.14.
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
@@ -23,12 +25,14 @@ from sac_analysis.words import code
 _DAMAGE = (
     EOFError,
     zlib.error,
+    zstd.ZstdError,
     lzma.LZMAError,
     zipfile.BadZipFile,
     NotImplementedError,
     ValueError,
     OverflowError,
 )
+_COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\x28\xb5": zstd.open}  # by first bytes
 _DEEPEST_PACKING = 3
 _PIECE_BYTES = 1 << 18
 _NOT_LOGS = ("__MACOSX", "__pycache__", "node_modules")
@@ -179,16 +183,16 @@ def _unpacked(
 ) -> Iterator[tuple[SourceFile, bool]]:
     """``room`` is how far this file may swell: its share of what the outermost packing may."""
     start = head(file, 4)
-    is_gzip = start.startswith(b"\x1f\x8b")
-    if not is_gzip and (start not in (b"PK\3\4", b"PK\5\6") or is_workbook(file)):
+    decompress = _COMPRESSIONS.get(start[:2])
+    if not decompress and (start not in (b"PK\3\4", b"PK\5\6") or is_workbook(file)):
         yield file, named
         return
     if depth == _DEEPEST_PACKING:
         raise limits.exceeded(code(file.name), f"over {depth} layers of packing", "Unpack it.")
     if room is None:
         room = limits.room_to_unpack(file.size)
-    if is_gzip:
-        inner = SourceFile(file.name, file.size, lambda: io.BufferedReader(_Unpacking(file, room)))
+    if decompress:
+        inner = replace(file, open=lambda: io.BufferedReader(_Unpacking(file, decompress, room)))
         yield from _unpacked(inner, named, depth + 1, room)
         return
     members = list(_members(file, room))
@@ -227,9 +231,9 @@ def too_large(name: str, room: int, fix: str = "Unpack it and give the result's 
 class _Unpacking(io.RawIOBase):
     """A compressed file's content. Its size is not declared, so it is limited as it is read."""
 
-    def __init__(self, file: SourceFile, room: int) -> None:
+    def __init__(self, file: SourceFile, decompress: Any, room: int) -> None:
         self._name, self._room, self._packed = file.name, room, file.open()
-        self._stream = gzip.GzipFile(fileobj=self._packed)
+        self._stream = decompress(self._packed)
 
     def readable(self) -> bool:
         return True
@@ -238,7 +242,7 @@ class _Unpacking(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        n_read = self._stream.readinto(memoryview(buffer)[: 16 * limits.MEGABYTE])
+        n_read: int = self._stream.readinto(memoryview(buffer)[: 16 * limits.MEGABYTE])
         room = min(self._room, limits.room_to_unpack(self._packed.tell()))
         if self._stream.tell() > room:
             raise too_large(self._name, room)
@@ -247,7 +251,7 @@ class _Unpacking(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         while whence == io.SEEK_END and self.read(limits.MEGABYTE):  # The limit holds here too.
             pass
-        return self._stream.seek(offset, whence)
+        return int(self._stream.seek(offset, whence))
 
     def close(self) -> None:
         self._packed.close()
