@@ -92,7 +92,7 @@ class Unreadable:
 
 
 @dataclass
-class Findings:
+class SourceInfo:
     """What readers learn beside the episodes. It is whole once they are exhausted.
 
     A tool goes by its logged name, or by ``server/tool`` where the log names the server apart.

@@ -7,7 +7,7 @@ A record is a conversation, a request, a response, or a request with its respons
 wrapped as HTTP recorders and the batch APIs wrap them. A list of messages is one conversation.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -25,9 +25,24 @@ from sac_analysis.logs.files.json_values import (
     text,
     word,
 )
-from sac_analysis.logs.formats.messages import Message, Request, first_request, read_messages
-from sac_analysis.logs.formats.reading import Reading, cannot_show_calls, is_unique, labels_in
-from sac_analysis.logs.records import Call, Episode, SourceFile
+from sac_analysis.logs.formats.messages import (
+    Message,
+    Reply,
+    Request,
+    as_json,
+    first_request,
+    read_messages,
+    reply_in,
+    user_words,
+)
+from sac_analysis.logs.formats.reading import (
+    Reading,
+    cannot_show_calls,
+    digest,
+    is_unique,
+    labels_in,
+)
+from sac_analysis.logs.records import Call, Episode, SourceFile, Turn, UserMessage
 
 FORMATS = ("openai-chat", "openai-responses", "anthropic")
 
@@ -52,12 +67,13 @@ _ITEMS = ("function_call", "function_call_output", "reasoning")
 class Exchange:
     """One record: a whole conversation, or a request with its response."""
 
-    about: Episode  # what it says of its episode, calls aside
+    about: Episode  # what it says of its episode, calls aside; without an id, it is given one
     messages: list[Message]
     name: Hashable = None  # the conversation that it says it belongs to
     follows: str = ""  # the id of the response before it
     response: str = ""
     half: str = ""  # pairs a batch's request with its response, which is in another file
+    reply: Reply | None = None  # what the last message cost
 
 
 @dataclass(slots=True, eq=False)
@@ -67,6 +83,8 @@ class _Conversation:
     calls: dict[int, Call] = field(default_factory=dict)
     waiting: dict[str, list[Call]] = field(default_factory=dict)  # the last turn's, by call id
     end: int = 0
+    seen: set[Hashable] = field(default_factory=set)  # its turns and user messages
+    content: str = ""  # a digest of its first record
 
 
 class Conversations:
@@ -90,12 +108,21 @@ class Conversations:
         conversation = self._other_half(exchange) or self._continued(exchange, unique, prefixes)
         if conversation is None:
             conversation = _Conversation(exchange.about, exchange.name)
+            if not (exchange.about.id or unique):
+                conversation.content = _digest(exchange)
             self._all.append(conversation)
             if exchange.half:
                 self._halves[exchange.half, _asks(exchange)] = conversation
         self._describe(conversation.episode, exchange)
-        for message, turn in zip(messages, keys, strict=True):
-            self._take(conversation, message, turn, exchange.about.time)
+        answered = bool(exchange.follows)
+        for message, turn, prefix in zip(messages, keys, prefixes, strict=True):
+            step = self._take(conversation, message, turn, exchange.about.time)
+            if answered and message.role == "user":
+                _add_said(conversation, message, prefix, step)
+            answered |= message.role == "assistant"
+            reply = exchange.reply if message is messages[-1] else None
+            if reply := reply or message.reply:
+                _add_turn(conversation, reply, prefix, step, exchange.about.time)
         links = filter(None, [exchange.name, exchange.response, *unique])
         self._by_key.update(dict.fromkeys(links, conversation))
         self._by_end[conversation.end].pop(conversation, None)
@@ -106,7 +133,15 @@ class Conversations:
             self._by_end[conversation.end][conversation] = None
 
     def episodes(self) -> Iterator[Episode]:
-        return (conversation.episode for conversation in self._all)
+        """One that the log does not name goes by its first call's id, or else by its content."""
+        uses: Counter[str] = Counter()
+        for conversation in self._all:
+            episode = conversation.episode
+            if not episode.id:
+                ids = (call.id for call in episode.calls if is_unique(call.id))
+                uses[name := next(ids, conversation.content)] += 1
+                episode.id = name if uses[name] == 1 else f"{name}#{uses[name]}"
+            yield episode
 
     def _other_half(self, exchange: Exchange) -> _Conversation | None:
         return self._halves.pop((exchange.half, not _asks(exchange)), None)
@@ -140,7 +175,8 @@ class Conversations:
 
     def _take(
         self, conversation: _Conversation, message: Message, keys: list[int], time: float | None
-    ) -> None:
+    ) -> int:
+        """Add a message's calls and results. Returns their step, or that of the next call."""
         calls = conversation.episode.calls
         step = calls[-1].step + 1 if calls else 0
         if message.requests:
@@ -154,8 +190,34 @@ class Conversations:
             conversation.waiting.setdefault(request.id, []).append(call)
         for result in message.results:
             if answered := conversation.waiting.get(result.id):
-                call = answered.pop(0)
-                call.error = call.error or result.error
+                self._reading.answer(answered.pop(0), result)
+        return step
+
+
+def _add_said(conversation: _Conversation, message: Message, prefix: int, step: int) -> None:
+    """A message is known by its words and by the call before it, which survive trimming."""
+    episode, said = conversation.episode, user_words(message.text)
+    last = next(iter(conversation.waiting), "")
+    keys = {prefix, (last, said)} if is_unique(last) else {prefix}
+    if said and conversation.seen.isdisjoint(keys):
+        episode.messages.append(UserMessage("", step, said))
+    conversation.seen |= keys
+
+
+def _add_turn(
+    conversation: _Conversation, reply: Reply, prefix: int, step: int, time: float | None
+) -> None:
+    key = reply.id if is_unique(reply.id) else ("turn", prefix)
+    if key not in conversation.seen:
+        conversation.seen.add(key)
+        conversation.episode.turns.append(Turn(reply.id, step, reply.model, time, *reply.tokens))
+
+
+def _digest(exchange: Exchange) -> str:
+    if is_unique(exchange.response):
+        return exchange.response
+    said = [(message.text, list(map(_content, message.requests))) for message in exchange.messages]
+    return digest(said, exchange.about.time, exchange.about.task_id, exchange.about.scores)
 
 
 def _is_rerun(earlier: _Conversation, exchange: Exchange, prefixes: list[int]) -> bool:
@@ -182,15 +244,19 @@ def _call_keys(messages: list[Message], prefixes: list[int]) -> list[list[int]]:
     """For each message, a key a call: the same wherever that call is written again.
 
     A unique id survives a history that was trimmed or edited. Any other is known by its place.
+    One history holds no copies, so an id that it repeats is another call.
     """
     keys, asked = [], ""
+    uses: dict[int, int] = {}
     for message, prefix in zip(messages, prefixes, strict=True):
         if message.role == "user" and not message.results:
             asked = message.text
         turn: list[int] = []
         for request in message.requests:
             place = (asked,) if is_unique(request.id) else (prefix, len(turn))
-            turn.append(hash((*place, *_content(request))))
+            key = hash((*place, *_content(request)))
+            uses[key] = uses.get(key, -1) + 1
+            turn.append(key + uses[key])
         keys.append(turn)
     return keys
 
@@ -209,12 +275,12 @@ def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
     answered = False
     for file in files:
         with reading.opened(file):
-            for place, record in enumerate(_whole(records(file, reading)), 1):
-                if exchange := _exchange(record, file.name, place, reading):
+            for record in _whole(records(file, reading)):
+                if exchange := exchange_in(record, file.name, reading):
                     conversations.add(exchange)
                     answered |= any(message.role == "assistant" for message in exchange.messages)
                 else:
-                    reading.skipped(str(record).encode(errors="replace"))
+                    reading.skipped(as_json(record))
     episodes = list(conversations.episodes())
     if not any(episode.calls or (answered and episode.offered) for episode in episodes):
         cause = "no message holds a tool call, and no answered request lists tools"
@@ -296,7 +362,8 @@ def _dialect(request: Json, response: Json) -> str:
     return "openai-responses" if "input" in request else ""
 
 
-def _exchange(record: Json, file: str, place: int, reading: Reading) -> Exchange | None:
+def exchange_in(record: Json, file: str, reading: Reading) -> Exchange | None:
+    """The request, the response or the conversation that a record holds, if any."""
     request, response = _halves(record)
     if not request and not response:
         return None
@@ -307,7 +374,7 @@ def _exchange(record: Json, file: str, place: int, reading: Reading) -> Exchange
     name = next(filter(None, (word(place, *_NAMES) for place in (*places, response))), "")
     tools = at(request, "tools", "functions") or at(response, "tools") or at(record, "tools")
     about = Episode(
-        name or word(record, "custom_id", "id") or f"{file}:{place:06}",
+        name or word(record, "custom_id", "id"),
         _dialect(request, response),
         task_id=next(filter(None, (word(place, "task_id") for place in places)), ""),
         time=seconds(
@@ -324,6 +391,7 @@ def _exchange(record: Json, file: str, place: int, reading: Reading) -> Exchange
         word(request, "previous_response_id") or word(response, "previous_response_id"),
         word(response, "id"),
         word(record, "custom_id") if not (request and response) else "",
+        reply_in(response),
     )
 
 

@@ -1,10 +1,11 @@
-"""Claude Code: the transcripts in ``~/.claude/projects``, and ``--output-format stream-json``.
+"""Claude Code: the transcripts in ``~/.claude/projects``, ``stream-json`` output, hooks' events.
 
-These folders run to gigabytes, nearly all of it tool results. Only the fields declared here are
-decoded; the parser passes over the rest.
+These folders run to gigabytes. Only the fields declared here are decoded; the parser passes over
+the rest.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from sys import intern
 
@@ -12,7 +13,8 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from sac_analysis.logs.files.documents import Row, typed
-from sac_analysis.logs.files.json_values import Json, milliseconds, parse, seconds, text, word
+from sac_analysis.logs.files.json_values import Json, at, mapping, seconds, text, word
+from sac_analysis.logs.formats.messages import Request, Result, Tokens, looks_like_call, value_of
 from sac_analysis.logs.formats.reading import Reading, is_unique
 from sac_analysis.logs.formats.sessions import Session, Sessions
 from sac_analysis.logs.records import Call, Episode, SourceFile
@@ -22,7 +24,11 @@ FORMATS = ("claude-code",)
 _BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "messageId"}
 _CALLS = frozenset({"tool_use", "server_tool_use", "mcp_tool_use"})
 _COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)")
-_ASIDES = ("<system-reminder>", "<ide_", "<local-command-", "<bash-", "[Request interrupted")
+_ASIDES = (
+    "<ide_", "<local-command-", "<bash-", "<task-notification>", "[Request interrupted",
+)  # fmt: skip
+_NO_MODEL = "<synthetic>"  # a notice that the client wrote in the model's name
+_HOOK_ENDS = ("PostToolUse", "PostToolUseFailure", "PermissionDenied")
 
 
 class _Block(Struct, gc=False):
@@ -33,45 +39,87 @@ class _Block(Struct, gc=False):
     text: Raw = Raw()
     tool_use_id: str | None = None
     is_error: bool | None = None
+    content: Raw = Raw()
+
+
+class _Lifetimes(Struct, gc=False):
+    ephemeral_1h_input_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_creation: _Lifetimes | None = None
 
 
 class _Message(Struct, gc=False):
     id: str | None = None
     model: str | None = None
     content: list[_Block] | str | None = None
+    usage: _Usage | None = None
+    parts: Raw = Raw()  # Other clients copy these lines, with Gemini's messages inside.
 
 
 class _Attachment(Struct, gc=False, rename="camel"):
     type: str = ""
     added_names: list[str] = []
+    added_types: list[str] = []
+    names: Raw = Raw()
 
 
 class _Progress(Struct, gc=False):
     type: str = ""
+    agentId: str | None = None
     message: Raw = Raw()
 
 
 class _Line(Struct, gc=False):
     type: str = ""
+    subtype: str | None = None
     sessionId: str | None = None
     session_id: str | None = None
     uuid: str | None = None
-    timestamp: str | None = None
+    timestamp: str | float | None = None
     isSidechain: bool | None = None
+    agentId: str | None = None
     parent_tool_use_id: str | None = None
+    parentToolUseID: str | None = None
     isMeta: bool | None = None
     isCompactSummary: bool | None = None
+    forkedFrom: Raw = Raw()
     cwd: Raw = Raw()
     message: _Message | str | None = None
     attachment: _Attachment | None = None
     data: _Progress | None = None
+    # The first line of stream-json:
     tools: list[str] | None = None
+    skills: Raw = Raw()
+    agents: Raw = Raw()
+    # A hook's input:
+    hook_event_name: str | None = None
+    agent_id: str | None = None
+    tool_name: str | None = None
+    tool_use_id: str | None = None
+    tool_input: Raw = Raw()
+    tool_response: Raw = Raw()
+    error: Raw = Raw()
+    prompt: Raw = Raw()
+
+    def thread(self) -> str:
+        if not (self.isSidechain or self.parent_tool_use_id):
+            return ""
+        return intern(self.agentId or self.parent_tool_use_id or "sub-agent")
 
 
 def identify(record: Json) -> str | None:
-    kind = "" if isinstance(record, Row) else word(record, "type")
+    if isinstance(record, Row) or "parts" in mapping(record.get("message")):
+        return None
+    kind = word(record, "type")
     in_session = ("sessionId" in record and kind) or (
-        "session_id" in record and ("parent_tool_use_id" in record or "mcp_servers" in record)
+        "session_id" in record
+        and any(key in record for key in ("parent_tool_use_id", "mcp_servers", "hook_event_name"))
     )
     is_ours = "uuid" in record or "message" in record or "session_id" in record or "-" in kind
     return FORMATS[0] if (in_session and is_ours) or _BOOKKEEPING.get(kind) in record else None
@@ -81,107 +129,175 @@ def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
     transcripts = _Transcripts(reading)
     for file in files:
         with reading.opened(file):
-            transcripts.begin(file.name)
+            transcripts.session = transcripts.sessions.unnamed()
             for lines in typed(file, _Line, reading):
                 transcripts.add(lines)
-    yield from transcripts.sessions.episodes(FORMATS[0], reading)
+    _offer_loaded_servers(transcripts.deferring, reading)
+    yield from transcripts.sessions.episodes(FORMATS[0])
 
 
 class _Transcripts:
     def __init__(self, reading: Reading) -> None:
-        self.sessions, self._reading = Sessions(), reading
+        self.sessions, self._reading = Sessions(reading), reading
+        self.session: Session
+        self.deferring: dict[Session, None] = {}
         self._by_first_line: dict[str, Session] = {}
 
-    def begin(self, file_name: str) -> None:
-        self._session = self.sessions[file_name]
-        self._waiting: dict[str, Call] = {}
-
     def add(self, lines: list[_Line]) -> None:
-        session, waiting = self._session, self._waiting
+        session = self.session
         for line in lines:
             if (name := line.sessionId or line.session_id) != session.id and name:
-                session = self._session = self.sessions[name]
-            message = line.message
-            if type(message) is not _Message:
+                session = self.session = self.sessions[name]
+            if type(message := line.message) is _Message:
+                self._add_message(line, message, session)
+            elif line.hook_event_name:
+                _add_hook_event(line, session)
+            else:
                 self._add_other(line, session)
-                continue
-            if not session.answered and not (line.isSidechain or line.parent_tool_use_id):
-                self._add_opening(line, message, session)
-            if type(message.content) is list:
-                for block in message.content:
-                    if block.type in _CALLS:
-                        self._add_call(block, line, message.id or line.uuid, session)
-                    elif block.tool_use_id and (call := waiting.pop(block.tool_use_id, None)):
-                        call.error = bool(block.is_error)
-                        call.latency_ms = milliseconds(call.time, seconds(line.timestamp))
-        if lines:
-            session.end = seconds(lines[-1].timestamp) or session.end
 
-    def _add_call(self, block: _Block, line: _Line, turn: str | None, session: Session) -> None:
-        if is_unique(call_id := block.id or ""):
-            key = hash((turn, call_id))
-        else:
-            key = hash((turn, block.id, block.name, _own(line.uuid, session), line.timestamp))
-        seen, reading = self.sessions.seen, self._reading
-        if key in seen:
-            session.join(seen[key])
-        elif name := block.name:
-            time, builtin = seconds(line.timestamp), name[:5] != "mcp__"
-            call = Call(intern(name), hash(turn or key), time=time, builtin=builtin)
-            reading.scan(block.input)
-            if reading.dispatch:
-                reading.redirect(call, block.input)
-            session.calls.append(call)
-            seen[key], self._waiting[call_id] = session, call
-
-    def _add_opening(self, line: _Line, message: _Message, session: Session) -> None:
-        """A line of the main thread, up to the model's first answer."""
-        if session.start is None:
-            session.start = seconds(line.timestamp)
-            session.work_in(text(parse(bytes(line.cwd))) if line.cwd else "")
-            if line.uuid and is_unique(line.uuid):
-                session.origin = line.uuid
-                session.join(self._by_first_line.setdefault(line.uuid, session))
-        said = _said(message)
+    def _add_message(self, line: _Line, message: _Message, session: Session) -> None:
+        time, thread = seconds(line.timestamp), line.thread()
+        reply = message.id or line.uuid or ""
+        if not thread:
+            if session.start is None:
+                self._begin(line, session, time)
+            session.end = time or session.end
         if line.type == "assistant":
-            session.answered = True
-            session.labels |= {"model": message.model} if message.model else {}
-        elif said.startswith("<local-command-stdout>") and session.request.startswith("/"):
-            session.request = ""  # /clear, /model and their like never reach the model.
-        elif not (line.isMeta or line.isCompactSummary or said.startswith(_ASIDES)):
-            command = " ".join(_COMMAND.findall(said)) if said.startswith("<command-") else ""
-            session.request = session.request or command.strip() or said
+            model = "" if message.model == _NO_MODEL else intern(message.model or "")
+            session.turn(reply, model, time, _tokens(message.usage), thread)
+        if message.parts and b'"functionCall"' in bytes(message.parts):
+            self._reading.unnamed(bytes(message.parts).count(b'"functionCall"'))
+        for block in message.content if type(message.content) is list else ():
+            if block.tool_use_id:
+                result = Result(block.tool_use_id, bool(block.is_error), block.content)
+                session.result(result, time)
+            elif block.type in _CALLS or looks_like_call(block.type):
+                request = _request(block.id, block.name, block.input)
+                own = line.uuid if is_unique(line.uuid or "") else (session.id, line.uuid)
+                session.call(request, reply, time, thread, place=(own, time))
+        if line.type == "user" and not (thread or line.isMeta or line.isCompactSummary):
+            _add_said(line, message, session, time)
+
+    def _begin(self, line: _Line, session: Session, time: float | None) -> None:
+        session.begin(time, text(value_of(line.cwd)))
+        if line.uuid and is_unique(line.uuid) and not session.origin:
+            session.origin = line.uuid
+            session.join(self._by_first_line.setdefault(line.uuid, session))
+        session.derived |= bool(at(value_of(line.forkedFrom), "sessionId"))
 
     def _add_other(self, line: _Line, session: Session) -> None:
-        attachment = line.attachment
-        deferred = attachment and attachment.type == "deferred_tools_delta"
-        if names := (attachment.added_names if attachment and deferred else line.tools):
-            listed = dict.fromkeys(name for name in names if name.startswith("mcp__"))
-            session.offered = (session.offered or {}) | listed
+        if attachment := line.attachment:
+            if attachment.type == "deferred_tools_delta":
+                session.offer(_of_servers(attachment.added_names))
+                self.deferring[session] = None
+            elif attachment.type == "skill_listing":
+                session.can_invoke("skill", _names(attachment.names))
+            elif attachment.type == "agent_listing_delta":
+                session.can_invoke("agent", attachment.added_types)
+        elif line.subtype == "compact_boundary":
+            session.compacted(line.thread())
+        elif line.type == "system" and line.tools:  # A `tools-used` line lists calls, not offers.
+            session.offer(_of_servers(line.tools))
+            session.can_invoke("skill", _names(line.skills))
+            session.can_invoke("agent", _names(line.agents))
         elif line.data and line.data.type == "agent_progress" and line.data.message:
-            self._add_relayed(line.data.message, line.timestamp)
+            self._add_relayed(line, line.data)
 
-    def _add_relayed(self, relayed: Raw, timestamp: str | None) -> None:
+    def _add_relayed(self, outer: _Line, progress: _Progress) -> None:
         """A sub-agent's line inside its parent's transcript."""
         try:
-            line = _RELAYED.decode(relayed)
+            line = _RELAYED.decode(progress.message)
         except ValueError:
-            self._reading.scan(relayed)
+            self._reading.skipped(bytes(progress.message))
         else:
-            line.isSidechain, line.timestamp = True, line.timestamp or timestamp
+            line.isSidechain, line.timestamp = True, line.timestamp or outer.timestamp
+            line.agentId = line.agentId or progress.agentId or outer.parentToolUseID
             self.add([line])
 
 
 _RELAYED = Decoder(_Line)
 
 
-def _own(uuid: str | None, session: Session) -> str:
-    """What tells a line from those of other sessions, and is the same in a copy of it."""
-    return uuid if uuid and is_unique(uuid) else f"{session.id} {uuid}"
+def _request(call_id: str | None, name: str | None, arguments: Raw) -> Request:
+    name = intern(name or "")
+    return Request(call_id or "", name, arguments, builtin=name[:5] != "mcp__")
 
 
-def _said(message: _Message) -> str:
-    if not isinstance(message.content, list):
-        return message.content or ""
-    texts = [text(parse(bytes(block.text))) for block in message.content if block.text]
-    return "\n".join(said for said in texts if not said.startswith(_ASIDES))
+def _tokens(usage: _Usage | None) -> Tokens | None:
+    if usage is None:
+        return None
+    return Tokens.counted(
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cache_read_input_tokens,
+        usage.cache_creation_input_tokens,
+        usage.cache_creation.ephemeral_1h_input_tokens if usage.cache_creation else 0,
+    )
+
+
+def _add_said(line: _Line, message: _Message, session: Session, time: float | None) -> None:
+    content = message.content or ""
+    texts = (
+        [content]
+        if isinstance(content, str)
+        else [text(value_of(b.text)) for b in content if b.text]
+    )
+    if not texts:
+        return
+    if texts[0].startswith("<local-command-stdout>"):
+        session.retract_command()  # /clear, /model and their like never reach the model.
+    said = "\n".join(said for said in texts if not said.startswith(_ASIDES))
+    command = " ".join(_COMMAND.findall(said)) if said.startswith("<command-") else ""
+    session.user(line.uuid or "", command.strip() or said, time)
+
+
+def _add_hook_event(line: _Line, session: Session) -> None:
+    """A call has an event before it and one after it. A log may hold either, or both."""
+    event, time = line.hook_event_name, seconds(line.timestamp)
+    call_id, thread = line.tool_use_id or "", line.agent_id or ""
+    session.begin(time, text(value_of(line.cwd)))
+    if event == "UserPromptSubmit":
+        session.user("", text(value_of(line.prompt)), time)
+    elif event == "PreToolUse" or event in _HOOK_ENDS:
+        request = _request(call_id, line.tool_name, line.tool_input)
+        call_id = call_id or request.name  # Early versions gave hooks no id.
+        if event == "PreToolUse" or call_id not in session.waiting:
+            session.waiting[call_id] = session.call(request, "", time, thread)
+        if event != "PreToolUse":
+            error, declined = event != "PostToolUse", event == "PermissionDenied"
+            session.result(Result(call_id, error, line.tool_response or line.error, declined), time)
+
+
+def _names(listed: Raw) -> list[str]:
+    names = value_of(listed)
+    return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
+
+
+def _of_servers(names: list[str]) -> list[str]:
+    return [name for name in names if name.startswith("mcp__")]
+
+
+def _server(name: str) -> str:
+    return name.split("__")[1] if name.startswith("mcp__") else ""
+
+
+def _offer_loaded_servers(sessions: dict[Session, None], reading: Reading) -> None:
+    """A server with ``alwaysLoad`` is missing from the deferred names, and shows only by its calls.
+
+    Its tools count as on offer in the project's sessions from its first call to its last.
+    """
+    starts: dict[tuple[str | None, str], list[float]] = defaultdict(list)
+    tools: dict[str, dict[str, None]] = defaultdict(dict)
+    for tool in reading.catalog:
+        tools[re.sub(r"[^a-zA-Z0-9_-]", "_", tool.partition("/")[0])][tool] = None
+    for session in sessions:
+        deferred = {"", *map(_server, session.offered)}
+        for name in dict.fromkeys(e.name for e in session.events if type(e) is Call):
+            if (server := _server(name)) not in deferred:
+                starts[session.labels.get("project"), server].append(session.start or 0)
+                tools[server][name] = None
+    for (project, server), times in starts.items():
+        first, last = min(times), max(times)
+        for session in sessions:
+            if session.labels.get("project") == project and first <= (session.start or 0) <= last:
+                session.offer(tools[server])

@@ -1,7 +1,7 @@
 """MCP traffic: JSON-RPC messages, bare, wrapped by a recorder, or in a client's text log."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from sac_analysis.logs.files.documents import records
@@ -15,8 +15,8 @@ from sac_analysis.logs.files.json_values import (
     seconds,
     word,
 )
-from sac_analysis.logs.formats.messages import Request
-from sac_analysis.logs.formats.reading import Reading
+from sac_analysis.logs.formats.messages import Request, Result
+from sac_analysis.logs.formats.reading import Reading, digest
 from sac_analysis.logs.records import Call, Episode, SourceFile
 
 FORMATS = ("mcp",)
@@ -38,6 +38,7 @@ def identify(record: Json) -> str | None:
 def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
     for file in files:
         started: list[_Connection] = []
+        uses: Counter[str] = Counter()
         current: dict[tuple[str, str], _Connection] = {}
         with reading.opened(file):
             for record in records(file, reading):
@@ -46,11 +47,13 @@ def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
                     key = server, word(wrapper, "session_id", "sessionId")
                     restarts = message.get("method") == "initialize" and key in current
                     if key not in current or (restarts and current[key].in_use):
-                        name = f"{file.name}:{len(started) + 1:06}"
-                        current[key] = _Connection(name, server, reading)
+                        current[key] = _Connection(*key, reading)
                         started.append(current[key])
                     current[key].add(message, wrapper)
-        yield from (connection.episode for connection in started)
+        for connection in started:
+            uses[name := connection.name()] += 1
+            connection.episode.id = name if uses[name] == 1 else f"{name}#{uses[name]}"
+            yield connection.episode
 
 
 def _messages(record: Json) -> Iterator[tuple[Json, Json]]:
@@ -71,39 +74,44 @@ def _time(wrapper: Json) -> float | None:
 
 
 class _Connection:
-    def __init__(self, name: str, server: str, reading: Reading) -> None:
-        self.episode, self.in_use = Episode(name, FORMATS[0]), False
-        self._server, self._reading = server, reading
+    def __init__(self, server: str, session: str, reading: Reading) -> None:
+        self.episode, self.in_use = Episode("", FORMATS[0]), False
+        self._server, self._session, self._reading = server, session, reading
+        self._content = ""  # a digest of its messages, while they have no time
         # Either side numbers its own requests, and some never move on: the latest is answered.
         self._waiting: dict[str, list[Call | None]] = defaultdict(list)
+
+    def name(self) -> str:
+        """Its session's id, or else one made from its server and start, or from its messages."""
+        return self._session or digest(self._server, self.episode.time or self._content)
 
     def add(self, message: Json, wrapper: Json) -> None:
         time, method = _time(wrapper), word(message, "method")
         self.episode.time = self.episode.time or time
         self.in_use |= method in ("initialize", "tools/call")
+        if not self.episode.time:
+            self._content = digest(self._content, method, at(message, "params", "result"))
         if method:
-            call = (
-                self._call(mapping(message.get("params")), time) if method == "tools/call" else None
-            )
+            call = self._call(message, time) if method == "tools/call" else None
             if "id" in message:
                 self._waiting[word(message, "id")].append(call)
             return
         result, waiting = mapping(message.get("result")), self._waiting[word(message, "id")]
         if waiting and (call := waiting.pop()):
-            call.error = bool(result.get("isError") or message.get("error"))
+            error = bool(result.get("isError") or message.get("error"))
+            self._reading.answer(call, Result("", error, at(message, "error.message", "result")))
             call.latency_ms = number(wrapper.get("latency_ms")) or milliseconds(call.time, time)
         elif listed := objects(result.get("tools")):
             server = {"server": self._server} if self._server else {}
             names = self._reading.define([tool | server for tool in listed])
             self.episode.offered = self._reading.offer(self.episode.offered, names)
 
-    def _call(self, params: Json, time: float | None) -> Call | None:
-        calls = self.episode.calls
+    def _call(self, message: Json, time: float | None) -> Call:
+        calls, params = self.episode.calls, mapping(message.get("params"))
         if calls and ("inputResponses" in params or "requestState" in params):
             return calls[-1]  # The server asked for more input, and this is the same call again.
-        if not (name := word(params, "name")):
-            return None
-        request = Request("", name, params.get("arguments"), self._server)
+        call_id = f"{time}:{word(message, 'id')}" if time else word(message, "id")
+        request = Request(call_id, word(params, "name"), params.get("arguments"), self._server)
         calls.append(self._reading.call(request, len(calls)))
         calls[-1].time = time
         return calls[-1]

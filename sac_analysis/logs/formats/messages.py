@@ -4,8 +4,13 @@ Covers OpenAI Chat and Responses, Anthropic, Gemini, Bedrock, LangChain, the AI 
 OpenTelemetry and OpenInference conventions. Tracing services store all of these as they come.
 """
 
+import json
+import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+import msgspec
 
 from sac_analysis.logs.files.json_values import (
     Json,
@@ -13,15 +18,18 @@ from sac_analysis.logs.files.json_values import (
     decoded,
     mapping,
     nested,
+    number,
     objects,
+    parse,
     text,
     word,
 )
+from sac_analysis.logs.records import Turn
 
 _ROLES = {
     "human": "user", "humanmessage": "user", "ai": "assistant", "aimessage": "assistant",
     "aimessagechunk": "assistant", "model": "assistant", "function": "tool", "toolmessage": "tool",
-    "developer": "system", "systemmessage": "system",
+    "developer": "system", "systemmessage": "system", "toolresult": "tool",
 }  # fmt: skip
 _KNOWN_ROLES = {"user", "assistant", "tool", "system"}
 _WRAPPERS = ("messages", "choices", "generations", "candidates", "contents", "message", "output")
@@ -32,6 +40,43 @@ _CALLS = {
 _RESULTS = ("tool_result", "tool-result", "_call_output", "_call_response")
 _TEXTS = {"", "text", "input_text", "output_text"}
 _ARGUMENTS = ("function.arguments", "custom.input", "arguments", "input", "args", "code", "action")
+_CALL_LIKE = re.compile(r"(tool|function)[-_ ]?(call|use|invocation|request)$", re.IGNORECASE)
+# What a client or a wrapper puts around the user's words, in a tag that says so.
+_INJECTED = re.compile(
+    r"\s*<(system[-_ ]?(?:reminder|instructions?|prompt|message)|(?:user|developer)_instructions"
+    r"|environment_(?:context|details)|ide_\w+)>",
+    re.IGNORECASE,
+)
+_MOST_TOKENS = 10**12  # More is damage, and would overflow a sum.
+
+# Where each dialect keeps its counts. Anthropic and Bedrock leave the cache out of the input.
+_INPUT = (
+    "prompt_tokens", "promptTokens", "input_tokens", "inputTokens", "promptTokenCount",
+    "prompt_token_count", "prompt", "input",
+)  # fmt: skip
+_OUTPUT = (
+    "completion_tokens", "completionTokens", "output_tokens", "outputTokens",
+    "candidatesTokenCount", "candidates_token_count", "completion", "output",
+)  # fmt: skip
+_THOUGHTS = ("thoughtsTokenCount", "thoughts_token_count")  # Gemini counts them apart.
+_READ_APART = ("cache_read_input_tokens", "cacheReadInputTokens", "cacheRead")
+_WRITE_APART = ("cache_creation_input_tokens", "cacheWriteInputTokens", "cacheWrite")
+_READ = (
+    "prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens",
+    "input_token_details.cache_read", "prompt_details.cache_read", "cache_read.input_tokens",
+    "cached_input_tokens", "cachedInputTokens", "inputTokenDetails.cacheReadTokens",
+    "cachedContentTokenCount", "cached_content_token_count", "cache_read_tokens",
+    "prompt_cache_hit_tokens",
+)  # fmt: skip
+_WRITE = (
+    "input_token_details.cache_creation", "prompt_details.cache_write",
+    "cache_creation.input_tokens", "inputTokenDetails.cacheWriteTokens", "cache_write_tokens",
+    "prompt_tokens_details.cache_write_tokens", "input_tokens_details.cache_write_tokens",
+    "cache_write_input_tokens",
+)  # fmt: skip
+_WRITE_1H = (
+    "cache_creation.ephemeral_1h_input_tokens", "input_token_details.ephemeral_1h_input_tokens",
+)  # fmt: skip
 
 
 class Request(NamedTuple):
@@ -46,9 +91,77 @@ class Request(NamedTuple):
 
 
 class Result(NamedTuple):
+    """What came back from a tool."""
+
     id: str
-    error: bool | None
-    content: Any
+    error: bool | None  # None where the log cannot say
+    content: Any  # text, content blocks or any JSON, decoded or `msgspec.Raw`
+    declined: bool = False  # Clients' stock refusals are also recognised by their words.
+
+
+class Tokens(NamedTuple):
+    """A turn's disjoint token counts, in the order of `Turn`."""
+
+    input: int = 0
+    cache_write_5m: int = 0
+    cache_write_1h: int = 0
+    cache_read: int = 0
+    output: int = 0
+
+    @staticmethod
+    def counted(
+        given: Any, output: Any, read: Any = 0, write: Any = 0, hour: Any = 0, whole: bool = False
+    ) -> "Tokens":
+        """From a log's values. ``hour`` is part of ``write``; a ``whole`` input holds the cache."""
+        given, output, read, write, hour = map(_count, (given, output, read, write, hour))
+        write = max(write, hour)
+        if whole and given >= read + write:
+            given -= read + write
+        return Tokens(given, write - hour, hour, read, output)
+
+    @staticmethod
+    def of(turn: Turn) -> "Tokens":
+        return Tokens(
+            turn.input, turn.cache_write_5m, turn.cache_write_1h, turn.cache_read, turn.output
+        )
+
+
+def _count(value: Any) -> int:
+    if type(value) is not int:
+        value = int(number(value) or 0) if value else 0
+    return value if 0 < value < _MOST_TOKENS else 0
+
+
+def tokens_in(usage: Any, whole: bool = False) -> Tokens | None:
+    """The counts in a usage object of any provider or framework; None if it has none.
+
+    ``whole`` says that the input includes the cache, even where the keys are Anthropic's.
+    """
+    usage = mapping(usage)
+    given, output = at(usage, *_INPUT), at(usage, *_OUTPUT)
+    if given is None and output is None:
+        return None
+    whole = whole or "prompt_tokens" in usage or at(usage, *_READ_APART, *_WRITE_APART) is None
+    output = _count(output) + _count(at(usage, *_THOUGHTS))
+    read, write = at(usage, *_READ_APART, *_READ), at(usage, *_WRITE_APART, *_WRITE)
+    return Tokens.counted(given, output, read, write, at(usage, *_WRITE_1H), whole)
+
+
+class Reply(NamedTuple):
+    """What a model's response says of itself."""
+
+    id: str
+    model: str
+    tokens: Tokens
+
+
+def reply_in(response: Json) -> Reply | None:
+    """None unless a response, or a saved message, gives its usage."""
+    tokens = tokens_in(at(response, "usage", "usage_metadata", "usageMetadata"))
+    if tokens is None:
+        return None
+    model = word(response, "model", "modelVersion", "model_name", "response_metadata.model_name")
+    return Reply(word(response, "id", "responseId"), model, tokens)
 
 
 @dataclass(slots=True)
@@ -58,6 +171,7 @@ class Message:
     requests: list[Request] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     tools: list[Json] = field(default_factory=list)  # definitions that came as a message
+    reply: Reply | None = None
 
 
 def read_messages(value: Any, role: str = "") -> list[Message]:
@@ -73,22 +187,67 @@ def first_request(messages: list[Message]) -> str:
     for message in messages:
         if message.requests or (said and message.role == "assistant"):
             break
-        if message.role == "user" and message.text:
-            said.append(message.text)
+        if message.role == "user" and (words := user_words(message.text)):
+            said.append(words)
     return "\n".join(said)
+
+
+def user_words(said: str) -> str:
+    """A message without the tagged instructions that a client or a wrapper put before it."""
+    start = 0
+    while (tag := _INJECTED.match(said, start)) and (end := said.find(f"</{tag[1]}>", start)) > 0:
+        start = end + len(tag[1]) + 3
+    return said[start:].lstrip() if start else said
+
+
+def value_of(value: Any) -> Any:
+    """A value that may still be `msgspec.Raw`, decoded."""
+    if type(value) is not msgspec.Raw:
+        return value
+    try:
+        return msgspec.json.decode(value) if value else None
+    except ValueError:
+        return parse(bytes(value).decode(errors="replace"))
+
+
+def result_text(content: Any) -> str:
+    """A result as the model reads it. Images and other media count as nothing."""
+    content = value_of(content)
+    if isinstance(content, dict) and isinstance(inner := content.get("content"), list):
+        content = inner or content.get("structuredContent") or ""  # an MCP result
+    if isinstance(content, str) or content is None:
+        return content or ""
+    if isinstance(content, list) and all(isinstance(b, dict) and "type" in b for b in content):
+        return "".join(said for block in content if isinstance(said := block.get("text"), str))
+    return as_json(content).decode()
+
+
+def as_json(value: Any) -> bytes:
+    """Any decoded value as JSON text."""
+    try:
+        return msgspec.json.encode(value)
+    except (ValueError, TypeError, OverflowError):
+        return json.dumps(value, default=str, skipkeys=True).encode()
+
+
+@lru_cache(256)
+def looks_like_call(kind: str) -> bool:
+    """Whether a block's type, perhaps of a dialect unknown here, says that it is a call."""
+    return bool(_CALL_LIKE.search(kind))
 
 
 def failed(result: Json) -> bool | None:
     """Whether a tool's result says that it failed; None where its dialect has no way to."""
     if at(result, "is_error", "isError", "error") not in (None, False):
         return True
-    status = word(result, "status", "kwargs.status")
+    status = word(result, "status", "kwargs.status", "data.status")
     kind = word(result, "type")
     if kind.endswith("_tool_result") and word(result, "content.type").endswith("_error"):
         return True
     if status in ("error", "failed"):
         return True
     tells = status == "success" or kind.endswith("tool_result") or result.get("error") is False
+    tells = tells or result.get("isError") is False
     return False if tells else None
 
 
@@ -136,7 +295,8 @@ def _role(value: Json) -> str:
 def _append(message: Message, found: list[Message], is_item: bool = False) -> None:
     """Items with no tool output between them are one turn of the model."""
     last = found[-1] if found else None
-    if last and last.role == message.role == "assistant" and (is_item or not message.requests):
+    continues = is_item or not (message.requests or message.reply)
+    if last and last.role == message.role == "assistant" and continues:
         last.text += message.text
         last.requests += message.requests
         last.tools += message.tools
@@ -161,6 +321,8 @@ def _message(value: Json, role: str) -> Message:
     _add_listed_calls(value, message)
     if role in ("user", "tool", "system"):  # Only the model calls tools.
         message.requests = []
+    else:
+        message.reply = reply_in(value)
     return message
 
 
@@ -193,18 +355,19 @@ def _add_part(part: Json, message: Message) -> None:
         message.requests += _requests(call)
     elif result := mapping(at(part, "function_response", "functionResponse", "toolResult")):
         message.results.append(Result(word(result, "id", "toolUseId"), failed(result), result))
+    elif looks_like_call(kind):
+        message.requests += _requests(part)
     elif kind in _TEXTS and (said := word(part, "text", "content")):
         message.text += f"\n{said}" if message.text else said
 
 
 def _requests(call: Json) -> list[Request]:
     call_id = word(call, "call_id", "id", "toolCallId", "toolUseId")
-    name = word(call, "function.name", "custom.name", "name", "toolName")
+    name = word(call, "function.name", "custom.name", "name", "toolName", "tool_name")
     arguments, kind = at(call, *_ARGUMENTS), word(call, "type")
     if name == "multi_tool_use.parallel" and (inner := objects(at(arguments, "tool_uses"))):
         names = [word(use, "recipient_name").removeprefix("functions.") for use in inner]
         return [Request(call_id, n, use) for n, use in zip(names, inner, strict=True) if n]
     server = word(call, "server_name", "server_label", "namespace")
     error = bool(failed(call)) if kind == "mcp_call" else None
-    request = Request(call_id, name, arguments, server, kind.startswith("server_"), error)
-    return [request] if name else []
+    return [Request(call_id, name, arguments, server, kind.startswith("server_"), error)]

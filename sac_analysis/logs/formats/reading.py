@@ -1,9 +1,13 @@
 """What all readers share while one source is read."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from hashlib import blake2b
+from pathlib import PurePath
+from typing import IO, Any
 
 import msgspec
 
@@ -12,18 +16,50 @@ from sac_analysis.logs.files import sources
 from sac_analysis.logs.files.documents import Watcher
 from sac_analysis.logs.files.json_values import Json, at, decoded, objects, text, valid, word
 from sac_analysis.logs.formats.mentions import Mentions
-from sac_analysis.logs.formats.messages import Request
-from sac_analysis.logs.records import Call, Findings, SourceFile
+from sac_analysis.logs.formats.messages import Request, Result, as_json, result_text, value_of
+from sac_analysis.logs.privacy import digests
+from sac_analysis.logs.records import (
+    Call,
+    Episode,
+    SourceFile,
+    SourceInfo,
+    Turn,
+    Unreadable,
+    UserMessage,
+)
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count, listing
 
 # Metadata can hold anything, keys and prompts too, so only these become labels.
 _LABELS = (
     "model", "variant", "environment", "release", "version", "experiment", "domain", "agent",
-    "service", "split", "suite", "category",
+    "service", "split", "suite", "category", "user_id",
 )  # fmt: skip
 _LONGEST_LABEL = 200
 _NOT_NAMES = ("function", "custom", "mcp", "mcp_toolset")
+_ERROR_OPENING = 500  # characters
+# How clients and frameworks tell the model that a person or a permission rule said no.
+_REFUSAL = re.compile(
+    r"(<tool_use_error>|Error: )?("
+    r"The user doesn't want to (proceed with this tool use|take this action)"
+    r"|Permission (to use .{1,400} has been|for this (action|tool use) (has been|was)) denied"
+    r"|Claude requested permissions to .{1,400} but you haven't granted it"
+    r"|(exec command |patch )?rejected by user|user (rejected|cancelled) MCP tool call"
+    r"|User rejected the tool call|Tool execution was not approved|The tool call was denied)",
+    re.DOTALL,
+)
+# The built-in tools that start a skill or a sub-agent, and the argument that names it.
+_INVOKERS = {
+    "Skill": ("skill", "skill", "command"),
+    "skill": ("skill", "skill", "name"),
+    "activate_skill": ("skill", "name"),
+    "Task": ("agent", "subagent_type"),
+    "Agent": ("agent", "subagent_type"),
+    "task": ("agent", "subagent_type", "agent_type"),
+    "spawn_agent": ("agent", "agent_type"),
+}
+_CALL_START = re.compile(rb'"(tool_use|function_call|tool_calls|tools/call)"')
+_WHOLE_NAME = re.compile(rb'"name":\s*"[^"]+"')
 
 
 def labels_in(*places: Json) -> dict[str, str]:
@@ -36,6 +72,11 @@ def is_unique(call_id: str) -> bool:
     return len(call_id) >= 20
 
 
+def digest(*content: Any) -> str:
+    """An id for what has none, the same for the same content in any file and on any day."""
+    return blake2b(as_json(content), digest_size=8).hexdigest()
+
+
 def tool_id(name: str, server: str) -> str:
     return f"{server}/{name}" if server else name
 
@@ -45,18 +86,37 @@ def cannot_show_calls(files: Sequence[SourceFile], cause: str, fix: str) -> SacE
     return SacError(f"{names} cannot show which tools were called: {cause}. {fix}")
 
 
+class _Spooled(msgspec.Struct, gc=False):
+    start: int
+    size: int
+
+
 class Reading(Watcher):
-    """Makes calls and definitions, and keeps the progress and the list of skipped lines."""
+    """Makes calls and definitions, and keeps the progress and the list of what was not read.
+
+    An episode is whole only when all files are read. So that memory does not grow with them,
+    arguments are hashed at once; with ``keep_content`` they and the results wait in ``spool``.
+    """
 
     undecodable = "strict"
 
     def __init__(
-        self, findings: Findings, catalog: Collection[str], dispatch: Mapping[str, str], size: int
+        self,
+        info: SourceInfo,
+        catalog: Collection[str],
+        dispatch: Mapping[str, str],
+        size: int,
+        spool: IO[bytes],
+        keep_content: bool = False,
     ) -> None:
-        self.findings, self.dispatch = findings, dispatch
-        self._catalog = frozenset(catalog)
-        self._mentions = Mentions(self._catalog)
+        self.info, self.dispatch, self.catalog = info, dispatch, dict.fromkeys(catalog)
+        self._mentions = Mentions(self.catalog)
         self.scan = self._mentions.scan
+        self._spool, self._spooled, self._at_end = spool, 0, True
+        self._keep_content = keep_content
+        self._results: dict[int, tuple[Call, _Spooled]] = {}  # by id(call)
+        self._nameless: dict[int, tuple[Call, str]] = {}  # by id(call), with its file
+        self._unnamed: Counter[tuple[str, str]] = Counter()  # by file and server
         self._size, self._done = size, 0
         self._file: SourceFile
         self._skipped: Counter[str] = Counter()
@@ -81,29 +141,101 @@ class Reading(Watcher):
     def skipped(self, line: bytes) -> None:
         self._skipped[self._file.name] += 1
         self.scan(line)  # It may have been a call.
+        starts = [found.end() for found in _CALL_START.finditer(line)]
+        if starts and not _WHOLE_NAME.search(line, starts[-1]):
+            self.unnamed()
+
+    def unnamed(self, calls: int = 1, server: str = "") -> None:
+        """The open file shows so many calls, but not of which tools."""
+        self._unnamed[self._file.name, server] += calls
 
     def call(self, request: Request, step: int = 0) -> Call:
-        """The call that was asked for. Its arguments are scanned and then let go."""
-        self.scan(request.arguments)
-        call = Call(request.name, step, request.server, request.error, builtin=request.builtin)
+        """The call that was asked for. One without a name ends up counted as unreadable."""
+        call_id, name, arguments, server, builtin, error = request
+        call = Call(name, step, server, error, builtin=builtin, id=call_id)
+        given = decoded(value_of(arguments))
+        if given is not None:
+            encoded = arguments if type(arguments) is msgspec.Raw else as_json(given)
+            self.scan(encoded)
+            call.arguments = self._put(bytes(encoded)) if self._keep_content else digests(given)
+        if not name:
+            self._nameless[id(call)] = call, self._file.name
+        elif name in _INVOKERS and not server:
+            kind, *keys = _INVOKERS[name]
+            if invoked := word(given, *keys).removeprefix("/"):
+                call.invokes = f"{kind}:{invoked[:_LONGEST_LABEL]}"
         if self.dispatch:
-            self.redirect(call, request.arguments)
+            self._redirect(call, given)
         return call
 
-    def redirect(self, call: Call, arguments: Any) -> None:
+    def answer(self, call: Call, result: Result) -> None:
+        """Note how a call ended. Of several reports of it, any one can make it a failure."""
+        said = result_text(result.content)
+        if said or (call.result_size is None and result.content is not None):
+            call.result_size = len(said)
+        if said and self._keep_content:
+            self._results[id(call)] = call, self._put(said.encode(errors="replace"))
+        if call.declined or result.declined or (result.error is not False and _REFUSAL.match(said)):
+            call.declined, call.error, call.error_text = True, None, ""
+        elif call.error or result.error:
+            call.error, call.error_text = True, call.error_text or text(said[:_ERROR_OPENING])
+        elif result.error is not None:
+            call.error = False
+
+    def copy_result(self, source: Call, call: Call) -> None:
+        """Add what another record of the same call says of its end."""
+        self.answer(call, Result("", source.error, None, source.declined))
+        if call.error:
+            call.error_text = call.error_text or source.error_text
+        call.result_size = call.result_size or source.result_size
+        if kept := self._results.get(id(source)):
+            self._results.setdefault(id(call), (call, kept[1]))
+
+    def completed(self, episode: Episode) -> Episode:
+        """The episode as the importer gets it: with its content, and with ids that are unique."""
+        for call in episode.calls:
+            if not call.name:
+                self._unnamed[self._nameless[id(call)][1], call.server] += 1
+        calls = [call for call in episode.calls if call.name]
+        # Copies, since the reader may hold on to its own until it is exhausted.
+        calls = list(map(self._with_content, calls)) if self._keep_content else calls
+        episode = replace(episode, calls=calls)
+        for events in (episode.calls, episode.turns, episode.messages):
+            _number_repeats(events)
+        return episode
+
+    def _with_content(self, held: Call) -> Call:
+        call = msgspec.structs.replace(held)
+        if held.arguments is not None:
+            call.arguments = decoded(value_of(msgspec.Raw(self._get(held.arguments))))
+        if kept := self._results.pop(id(held), None):
+            call.result = self._get(kept[1]).decode()
+        return call
+
+    def _put(self, content: bytes) -> _Spooled:
+        if not self._at_end:
+            self._spool.seek(self._spooled)
+        start, self._at_end = self._spooled, True
+        self._spooled += self._spool.write(content)
+        return _Spooled(start, len(content))
+
+    def _get(self, held: _Spooled) -> bytes:
+        self._at_end = False
+        self._spool.seek(held.start)
+        return self._spool.read(held.size)
+
+    def _redirect(self, call: Call, given: Any) -> None:
         """Turn a call of a dispatcher into a call of the tool that it names."""
         whole = tool_id(call.name, call.server)
         spellings = (whole, whole.removeprefix("mcp__").replace("__", "/", 1), call.name)
         for spelling in (*spellings, call.name.rpartition("__")[2]):
             if argument := self.dispatch.get(spelling):
-                is_json = isinstance(arguments, msgspec.Raw | bytes)
-                given = decoded(bytes(arguments).decode(errors="replace") if is_json else arguments)
                 name = word(given, argument).strip()
                 self._redirected[spelling] += bool(name)
                 if name:
                     self.scan(whole)  # The dispatcher has no calls left, and must stay.
                     server = word(given, "server", "server_name")
-                    call.server = server if tool_id(name, server) in self._catalog else ""
+                    call.server = server if tool_id(name, server) in self.catalog else ""
                     call.name, call.builtin = name, False
                 return
 
@@ -124,7 +256,7 @@ class Reading(Watcher):
         kind, server = word(tool, "type"), server or word(tool, "server")
         name = word(tool, "function.name", "custom.name", "toolSpec.name", "name")
         if name := name or ("" if kind in _NOT_NAMES else kind):  # web_search goes by its type.
-            key, definitions = tool_id(name, server), self.findings.definitions
+            key, definitions = tool_id(name, server), self.info.definitions
             if key not in definitions:
                 definitions[key] = valid(tool) | ({"server": server} if server else {})
             yield key
@@ -144,25 +276,40 @@ class Reading(Watcher):
         off-catalog, since it may be one of its tools under another spelling.
         """
         names = self.offer(*lists)
-        if not self._catalog:
+        if not self.catalog:
             self._named.update(dict.fromkeys(names or ()))
         return names
 
     def finish(self) -> None:
-        findings = self.findings
+        info = self.info
         for name in self._named:
-            findings.definitions.setdefault(name, {})
+            info.definitions.setdefault(name, {})
         for dispatcher, n_calls in self._redirected.items():
             argument = code(self.dispatch[dispatcher])
             if not n_calls:
                 raise SacError(f"No call of {code(dispatcher)} has an argument {argument}.")
-            findings.notes.append(
+            info.notes.append(
                 f"Read {count(n_calls, 'call')} of {code(dispatcher)} as the tool that {argument} "
                 "names."
             )
-        findings.mentioned |= self._mentions.found(findings.definitions)
+        info.mentioned |= self._mentions.found(info.definitions)
         if self._skipped:
-            findings.notes.append(
+            info.notes.append(
                 f"Skipped {count(self._skipped.total(), 'cut-off or unreadable line')} in "
                 f"{listing(list(self._skipped))}. No tool named there will be dropped."
             )
+        for (file, server), n_calls in self._unnamed.items():
+            reason = (
+                "The log does not give these calls' names. Log the names too, or leave the file "
+                "out."
+            )
+            info.unreadable.append(Unreadable(PurePath(file).name, n_calls, reason, server))
+
+
+def _number_repeats(events: Sequence[Call | Turn | UserMessage]) -> None:
+    """Make ids unique: a reused one becomes ``id#2``, and missing ones ``#1``, ``#2``, ..."""
+    uses: dict[str, int] = {}
+    for event in events:
+        n = uses[event.id] = uses.get(event.id, 0) + 1
+        if n > 1 or not event.id:
+            event.id = f"{event.id}#{n}"

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice, takewhile
+from tempfile import SpooledTemporaryFile
 from typing import Protocol
 
 from sac_analysis.errors import SacError
@@ -24,7 +25,7 @@ from sac_analysis.logs.formats import (
     tau_bench,
 )
 from sac_analysis.logs.formats.reading import Reading
-from sac_analysis.logs.records import Episode, Findings, SourceFile
+from sac_analysis.logs.records import Episode, SourceFile, SourceInfo
 
 
 class Reader(Protocol):
@@ -50,6 +51,7 @@ READERS: tuple[Reader, ...] = (
     chat,
 )
 
+_SPOOL = 1 << 24  # bytes of kept content held in memory; more go to a temporary file
 _SAMPLE = 200  # records; a log may open with notifications or bookkeeping
 _TOOL_COLUMN = re.compile(r"(tool|function)[ _-]?(name|id)?", re.IGNORECASE)
 _SIGNS = re.compile(
@@ -79,19 +81,22 @@ def _may_be_native(record: Json) -> bool:
 
 def read_episodes(
     files: Mapping[str, Sequence[SourceFile]],
-    findings: Findings,
+    info: SourceInfo,
     *,
     catalog: Collection[str],
     dispatch: Mapping[str, str],
+    keep_content: bool = False,
 ) -> Iterator[Episode]:
     """The episodes of files grouped by format.
 
     Arguments are scanned for ``catalog`` and for the tools that the log defines. ``dispatch``
-    maps a dispatcher to the argument that holds the real tool's name.
+    maps a dispatcher to the argument that holds the real tool's name. With ``keep_content``,
+    calls have their arguments and results; without it, `privacy.digests` of their arguments.
     """
     size = sum(file.size for group in files.values() for file in group)
-    reading = Reading(findings, catalog, dispatch, size)
-    for reader in READERS:
-        if own := [file for name in reader.FORMATS for file in files.get(name, ())]:
-            yield from reader.read(own, reading)
+    with SpooledTemporaryFile(_SPOOL) as spool:
+        reading = Reading(info, catalog, dispatch, size, spool, keep_content)
+        for reader in READERS:
+            if own := [file for name in reader.FORMATS for file in files.get(name, ())]:
+                yield from map(reading.completed, reader.read(own, reading))
     reading.finish()

@@ -5,18 +5,27 @@ episodes are put together at the end.
 """
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 import msgspec
 
-from sac_analysis.logs.files.json_values import at, decoded, milliseconds, number, text
-from sac_analysis.logs.formats.messages import Request, first_request, read_messages
-from sac_analysis.logs.formats.reading import Reading, cannot_show_calls
-from sac_analysis.logs.records import Call, Episode, SourceFile
+from sac_analysis.logs.files.json_values import at, decoded, mapping, milliseconds, number, text
+from sac_analysis.logs.formats.messages import (
+    Request,
+    Result,
+    Tokens,
+    failed,
+    first_request,
+    read_messages,
+    user_words,
+)
+from sac_analysis.logs.formats.reading import Reading, cannot_show_calls, is_unique
+from sac_analysis.logs.records import Call, Episode, SourceFile, Turn, UserMessage
 from sac_analysis.words import count
 
 _FARTHEST_COPY = 8  # spans between a call and its copy further in, such as an MCP server's
@@ -46,18 +55,20 @@ class Span(msgspec.Struct, gc=False):
     error: bool = False
     asked: tuple[Asked, ...] = ()  # a model's requests, or a tool span's own call
     answered: bool = False  # the model's output was recorded
-    failures: tuple[str, ...] = ()  # ids of calls whose results it holds as errors
+    results: tuple[Call, ...] = ()  # those that a model's span holds, each as a nameless call
     request: str = ""
+    said: str = ""  # the user's latest message
+    turn: Turn | None = None
     offered: tuple[str, ...] | None = None
 
 
-def calls_in(spans: list[Span], first_step: int, mention: Callable[[str], None]) -> list[Call]:
-    """From spans in time order.
+def calls_in(spans: list[Span], first_step: int, reading: Reading) -> list[Call]:
+    """The calls of spans in time order. Their turns are given their steps too.
 
     Where tools are traced, a request that left no span did not run, or was only a way to return
     structured output, unless the provider ran it. Its tool is mentioned, so that it stays.
     """
-    pairing = _Pairing(spans)
+    pairing = _Pairing(spans, reading)
     for span in spans:
         if span.kind == Kind.MODEL:
             pairing.add_model(span)
@@ -66,12 +77,37 @@ def calls_in(spans: list[Span], first_step: int, mention: Callable[[str], None])
     calls, traced = pairing.calls, bool(pairing.calls)
     for asked in pairing.unanswered.values():
         if traced and not _is_hosted(asked.call):
-            mention(asked.call.name)
+            reading.scan(asked.call.name)
         else:
             calls.append(asked.call)
-    for call in calls:
-        call.step += first_step
+    steps = sorted({call.step for call in calls})
+    events: list[Call | Turn] = [*calls, *(span.turn for span in spans if span.turn)]
+    for event in events:
+        event.step = first_step + bisect_left(steps, event.step)
     return sorted(calls, key=lambda call: call.step)
+
+
+def turns_in(spans: list[Span]) -> list[Turn]:
+    """Of nested records of one request the innermost counts, since an outer one may be a sum."""
+    by_id = {span.id: span for span in spans}
+    billed = [(span, span.turn) for span in spans if span.turn]
+    outer = {s.id for span, _ in billed for s in _ancestors(span, by_id, Kind.MODEL, Kind.OTHER)}
+    turns: list[Turn] = []
+    last_end = 0.0
+    for span, turn in billed:
+        is_copy = (span.start or 0) < last_end and Tokens.of(turn) == Tokens.of(turns[-1])
+        if span.id not in outer and not is_copy:
+            turns.append(turn)
+            last_end = span.end or 0
+    return turns
+
+
+def _ancestors(span: Span, by_id: dict[str, Span], *kinds: Kind) -> Iterator[Span]:
+    """The spans around this one, outwards, for as long as they are of these kinds."""
+    for _ in range(_FARTHEST_COPY):
+        if (parent := by_id.get(span.parent)) is None or parent is span or parent.kind not in kinds:
+            return
+        yield (span := parent)
 
 
 def _is_hosted(call: Call) -> bool:
@@ -79,7 +115,8 @@ def _is_hosted(call: Call) -> bool:
 
 
 class _Pairing:
-    def __init__(self, spans: list[Span]) -> None:
+    def __init__(self, spans: list[Span], reading: Reading) -> None:
+        self._reading = reading
         self.calls: list[Call] = []
         self.unanswered: dict[int, Asked] = {}
         self._spans = {span.id: span for span in spans}
@@ -90,10 +127,17 @@ class _Pairing:
         self._step, self._after_model = 0, False
 
     def add_model(self, span: Span) -> None:
-        if self._asker and self._repeats(span, self._asker):
+        is_copy = self._asker and self._repeats(span, self._asker)
+        self._step += not is_copy
+        if span.turn:
+            span.turn.step = self._step
+        if is_copy:
             return
-        self._step, self._after_model = self._step + 1, True
-        self._fail(span.failures)
+        self._after_model = True
+        for result in span.results:
+            if result.id and (call := self._by_id.get(result.id)):
+                self._reading.copy_result(result, call)
+        own_results = {result.id: result for result in span.results}
         for asked in reversed(span.asked):  # Stacks: the latest turn's first request is on top.
             self._waiting["id", asked.id].append(asked)
             self._waiting["name", asked.name].append(asked)
@@ -101,31 +145,33 @@ class _Pairing:
             asked.call.step, asked.call.time = self._step, span.end
             self.unanswered[id(asked)], self._asker = asked, span
             if _is_hosted(asked.call):  # Its result is in this output.
-                asked.call.error = asked.call.error or asked.id in span.failures
+                asked.call.error = bool(asked.call.error)
+                self._reading.copy_result(own_results.get(asked.id, asked.call), asked.call)
             self._by_id[asked.id] = asked.call
 
     def add_tool(self, span: Span) -> None:
         (own,) = span.asked
         if outer := self._outer_call(span):
-            outer.error = outer.error or span.error
+            self._reading.answer(outer, Result("", span.error, None))
+            self._reading.copy_result(own.call, outer)
             self._by_span[span.id] = outer
             return
         request = self._request_for(own)
         call = own.call
         if request and (request.call.name != request.name or request.name != own.name):
-            call = request.call  # The model's spelling is the one that was offered.
+            # The model's spelling is the one that was offered.
+            call.name, call.server = request.call.name or call.name, request.call.server
+        if request and call.arguments is None:
+            call.arguments, call.invokes = request.call.arguments, request.call.invokes
+        call.id = own.id if is_unique(own.id) else span.id
         if not self._after_model:
             self._step += 1
         call.step = request.call.step if request else self._step
-        call.error, call.time = span.error, span.start
+        call.time = span.start
+        self._reading.answer(call, Result("", span.error, None))
         call.latency_ms = milliseconds(span.start, span.end)
         self._by_span[span.id] = self._by_id[request.id if request else own.id] = call
         self.calls.append(call)
-
-    def _fail(self, call_ids: tuple[str, ...]) -> None:
-        for call_id in filter(None, call_ids):
-            if call := self._by_id.get(call_id):
-                call.error = True
 
     def _request_for(self, own: Asked) -> Asked | None:
         """By id, else by name. Some servers give all calls of a turn one id, so names must fit."""
@@ -187,7 +233,7 @@ class Trace:
         if copy := self.spans.get(span.id):
             error = span.error or copy.error
             span = max(span, copy, key=lambda s: (bool(s.asked), s.answered, s.end is not None))
-            span.error = error
+            span.error, span.turn = error, span.turn or copy.turn
         self.spans[span.id] = span
 
     def join(self, session: str, time: float | None) -> None:
@@ -203,14 +249,30 @@ class Traces(defaultdict[str, Trace]):
         self._scores: dict[str, dict[tuple[str, str], float]] = defaultdict(dict)
         self._requests: dict[str, str] = {}
 
-    def model(self, span: Span, given: Any, answer: Any, tools: Any) -> None:
-        """Fill in a model's span from its input, its output and the tools that it was offered."""
+    def model(
+        self,
+        span: Span,
+        given: Any,
+        answer: Any,
+        tools: Any,
+        model: str = "",
+        tokens: Tokens | None = None,
+    ) -> None:
+        """Fill in a model's span from its input, its output, the tools on offer and its usage."""
         history, turns = read_messages(given, "user"), read_messages(answer, "assistant")
         span.kind, span.answered = Kind.MODEL, span.answered or bool(turns)
         span.asked = tuple(self._asked(r) for turn in turns for r in turn.requests) or span.asked
-        fresh = takewhile(lambda turn: turn.role != "assistant", reversed(history))
+        for place, asked in enumerate(span.asked):
+            asked.call.id = asked.id if is_unique(asked.id) else f"{span.id}:{place}"
+        fresh = list(takewhile(lambda turn: turn.role != "assistant", reversed(history)))
         results = (result for turn in (*fresh, *turns) for result in turn.results)
-        span.failures = tuple(result.id for result in results if result.error) or span.failures
+        span.results = tuple(map(self._answered, results)) or span.results
+        latest = next((user_words(turn.text) for turn in fresh if turn.role == "user"), "")
+        span.said = self._requests.setdefault(latest, latest)
+        if reply := next((turn.reply for turn in turns if turn.reply), None):
+            model, tokens = model or reply.model, tokens or reply.tokens
+        if tokens and any(tokens):
+            span.turn = Turn(span.id, 0, model, span.start, *tokens)
         request = first_request(history)
         span.request = self._requests.setdefault(request, request) or span.request
         listed = [tool for turn in (*history, *turns) for tool in turn.tools]
@@ -220,8 +282,17 @@ class Traces(defaultdict[str, Trace]):
         if not turns or said.startswith(("{", "[")) or "```" in said or "<code>" in said:
             self.reading.scan(said)  # A code agent's calls, or an output in no known dialect.
 
-    def tool(self, span: Span, request: Request) -> None:
+    def tool(self, span: Span, request: Request, result: Any = None, error: str = "") -> None:
+        """Fill in a tool's span from its call, what it returned, and its error's message."""
         span.kind, span.asked = Kind.TOOL, (self._asked(request),)
+        call, message = span.asked[0].call, mapping(result)
+        if message.get("type") == "tool" or "lc" in message:  # LangChain wraps it in a message.
+            span.error |= bool(failed(message))
+            result = at(message, "content", "data.content", "kwargs.content")
+        span.error |= message.get("isError") is True
+        if span.error and error:
+            self.reading.answer(call, Result("", True, error))
+        self.reading.answer(call, Result("", span.error or None, result))
 
     def score(self, target: str, name: str, value: Any, score_id: str = "") -> None:
         """A score of a session, a trace or a span. Several of one name are averaged."""
@@ -240,12 +311,12 @@ class Traces(defaultdict[str, Trace]):
             if not trace.expected or any(s.kind != Kind.OTHER for s in trace.spans.values()):
                 sessions[trace.session or trace_id].append(trace_id)
         if left_out := len(self) - sum(map(len, sessions.values())):
-            self.reading.findings.notes.append(
+            self.reading.info.notes.append(
                 f"Left out {count(left_out, 'trace')} in which no step of an agent was recorded."
             )
         spans = (span for trace in self.values() for span in trace.spans.values())
         if untimed := sum(span.start is None for span in spans if span.asked):
-            self.reading.findings.notes.append(
+            self.reading.info.notes.append(
                 f"The start of {count(untimed, 'span')} is missing, or is neither ISO 8601 nor "
                 "Unix time. Their order in the file was used to tell the steps."
             )
@@ -255,19 +326,30 @@ class Traces(defaultdict[str, Trace]):
     def _asked(self, request: Request) -> Asked:
         return Asked(request.id, request.name, self.reading.call(request))
 
+    def _answered(self, result: Result) -> Call:
+        call = Call("", 0, id=result.id)
+        self.reading.answer(call, result)
+        return call
+
     def _episode(self, name: str, format_name: str, trace_ids: list[str]) -> Episode:
-        ordered = [(_in_order(self[trace_id]), self[trace_id]) for trace_id in trace_ids]
-        ordered.sort(key=lambda pair: _start(*pair) or 0)
-        episode = Episode(name, format_name, time=_start(*ordered[0]))
-        for spans, trace in ordered:
+        ordered = [(_in_order(self[key]), self[key], key) for key in trace_ids]
+        ordered.sort(key=lambda item: _start(*item[:2]) or 0)
+        episode = Episode(name, format_name, time=_start(*ordered[0][:2]), origin=ordered[0][2])
+        for spans, trace, trace_id in ordered:
             first_step = episode.calls[-1].step + 1 if episode.calls else 0
-            episode.calls += calls_in(spans, first_step, self.reading.scan)
+            episode.calls += calls_in(spans, first_step, self.reading)
+            episode.turns += turns_in(spans)
             requests = [s.request for s in sorted(spans, key=lambda s: s.kind != Kind.MODEL)]
             request = next(filter(None, [*requests, trace.request]), "")
+            said = next((span.said for span in spans if span.said), request)
+            if episode.task_text and said:  # Each later trace of a session answers a message.
+                episode.messages.append(
+                    UserMessage(trace_id, first_step, said, _start(spans, trace))
+                )
             episode.task_text = episode.task_text or request
             episode.task_id = episode.task_id or trace.task_id
             episode.labels = trace.labels | episode.labels
-        spans = [span for spans, _ in ordered for span in spans]
+        spans = [span for spans, _, _ in ordered for span in spans]
         episode.offered = self.reading.offer(*dict.fromkeys(span.offered for span in spans))
         inner = [span.id for span in spans if span.kind != Kind.TOOL]
         for targets in (inner, trace_ids, [name]):  # The widest score of a name is the episode's.

@@ -8,7 +8,7 @@ from sac_analysis.logs.files.documents import records
 from sac_analysis.logs.files.json_values import Json, at, number, objects, seconds, text, word
 from sac_analysis.logs.formats.chat import Conversations, Exchange
 from sac_analysis.logs.formats.messages import Message, read_messages
-from sac_analysis.logs.formats.reading import Reading
+from sac_analysis.logs.formats.reading import Reading, digest
 from sac_analysis.logs.records import Episode, SourceFile
 
 FORMATS = ("tau-bench",)
@@ -40,12 +40,26 @@ def _about(run: Json, record: Json, file: str) -> Episode:
         "domain": word(record, "info.environment_info.domain_name"),
     }
     return Episode(
-        f"{file}:{word(run, 'task_id')}:{word(run, 'trial')}",
+        # Two agents' runs have the same task and trial.
+        f"{word(run, 'task_id')}:{word(run, 'trial')}:{digest(at(run, 'traj', 'messages'))[:8]}",
         FORMATS[0],
         time=seconds(run.get("start_time")),
         scores={} if reward is None else {"reward": reward},
         labels={key: value for key, value in labels.items() if value},
+        expected_tools=_expected(run, record),
     )
+
+
+def _expected(run: Json, record: Json) -> tuple[str, ...]:
+    """The tools of the task's reference solution, but for those that the user is to call."""
+    actions = objects(at(run, "info.task.actions")) or [
+        action
+        for task in objects(record.get("tasks"))
+        if word(task, "id") == word(run, "task_id")
+        for action in objects(at(task, "evaluation_criteria.actions"))
+    ]
+    names = (word(action, "name") for action in actions if action.get("requestor") != "user")
+    return tuple(dict.fromkeys(filter(None, names)))
 
 
 def _task(run: Json, record: Json, owners: dict[str, list[int]]) -> str:

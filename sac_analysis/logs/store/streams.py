@@ -16,7 +16,7 @@ from sac_analysis.logs.catalog.names import name_table, text
 from sac_analysis.logs.files.values import as_datetimes
 from sac_analysis.logs.formats.registry import read_episodes
 from sac_analysis.logs.options import Ambiguous, Options
-from sac_analysis.logs.records import Episode, Findings, SourceFile
+from sac_analysis.logs.records import Episode, SourceFile, SourceInfo
 from sac_analysis.logs.store.contents import Contents, call_table, offer_matrix, step_numbers
 from sac_analysis.words import code, listing
 
@@ -28,7 +28,7 @@ def read_native(
     files: Mapping[str, Sequence[SourceFile]], options: Options, catalog: pd.DataFrame
 ) -> Contents:
     """The result's catalog is ``catalog`` followed by the definitions that the log holds."""
-    findings, packer = Findings(), _Packer()
+    findings, packer = SourceInfo(), _Packer()
     terms = catalog["id"].tolist()
     for episode in read_episodes(files, findings, catalog=terms, dispatch=options.dispatch):
         packer.add(episode)

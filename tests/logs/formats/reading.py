@@ -4,7 +4,7 @@ import json
 
 from sac_analysis.logs.files.sources import uploaded
 from sac_analysis.logs.formats.registry import read_episodes, recognise
-from sac_analysis.logs.records import Findings
+from sac_analysis.logs.records import SourceInfo
 from tests.logs.formats.writers import Use, lines
 
 
@@ -15,12 +15,14 @@ def file_of(content, name="log"):
     return uploaded(name, content.encode() if isinstance(content, str) else content)
 
 
-def found_in(*contents, catalog=(), dispatch=None):
-    files, findings = {}, Findings()
+def found_in(*contents, catalog=(), dispatch=None, names=(), **options):
+    files, info = {}, SourceInfo()
     for number, content in enumerate(contents):
-        file = file_of(content, f"log{number}")
+        file = file_of(content, names[number] if names else f"log{number}")
         files.setdefault(recognise(file), []).append(file)
-    return list(read_episodes(files, findings, catalog=catalog, dispatch=dispatch or {})), findings
+    return list(
+        read_episodes(files, info, catalog=catalog, dispatch=dispatch or {}, **options)
+    ), info
 
 
 def episodes_in(*contents, **options):

@@ -47,10 +47,10 @@ def test_however_it_was_saved(name):
 def test_a_cut_off_line_is_reported_and_its_tools_stay(name):
     whole = NATIVE[name](RUNS)
     for content in (whole + '{"name": "rare", "é', whole + '{"name": "rare", "é\n'):
-        episodes, findings = found_in(content.encode()[:-1], catalog=["rare", "idle"])
+        episodes, info = found_in(content.encode()[:-1], catalog=["rare", "idle"])
         assert episodes == episodes_in(whole)
-        assert findings.mentioned == {"rare"}
-        assert findings.notes[-1].startswith("Skipped 1 cut-off")
+        assert info.mentioned == {"rare"}
+        assert info.notes[-1].startswith("Skipped 1 cut-off")
 
 
 @pytest.mark.parametrize("name", ["otel flat", "otel jaeger", "tau-bench"])

@@ -9,6 +9,7 @@ import pytest
 from sac_analysis import Study, read
 from sac_analysis.errors import SacError
 from sac_analysis.logs.formats.registry import recognise
+from sac_analysis.logs.privacy import digests
 from tests.logs.formats.reading import episodes_in, file_of, found_in, steps, steps_of
 from tests.logs.formats.writers import NATIVE, TABLES, Run, Use, claude_lines
 
@@ -75,9 +76,9 @@ def test_the_verdict_is_the_same(name, reference):
 @pytest.mark.parametrize("name", NATIVE)
 def test_a_dispatcher_gives_way_to_the_real_tool_and_stays(name):
     options = {"catalog": ["shop/call_tool"], "dispatch": {"shop/call_tool": "tool"}}
-    (episode,), findings = found_in(NATIVE[name](RUNS[:1]), **options)
+    (episode,), info = found_in(NATIVE[name](RUNS[:1]), **options)
     assert steps_of(episode).endswith("dispatched|mcp__shop__run_code")
-    assert findings.mentioned == {"shop/call_tool"}
+    assert info.mentioned == {"shop/call_tool"}
 
 
 @pytest.mark.parametrize("name", ["table", "claude-code"])
@@ -116,6 +117,13 @@ def test_steps_errors_and_requests(name):
 
 
 @pytest.mark.parametrize("name", NATIVE)
-def test_no_argument_is_kept(name):
-    content = NATIVE[name]([Run(0, [[Use("a", {"key": "hunter2"})]])])
-    assert "hunter2" not in repr(episodes_in(content))
+def test_calls_have_their_arguments_and_ids_that_any_copy_shares(name):
+    arguments = {"key": "x" * 100, "n": 1}
+    content = NATIVE[name]([Run(0, [[Use("a", arguments), Use("a", arguments)], [Use("b")]])])
+    (episode,), (copy,) = episodes_in(content), episodes_in(content, names=["elsewhere/copy"])
+    (whole,) = episodes_in(content, keep_content=True)
+    assert [call.arguments for call in episode.calls[:2]] == [digests(arguments)] * 2
+    assert [call.arguments for call in whole.calls[:2]] == [arguments] * 2
+    assert "xxx" not in repr(episode)
+    assert len({call.id for call in episode.calls}) == 3
+    assert (episode.id, episode.calls) == (copy.id, copy.calls)

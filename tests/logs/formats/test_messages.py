@@ -105,11 +105,11 @@ def test_hosted_tools_and_their_definitions():
     inner = [{"type": "function", "name": name, "parameters": {}} for name in ("find", "purge")]
     tools = [{"type": "web_search"}, {"type": "namespace", "name": "shop", "tools": inner}]
     response = {"object": "response", "output": output, "tools": tools}
-    (episode,), findings = found_in(response)
+    (episode,), info = found_in(response)
     assert steps_in(response) == ["web_search wiki/add! shop/find code_interpreter"]
     assert [call.builtin for call in episode.calls] == [True, False, False, True]
     assert episode.offered == ("web_search", "shop/find", "shop/purge", "wiki/add")
-    assert findings.mentioned == {"shop/purge"}
+    assert info.mentioned == {"shop/purge"}
 
 
 def test_an_anthropic_server_tool_that_failed():

@@ -1,12 +1,16 @@
 """Real files, and small ones of the kinds that broke other readers, against their true counts."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from sac_analysis import read
 from sac_analysis.errors import SacError
 from sac_analysis.logs.summary import summarize
+
+LISTED = Path(__file__).resolve().parents[4] / "shared/cases/expected.json"
+CASES = json.loads(LISTED.read_text()) if LISTED.exists() else {}
 
 
 def counts(path, expected):
@@ -30,10 +34,11 @@ def test_real_files(shared):
         assert counts(path, expected) == expected, path
 
 
-def test_cases(shared):
-    for name, case in json.loads((shared / "cases/expected.json").read_text()).items():
-        if "refuse" in case:
-            with pytest.raises(SacError, match="|".join(case["refuse"])):
-                read(shared / "cases" / name)
-        else:
-            assert counts(shared / "cases" / name, case["expect"]) == case["expect"], name
+@pytest.mark.parametrize("name", CASES or ["absent"])
+def test_cases(shared, name):
+    case = CASES[name]
+    if "refuse" in case:
+        with pytest.raises(SacError, match="|".join(case["refuse"])):
+            read(shared / "cases" / name)
+    else:
+        assert counts(shared / "cases" / name, case["expect"]) == case["expect"]

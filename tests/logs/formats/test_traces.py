@@ -77,9 +77,9 @@ def test_a_session_joins_traces_and_other_traffic_is_left_out(key):
     flat = [tool(n, name, trace=name, **{key: "s"}) for n, name in [(2, "b"), (1, "a")]]
     flat.insert(0, span(4, trace="b", **{key: "a sub-agent's"}))
     flat.append(span(3, trace="health check", http__method="GET"))
-    (episode,), findings = found_in(flat)
+    (episode,), info = found_in(flat)
     assert (episode.id, [call.name for call in episode.calls]) == ("s", ["a", "b"])
-    assert "Left out 1 trace" in findings.notes[0]
+    assert "Left out 1 trace" in info.notes[0]
 
 
 def test_spans_without_content_cannot_show_calls():
@@ -98,8 +98,8 @@ def test_spans_without_content_cannot_show_calls():
 )
 def test_offered_tools(attributes):
     said = {"gen_ai.completion.0.role": "assistant", "gen_ai.completion.0.tool_calls.0.name": "a"}
-    (episode,), findings = found_in([span(1, gen_ai__request__model="m", **attributes, **said)])
-    assert episode.offered == tuple(findings.definitions) == ("a", "b")
+    (episode,), info = found_in([span(1, gen_ai__request__model="m", **attributes, **said)])
+    assert episode.offered == tuple(info.definitions) == ("a", "b")
     assert [call.name for call in episode.calls] == ["a"]
 
 

@@ -172,11 +172,11 @@ def test_claude_desktops_text_log_with_a_shortened_line():
         for tick, message in enumerate(mcp_messages(run))
         for server in ("shop", "wiki")
     )
-    episodes, findings = found_in(
+    episodes, info = found_in(
         "Starting\n" + text.replace("x" * 50 + '"}}}', "", 1), catalog=["add"]
     )
     assert list(map(steps_of, episodes)) == ["shop/find!", "wiki/find!|wiki/add"]
-    assert (episodes[0].calls[0].latency_ms, findings.mentioned) == (1000, {"add"})
+    assert (episodes[0].calls[0].latency_ms, info.mentioned) == (1000, {"add"})
 
 
 @pytest.mark.parametrize("client", transcripts.CLIENTS)
