@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -13,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
+from backports.zstd import zipfile
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from sac_analysis.errors import SacError
