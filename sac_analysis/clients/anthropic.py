@@ -111,11 +111,17 @@ def _deny_rules(plan: Plan) -> Draft:
     return server_draft(plan, text, [note] if clashing else [], clashing)
 
 
+def _spell(server: str, name: str) -> str:
+    return cleaned(f"mcp__{server}__{name}")
+
+
 def _rule(tool: Tool) -> str:
     """The name as Claude Code cleans it, which also leaves no glob or parenthesis in a rule."""
-    if _ONE_TOOL.fullmatch(tool.logged_name):
+    own = _spell(tool.server, tool.name) if tool.server else cleaned(tool.name)
+    # The logged spelling can hold a plugin's prefix. One that lost its hyphens is Codex's.
+    if _ONE_TOOL.fullmatch(tool.logged_name) and tool.logged_name != own.replace("-", "_"):
         return cleaned(tool.logged_name)
-    return cleaned(f"mcp__{tool.server}__{tool.name}" if tool.server else tool.name)
+    return own
 
 
 def _project(document: Entry) -> Entry:
@@ -133,6 +139,7 @@ CLAUDE_CODE = Client(
     write=_deny_rules,
     deferral=ALREADY_DEFERS,
     needs_server=True,
+    spell=_spell,
     builtins="""
         Agent AskUserQuestion Bash BashOutput Edit EnterPlanMode ExitPlanMode Glob Grep KillShell
         LS LSP ListMcpResourcesTool MultiEdit NotebookEdit NotebookRead Read ReadMcpResourceTool

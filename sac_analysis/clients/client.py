@@ -85,6 +85,7 @@ class Client:
     write: Callable[[Plan], Draft]
     deferral: str = CANNOT_DEFER
     needs_server: bool = False  # its rules cannot name a tool whose server is unknown
+    spell: Callable[[str, str], str] | None = None  # a server and its tool -> what the model sees
     builtins: str = ""  # its own tools' names, with spaces between
     settings: McpSettings | None = None
 

@@ -1,5 +1,7 @@
 """Google: Gemini CLI."""
 
+import re
+
 from sac_analysis.clients.client import (
     Client,
     Draft,
@@ -11,7 +13,24 @@ from sac_analysis.clients.client import (
     server_draft,
     setting,
 )
+from sac_analysis.clients.definitions import Entry
 from sac_analysis.words import listing
+
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_.:-]")
+_LONGEST_NAME = 63
+
+
+def _spell(server: str, name: str) -> str:
+    """``mcp_shop_find``. A long name loses its middle."""
+    whole = _ILLEGAL.sub("_", "mcp_" + f"{server}_{name}".removeprefix("mcp_"))
+    return whole if len(whole) <= _LONGEST_NAME else f"{whole[:30]}...{whole[-30:]}"
+
+
+def _is_off(file: Entry, server: str) -> bool:
+    """``mcp.allowed``, where it is set, switches off every server that it does not name."""
+    allowed, excluded = (setting(file, "mcp").get(key) for key in ("allowed", "excluded"))
+    left_out = isinstance(allowed, list) and server not in allowed
+    return left_out or is_listed(server, excluded)
 
 
 def _exclude_tools(plan: Plan) -> Draft:
@@ -36,10 +55,17 @@ GEMINI_CLI = Client(
     "entry that the server already has, keeping any names that are there.",
     write=_exclude_tools,
     needs_server=True,
+    spell=_spell,
+    builtins="""
+        activate_skill ask_user enter_plan_mode exit_plan_mode get_internal_docs glob
+        google_web_search grep_search invoke_agent list_directory list_mcp_resources read_file
+        read_many_files read_mcp_resource replace run_shell_command save_memory search_file_content
+        update_topic web_fetch write_file write_todos
+    """,
     settings=McpSettings(
         files=(".gemini/settings.json", "~/.gemini/settings.json"),
         servers=lambda file: setting(file, "mcpServers"),
-        is_off=lambda file, name: is_listed(name, setting(file, "mcp").get("excluded")),
+        is_off=_is_off,
         shown_key="includeTools",
         hidden_key="excludeTools",
     ),

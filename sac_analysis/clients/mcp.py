@@ -1,4 +1,4 @@
-"""The Model Context Protocol itself: a server's ``tools/list``, and editors' ``mcp.json``."""
+"""The Model Context Protocol itself: ``tools/list``, gateways' names and editors' settings."""
 
 import re
 
@@ -14,6 +14,14 @@ from sac_analysis.clients.client import (
 from sac_analysis.clients.definitions import Entry
 from sac_analysis.words import listing
 
+# How gateways and agent frameworks tell apart the tools of several servers.
+GATEWAY_SPELLINGS = (
+    *("{0}" + mark + "{1}" for mark in ("_", "__", "___", ".", "-", "/", ":")),
+    "mcp_{0}_{1}",
+    "mcp_{0}__{1}",
+    "mcp__{0}__{1}",
+    "{1}_mcp_{0}",
+)
 _ADVISED_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 _HEAD = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 

@@ -17,7 +17,7 @@ from sac_analysis.clients.client import (
     server_draft,
     setting,
 )
-from sac_analysis.clients.definitions import CHAT_LIMIT, Entry
+from sac_analysis.clients.definitions import CHAT_LIMIT, Entry, cleaned
 from sac_analysis.errors import Lacks
 
 SEARCH = "tool_search"
@@ -158,6 +158,7 @@ CODEX = Client(
     write=_disabled_tools,
     deferral=ALREADY_DEFERS,
     needs_server=True,
+    spell=lambda server, name: cleaned(f"mcp__{server}__{name}").replace("-", "_"),
     builtins="""
         apply_patch exec_command list_mcp_resource_templates list_mcp_resources read_mcp_resource
         request_user_input shell shell_command spawn_agent tool_search update_plan view_image

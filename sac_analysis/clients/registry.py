@@ -20,6 +20,17 @@ CLIENTS = {
     )
 }
 MCP_SETTINGS = [*(client.settings for client in CLIENTS.values() if client.settings), mcp.EDITORS]
+_SPELLERS = [client.spell for client in CLIENTS.values() if client.spell]
+
+
+def client_spellings(server: str, name: str) -> set[str]:
+    """What each client calls a server's tool, after cleaning and shortening."""
+    return {spell(server, name) for spell in _SPELLERS}
+
+
+def gateway_spellings(server: str, name: str) -> set[str]:
+    """The ways in which gateways join a server's name to its tool's."""
+    return {form.format(server, name) for form in mcp.GATEWAY_SPELLINGS}
 
 
 def builtin_ids(formats: Iterable[str]) -> list[str]:

@@ -1,4 +1,8 @@
-"""Calls that name no catalog tool: invented names, or real tools spelt another way."""
+"""Calls that name no catalog tool: invented names, or real tools spelt past recognition.
+
+`logs.catalog.names` has matched every spelling that can mean only one tool. What is left may still
+be some tool, so this errs the other way: a tool that merely resembles a called name is not dropped.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,7 @@ import pandas as pd
 from rapidfuzz import fuzz, process
 
 from sac_analysis.features.usage import Usage
+from sac_analysis.logs.catalog.names import Spellings
 
 MOST_MATCHED = 200  # the busiest names get a nearest real name
 _QUALIFIER = re.compile(r".*(?:__|[/.:])(?=.)")
@@ -28,9 +33,9 @@ class OffCatalog:
 
 def off_catalog(usage: Usage) -> OffCatalog:
     calls = usage.log.calls
-    stray = calls[calls["tool"].to_numpy() >= usage.n_tools]
-    worked = stray["error"].to_numpy() != 1
-    counts = pd.Series(~worked).groupby(stray["tool"].to_numpy()).agg(["size", "sum"])
+    outside = calls[calls["tool"].to_numpy() >= usage.n_tools]
+    worked = outside["error"].to_numpy() != 1
+    counts = pd.Series(~worked).groupby(outside["tool"].to_numpy()).agg(["size", "sum"])
     counts = counts.sort_values("size", ascending=False, kind="stable")
     named = usage.log.tools.iloc[counts.index]
     table = pd.DataFrame(
@@ -41,17 +46,11 @@ def off_catalog(usage: Usage) -> OffCatalog:
             "nearest": _nearest(usage, named),
         }
     )
-    tasks = np.unique(usage.task[stray["episode"].to_numpy()[worked]])
+    tasks = np.unique(usage.task[outside["episode"].to_numpy()[worked]])
     active = len(np.union1d(tasks, usage.tasks_in(usage.counted)))
     working = named.loc[counts["sum"] < counts["size"], ["id", "server", "name"]]
     namesakes = _twins(usage) | _namesakes(usage, named, working)
     return OffCatalog(table, working, namesakes, len(tasks) / max(active, 1))
-
-
-def _spellings(server: str, name: str) -> set[str]:
-    """A name without case or punctuation, with and without whatever qualifies it."""
-    forms = (name, _QUALIFIER.sub("", name), server + name)
-    return set(map(plain_name, forms))
 
 
 def plain_name(name: str) -> str:
@@ -59,48 +58,55 @@ def plain_name(name: str) -> str:
     return _PUNCTUATION.sub("", name).casefold() or name
 
 
+def _short_forms(name: str) -> set[str]:
+    """``store.find`` may be ``find``."""
+    return {plain_name(name), plain_name(_QUALIFIER.sub("", name))}
+
+
 def _endings(name: str) -> set[str]:
-    """What may be left without a client's additions: ``mcp_shop_find``, ``find_mcp_shop``."""
+    """So may ``store_find`` and ``find_mcp_store``."""
     forms = (_PUNCTUATION.split(form) for form in (name, _SERVER_LAST.sub("", name)))
     return {plain_name("".join(words[-n:])) for words in forms for n in range(1, _MOST_WORDS)}
 
 
 def _twins(usage: Usage) -> dict[int, str]:
-    """Tools that are listed twice, where the calls went to the other entry.
+    """Uncalled tools with a called one of the same name, on the same server or where one has none.
 
-    One of the two lacks its server, or is known only from calls that spell the server otherwise.
+    The tool may be listed twice, or a client may have cleaned both names to one.
     """
-    tools = usage.tools.loc[~usage.builtin, ["id", "server", "name", "definition"]]
+    tools = usage.tools.loc[~usage.builtin, ["id", "server", "name"]]
+    tools = tools.assign(name=tools["name"].map(plain_name))
     tools = tools[tools["name"].duplicated(keep=False)]
-    called = usage.called[tools.index]
-    some = {tool.name: tool.id for tool in tools[called].itertuples()}
-    loose = {
-        (plain_name(tool.server), tool.name): tool.id
-        for tool in tools[called].itertuples()
-        if not (tool.server and tool.definition)
-    }
-    twins = {
-        tool.Index: loose.get(("", tool.name)) or loose.get((plain_name(tool.server), tool.name))
-        if tool.server
-        else some.get(tool.name)
-        for tool in tools[~called].itertuples()
-    }
-    return {tool: twin for tool, twin in twins.items() if twin}
+    called: dict[str, dict[str, str]] = {}
+    for tool in tools[usage.called[tools.index]].itertuples():
+        called.setdefault(tool.name, {})[plain_name(tool.server)] = tool.id
+    twins = {}
+    for tool in tools[~usage.called[tools.index]].itertuples():
+        by_server = called.get(tool.name, {})
+        servers = (plain_name(tool.server), "") if tool.server else by_server
+        if twin := next(filter(None, map(by_server.get, servers)), None):
+            twins[tool.Index] = twin
+    return twins
 
 
 def _namesakes(usage: Usage, named: pd.DataFrame, working: pd.DataFrame) -> dict[int, str]:
-    seen = {form: tool.id for tool in working[::-1].itertuples() for form in _endings(tool.name)}
-    seen |= {
-        spelling: tool.id
-        for tool in named[["id", "server", "name"]][::-1].itertuples()
-        for spelling in _spellings(tool.server, tool.name)
-    }
-    if not seen:
+    """Uncalled tools that an off-catalog name may mean. The busiest such name is given."""
+    if named.empty:
         return {}
-    return {
-        tool.Index: seen[spelling]
-        for tool in usage.tools.loc[~usage.called, ["server", "name"]].itertuples()
-        for spelling in sorted(_spellings(tool.server, tool.name) & seen.keys())
+    rarest_first = list(named[["id", "server", "name"]][::-1].itertuples())
+    seen = {form: tool.id for tool in working[::-1].itertuples() for form in _endings(tool.name)}
+    seen |= {form: tool.id for tool in rarest_first for form in _short_forms(tool.name)}
+    resembling = {
+        tool: seen[form]
+        for tool, name in usage.tools.loc[~usage.called, "name"].items()
+        for form in sorted(_short_forms(name) & seen.keys())
+    }
+    spellings = Spellings(usage.tools)
+    return resembling | {
+        row: tool.id
+        for tool in rarest_first
+        for row in spellings.meant_by(tool.server, tool.name)
+        if not usage.called[row]
     }
 
 

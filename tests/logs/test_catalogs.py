@@ -65,6 +65,8 @@ def test_servers_in_a_catalog(write, text):
     ("text", "said"),
     [
         ("[]", "lists no tools"),
+        ('{"name": "agent", "version": "1.0.0", "description": "Mine"}', "lists no tools"),
+        ('{"extends": "base.json", "include": ["src", "tests"]}', "lists no tools"),
         ('{"mcpServers": {"git": {"command": "x", "args": ["-v"]}}}', "sac catalog"),
         ('{"error": {"code": 1, "message": "no"}}', "lists no tools"),
         ('[{"name": "a"}, {"description": "b"}]', "tool 2 has no name"),
@@ -82,7 +84,7 @@ def test_a_bad_catalog(write, text, said):
         (["shop/find"], ["/find"], {"shop/find": True}),
         (["/find"], ["shop/find"], {"shop/find": True}),
         (["shop/find"], ["/mcp__shop__find"], {"shop/find": True}),
-        (["shop/find"], ["Shop/find"], {"Shop/find": False}),
+        (["shop/find"], ["Shop/find"], {"shop/find": True}),
         (["shop/find", "wiki/find"], ["/find"], {"find": False}),
         (["/find"], ["shop/find", "wiki/find"], {"shop/find": False, "wiki/find": False}),
     ],
@@ -94,6 +96,15 @@ def test_a_name_matches_only_where_it_can_mean_one_tool(catalog, calls, expected
     called = log.tools.iloc[log.calls["tool"]]
     assert dict(zip(called["id"], called["known"], strict=True)) == expected
     assert log.n_tools == len(catalog)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [("To do\nCall the bank\nBuy more tea\n", "like text"), ("run_id,tool\n1,a\n", "of calls")],
+)
+def test_notes_or_calls_are_no_catalog(write, text, said):
+    with pytest.raises(SacError, match=said):
+        read(TRACES, catalog=write(text, "list.txt"))
 
 
 def test_the_logged_spelling_is_kept():

@@ -191,3 +191,25 @@ def test_nothing_is_overwritten_or_written_empty(tmp_path):
     assert sac("catalog", config, "-o", existing, "--force") == 2
     assert sac("catalog", config, "-o", config, "--force") == 2
     assert existing.read_text() == "mine"
+
+
+def test_gemini_cli_starts_only_the_servers_that_it_allows(tmp_path):
+    servers = {name: {"command": "x"} for name in ("shop", "crm", "wiki")}
+    settings = {"mcpServers": servers, "mcp": {"allowed": ["crm", "wiki"], "excluded": ["wiki"]}}
+    found = read_servers(saved(tmp_path, json.dumps(settings)))
+    assert [server.name for server in found if server.enabled] == ["crm"]
+
+
+def test_a_server_that_exits_at_an_unknown_method_is_asked_the_old_way(tmp_path):
+    strict = f"""
+import json, runpy, sys
+result = runpy.run_path({str(Path(__file__).parents[1] / "clients/real/server.py")!r})["result"]
+tools = [{{"name": "find", "inputSchema": {{"type": "object"}}}}]
+for message in map(json.loads, sys.stdin):
+    if "id" in message:
+        found = result(message["method"], None, tools) or sys.exit(1)
+        print(json.dumps({{"jsonrpc": "2.0", "id": message["id"], "result": found}}), flush=True)
+"""
+    entry = {"command": sys.executable, "args": ["-c", strict]}
+    (found,) = list_tools(read_servers(saved(tmp_path, {"old": entry})), timeout=60)
+    assert [tool["name"] for tool in found.tools] == ["find"]

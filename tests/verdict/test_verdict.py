@@ -74,7 +74,7 @@ def test_a_tool_called_under_another_spelling_is_not_dropped(spelling):
     assert found.off_catalog.table["nearest"].tolist() == ["shop/spare7"]
 
 
-@pytest.mark.parametrize("spelling", ["mcp_shop_spare7", "store-spare7", "spare7_mcp_shop"])
+@pytest.mark.parametrize("spelling", ["mcp_store_spare7", "store-spare7", "spare7_mcp_store"])
 def test_a_client_may_add_its_name_for_the_server_at_either_end(spelling):
     found = verdict(log([*routine(BUSY[:3], 200), [spelling]], BUSY[:3] + SPARE[:20]))
     assert found.ids("unknown") == ["shop/spare7"]
@@ -97,6 +97,13 @@ def test_a_filtered_verdict_names_the_dropped_tools_that_other_episodes_call():
     assert found.ids("drop") == BUSY[1:3]
     assert "do call `shop/t1`, which" in found.warnings[0]
     assert not verdict(both).warnings
+
+
+@pytest.mark.parametrize("names", [("查找", "删除"), ("a.b", "a:b"), ("a_b", "a.b")])
+def test_no_tool_is_dropped_that_a_cleaned_name_could_mean(names):
+    called = "mcp__shop__" + ("a_b" if names[0].isascii() else "__")
+    catalog = [*BUSY, *(f"shop/{name}" for name in names), SPARE[0]]
+    assert verdict(log([*routine(BUSY, 1000), [called]], catalog)).ids("drop") == SPARE[:1]
 
 
 def test_many_working_off_catalog_calls_stop_every_drop_until_answered():

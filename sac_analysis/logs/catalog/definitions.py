@@ -23,14 +23,17 @@ _LISTS = ("tools", "functions", "functionDeclarations", "function_declarations")
 _CONTAINERS = frozenset((*_LISTS, *_WRAPPERS))
 # How to reach a hosted MCP server. No model reads it, and it holds credentials.
 _CONNECTION = frozenset(("authorization", "authorization_token", "headers", "env", "server_url"))
+_BARE_KEYS = frozenset(("name", "description", "server"))
+_TOOL_KEYS = _BARE_KEYS | {"type", "title", "annotations", "strict", "server_name", "serverName"}
 _BYTES_PER_TOKEN = 4
 _SHAPES = "an MCP tools/list result, an OpenAI or Anthropic tools array, or a CSV of names"
 
 
 def from_entries(name: str, entries: Iterable[Any], notes: list[str]) -> pd.DataFrame:
     """A catalog from the user's definitions or names."""
-    found = list(_tools_in(entries, ""))
-    if not found:
+    documents = list(entries)
+    found = list(_tools_in(documents, ""))
+    if not found or not all(map(_may_list_tools, documents)):
         raise not_a_catalog(name)
     for number, (entry, _, tool) in enumerate(found, 1):
         if not tool and not _hosted(entry):
@@ -47,6 +50,16 @@ def from_entries(name: str, entries: Iterable[Any], notes: list[str]) -> pd.Data
     return catalog.drop_duplicates("id", ignore_index=True)
 
 
+def _may_list_tools(document: Any) -> bool:
+    """False for other JSON that has a name or lists of words, such as ``package.json``."""
+    if not isinstance(document, dict) or not document.keys().isdisjoint(_CONTAINERS):
+        return True
+    body = inner(document)
+    if isinstance(body.get("name"), str):  # one tool alone, or a line of JSONL
+        return not body.keys().isdisjoint(SCHEMA_KEYS) or body.keys() <= _TOOL_KEYS
+    return _hosted(document) or all(isinstance(value, dict | list) for value in document.values())
+
+
 def from_definitions(definitions: Mapping[str, Entry]) -> pd.DataFrame:
     """A catalog from a log's own definitions, by name as logged."""
     found = []
@@ -59,6 +72,10 @@ def from_definitions(definitions: Mapping[str, Entry]) -> pd.DataFrame:
 def from_table(table: Table, chosen: Mapping[str, str], notes: list[str]) -> pd.DataFrame:
     headers, first = table.headers, []
     found = columns.candidates(headers, chosen, columns.CATALOG_NAMES)
+    if {"episode_id", "step"} & columns.candidates(headers, {}).keys():
+        raise SacError(
+            f"{code(table.name)} is a table of calls, not a catalog. A catalog is {_SHAPES}."
+        )
     if len(headers) == 1 and not found:  # A bare list: its first line is a name too.
         roles, first = {"tool": 0}, [{"tool": headers[0]}]
     else:
@@ -67,8 +84,18 @@ def from_table(table: Table, chosen: Mapping[str, str], notes: list[str]) -> pd.
     cells[roles["tool"]].refuse_empty("Give the tool's name, or delete the row.")
     rows = zip(*(cells[column].texts().tolist() for column in roles.values()), strict=True)
     entries = first + [dict(zip(roles, row, strict=True)) for row in rows]
+    if first and _is_prose([entry["tool"] for entry in entries]):
+        raise SacError(
+            f"{code(table.name)} reads like text, not a catalog. If its lines are tools' names, "
+            f"add the first line {code('tool')}."
+        )
     notes += table.notes
     return from_entries(table.name, [_row_entry(row) for row in entries], notes)
+
+
+def _is_prose(lines: Sequence[str]) -> bool:
+    """Whether half of the lines have three words or more, as hardly any tool's name does."""
+    return 2 * sum(len(line.split()) >= 3 for line in lines) >= len(lines)
 
 
 def looks_like_catalog(documents: Sequence[Any]) -> bool:
@@ -76,8 +103,7 @@ def looks_like_catalog(documents: Sequence[Any]) -> bool:
     found = [inner(entry) for entry, _, _ in islice(_tools_in(documents, ""), 100)]
     listed = any(isinstance(d, dict) and isinstance(d.get("tools"), list) for d in documents)
     return any(
-        entry.keys() & SCHEMA_KEYS or (listed and entry.keys() <= {"name", "description", "server"})
-        for entry in found
+        entry.keys() & SCHEMA_KEYS or (listed and entry.keys() <= _BARE_KEYS) for entry in found
     )
 
 

@@ -227,7 +227,7 @@ async def _fill(listing: Listing, turns: anyio.Semaphore, timeout: float) -> Non
             with anyio.fail_after(timeout):
                 tools = await _ask(connection, statuses)
     except Exception as error:  # Whatever one server does, the others are still listed.
-        listing.failure = _cause(error, statuses, timeout)
+        listing.failure = _cause(_first(error), statuses, timeout)
         return
     secrets = _secrets(connection)
     listing.tools = [
@@ -245,7 +245,13 @@ async def _fill(listing: Listing, turns: anyio.Semaphore, timeout: float) -> Non
 
 async def _ask(connection: Connection, statuses: list[int]) -> list[Tool]:
     if connection.command:
-        return await _pages(_program(connection))
+        try:
+            return await _pages(_program(connection))
+        except Exception as error:
+            if isinstance(_first(error), OSError | SacError):
+                raise
+        # Servers on the Python SDK before 1.9.4 exit at the probe for the newer protocol.
+        return await _pages(_program(connection), mode="legacy")
     if connection.transport != "sse":
         try:
             return await _pages(_streamable(connection, statuses))
@@ -282,10 +288,10 @@ async def _streamable(connection: Connection, statuses: list[int]) -> AsyncItera
         yield streams
 
 
-async def _pages(transport: Any) -> list[Tool]:
+async def _pages(transport: Any, mode: str = "auto") -> list[Tool]:
     tools: dict[str, Tool] = {}
     cursors: list[str | None] = [None]
-    async with Client(transport, cache=None) as client:
+    async with Client(transport, mode=mode, cache=None) as client:
         while client.server_capabilities.tools is not None:
             page = await client.list_tools(cursor=cursors[-1])
             tools |= {tool.name: tool for tool in page.tools}
@@ -297,9 +303,13 @@ async def _pages(transport: Any) -> list[Tool]:
     return list(tools.values())
 
 
-def _cause(error: BaseException, statuses: list[int], timeout: float) -> str:
+def _first(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    return error
+
+
+def _cause(error: BaseException, statuses: list[int], timeout: float) -> str:
     if isinstance(error, httpx2.HTTPStatusError):
         statuses = [error.response.status_code]
     if isinstance(error, SacError):

@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Ints
 from sac_analysis.clients.registry import builtin_ids
-from sac_analysis.logs.catalog.names import among, match, name_table, positions, text
+from sac_analysis.logs.catalog.names import among, as_logged, match, name_table, positions, text
 from sac_analysis.logs.log import Log
 from sac_analysis.logs.store.contents import Contents, offer_matrix
 from sac_analysis.words import count, listing
@@ -45,7 +45,7 @@ def _tools(contents: Contents) -> tuple[pd.DataFrame, Ints]:
     """The tools, and each name's row among them: -1 if it was only offered, off the catalog."""
     names, catalog = contents.names, _catalog(contents)
     rows = match(names, catalog)
-    catalog = _as_logged(catalog, names[rows >= 0], rows[rows >= 0])
+    catalog = as_logged(catalog, names, rows)
     called, known = _standing(contents)
     others = names.assign(known=known, description="", definition="", tokens=np.nan)
     others = others[(rows < 0) & (called | known)]
@@ -70,19 +70,6 @@ def _catalog(contents: Contents) -> pd.DataFrame:
     given = catalog[catalog["given"]].reset_index(drop=True)
     logged = catalog[~catalog["given"]]
     return catalog.drop(logged.index[match(logged, given) >= 0]).reset_index(drop=True)
-
-
-def _as_logged(catalog: pd.DataFrame, names: pd.DataFrame, rows: Ints) -> pd.DataFrame:
-    """Catalog rows take what only their calls tell: the server, the spelling, being built in."""
-    lacks = (catalog[["server", "logged_name"]] == "").to_numpy()[rows]
-    says = (names[["server", "logged_name"]] != "").to_numpy()
-    served, spelt = (lacks & says).T
-    for columns, told in ((["id", "server", "name"], served), (["logged_name"], spelt)):
-        if told.any():
-            targets, first = np.unique(rows[told], return_index=True)
-            catalog.loc[targets, columns] = names[columns][told].iloc[first].set_axis(targets)
-    catalog.loc[rows[names["builtin"].to_numpy()], "builtin"] = True
-    return catalog
 
 
 def _standing(contents: Contents) -> tuple[Bools, Bools]:

@@ -14,7 +14,11 @@ PACKAGES = HERE / "node_modules"
 PORT = 8630  # in a namespace of its own, so it is always free
 MODEL = f"http://127.0.0.1:{PORT}"
 PROMPT = "Find order 17 and cancel it"
-UNSHARE = ["unshare", "--net", *(["--map-root-user"] if os.name == "posix" and os.geteuid() else [])]
+UNSHARE = [
+    "unshare",
+    "--net",
+    *(["--map-root-user"] if os.name == "posix" and os.geteuid() else []),
+]
 
 
 def missing():
