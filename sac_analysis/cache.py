@@ -10,8 +10,8 @@ from __future__ import annotations
 import functools
 import hashlib
 import inspect
-import pickle
 import threading
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -20,15 +20,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast
 
+from sac_analysis import codec
 from sac_analysis.errors import Lacks, SacError
 from sac_analysis.files import write_whole
 
 MOST_IN_MEMORY = 200
 MOST_BYTES_ON_DISK = 2 << 30
+LONGEST_HEADER = 10_000
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 _reads: ContextVar[set[str] | None] = ContextVar("settings read", default=None)
+
+
+class NotStored(UserWarning):
+    """A `stored` result is not plain data. It is still right, but this fails any test."""
 
 
 class Scope(NamedTuple):
@@ -207,24 +213,37 @@ class Results:
         return entry
 
     def _load(self, name: str, settings: Mapping[str, Any]) -> _Entry | None:
-        for file in self._folder.glob(f"{name}-*.result") if self._folder else ():
-            with suppress(OSError, EOFError, pickle.UnpicklingError), file.open("rb") as content:
-                reads = pickle.load(content)
-                if file.stem == _key(name, reads, settings):
-                    return _Entry(reads, pickle.load(content))
+        """A file is a line of the settings read, a checksum, and the encoded value."""
+        for file in filter(Path.is_file, self._folder.glob(f"{name}-*") if self._folder else ()):
+            with suppress(OSError, ValueError), file.open("rb") as content:
+                reads = tuple(content.readline(LONGEST_HEADER).decode().split())
+                if file.stem == (key := _key(name, reads, settings)):
+                    checksum, encoded = content.read(hashlib.sha256().digest_size), content.read()
+                    if checksum == _checksum(key, encoded):
+                        return _Entry(reads, codec.decode(encoded))
         return None
 
     def _save(self, key: str, entry: _Entry) -> None:
         if self._folder is None:
             return
-        content = pickle.dumps(entry.reads) + pickle.dumps(entry.value)
+        try:
+            encoded = codec.encode(entry.value)
+        except (codec.NotData, OverflowError, UnicodeError) as error:
+            warnings.warn(NotStored(error), stacklevel=1)
+            return
+        header, path = " ".join(entry.reads).encode(), self._folder / f"{key}.result"
         with suppress(SacError, OSError):  # on a full disk the result is still right
-            write_whole(self._folder / f"{key}.result", content, overwrite=True)
-            saved = [(file.stat(), file) for file in self._folder.glob("*.result")]
+            path.unlink(missing_ok=True)  # a link in its place must not be written through
+            write_whole(path, header + b"\n" + _checksum(key, encoded) + encoded, overwrite=True)
+            saved = [(file.lstat(), file) for file in self._folder.glob("*.result")]
             room = MOST_BYTES_ON_DISK
             for status, file in sorted(saved, key=lambda pair: -pair[0].st_mtime):
                 if (room := room - status.st_size) < 0:
                     file.unlink()
+
+
+def _checksum(key: str, encoded: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + encoded).digest()
 
 
 def _key(name: str, reads: Iterable[str], settings: Mapping[str, Any]) -> str:

@@ -62,6 +62,7 @@ from sac_analysis.files import home
 from sac_analysis.logs.log import Log, during
 from sac_analysis.logs.read import read
 from sac_analysis.logs.store import datasets as store
+from sac_analysis.router.embeddings import embed_tools
 from sac_analysis.router.fit import calibration
 from sac_analysis.router.fit.examples import Examples, router_examples
 from sac_analysis.router.fit.weights import Weighting, fit_weights
@@ -657,9 +658,18 @@ class Study:
         fitted = (self.usage(), self._router_examples(), self._router_candidate())
         return calibration.calibrate(*fitted, self.setting.coverage)
 
-    @stored
+    @cached
     def _router_examples(self) -> Examples:
-        return router_examples(self.usage(), self.setting.embeddings, self.setting.seed)
+        examples, model = self._router_requests(), self.setting.embeddings
+        return examples.with_meanings(model, self._tool_vectors(model)) if model else examples
+
+    @stored
+    def _router_requests(self) -> Examples:
+        return router_examples(self.usage(), self.setting.seed)
+
+    @stored
+    def _tool_vectors(self, model: str) -> Floats:
+        return embed_tools(model, self._router_requests().knowledge.tools.rows)
 
     @stored
     def _router_weights(self) -> Weighting:

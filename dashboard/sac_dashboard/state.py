@@ -18,8 +18,9 @@ from sac_dashboard.server import START
 Filters = dict[str, list[str]]
 EXAMPLE = "Example (generated data)"
 DEFAULTS = Settings()
+_NOT_SETTINGS = ("dataset", "where", "router_limit")
 # A link must not be able to start the download of a model.
-_NAMES = {"dataset", "where", *Settings.__struct_fields__} - {"embeddings"}
+_NAMES = {*_NOT_SETTINGS, *Settings.__struct_fields__} - {"embeddings"}
 _FOR_ANY_LOG = ("coverage", "seed", "client", "token_price", "call_price", "second_price")
 
 
@@ -38,6 +39,7 @@ def _from_address() -> dict[str, Any]:
         choices = {k: text if k == "dataset" else json.loads(text) for k, text in given.items()}
         msgspec.convert(choices.get("where", {}), Filters)
         _settings(choices)
+        make_settings({"max_tools": choices.get("router_limit")})
     except (ValueError, SacError):
         st.toast("The address held settings that are not valid, so the defaults are used.")
         return {"dataset": given.get("dataset", "")}
@@ -53,13 +55,15 @@ def write_address() -> None:
         wanted["dataset"] = dataset()
     if filters():
         wanted["where"] = json.dumps(filters())
+    if router_limit():
+        wanted["router_limit"] = json.dumps(router_limit())
     others = {name: text for name, text in st.query_params.items() if name not in _NAMES}
     if others | wanted != st.query_params.to_dict():
         st.query_params.from_dict(others | wanted)
 
 
 def _settings(choices: dict[str, Any]) -> Settings:
-    return make_settings({k: v for k, v in choices.items() if k not in ("dataset", "where")})
+    return make_settings({k: v for k, v in choices.items() if k not in _NOT_SETTINGS})
 
 
 def settings() -> Settings:
@@ -75,8 +79,13 @@ def filters() -> Filters:
     return dict(_choices().get("where", {}))
 
 
+def router_limit() -> int | None:
+    """The Router's ``max_tools``, which is for one request. The setting is the Verdict's budget."""
+    return _choices().get("router_limit")
+
+
 def update(**changes: Any) -> None:
-    """Change settings, or ``where``. Use it as a widget's callback, or rerun after it."""
+    """Change any of the choices. Use it as a widget's callback, or rerun after it."""
     _choices().update(changes)
 
 
@@ -92,8 +101,9 @@ def choose_dataset(name: str) -> None:
 
 
 def setting(widget: Callable[..., Any], name: str, label: str, **options: Any) -> None:
-    """Draw a widget that shows and changes one of the `Settings`."""
-    key, value = f"setting_{name}", getattr(settings(), name)
+    """Draw a widget that shows and changes one of the `Settings`, or the `router_limit`."""
+    key = f"setting_{name}"
+    value = router_limit() if name == "router_limit" else getattr(settings(), name)
     st.session_state[key] = list(value) if isinstance(value, tuple) else value
     widget(label, key=key, on_change=lambda: update(**{name: st.session_state[key]}), **options)
 

@@ -48,13 +48,18 @@ class Meanings:
             )
 
 
-def embed_tools(model: str, tools: Sequence[Tool]) -> Meanings:
-    model = str(Path(model).resolve()) if Path(model).is_dir() else model
-    vectors = []
+def embed_tools(model: str, tools: Sequence[Tool]) -> Floats:
+    """(M, d) a vector for each tool's name and description."""
+    model, vectors = located(model), []
     for done, tool in enumerate(tools):
         progress.advance("Embedding tool descriptions", done, len(tools))
         vectors.append(_embed(model, _text(tool)))
-    return Meanings(model, np.array(vectors))
+    return np.array(vectors)
+
+
+def located(model: str) -> str:
+    """A folder's absolute path, or a name on the hub as it is."""
+    return str(Path(model).resolve()) if Path(model).is_dir() else model
 
 
 def _text(tool: Tool) -> str:

@@ -90,6 +90,21 @@ def test_the_page_and_the_library_agree_after_a_change_of_setting():
         assert f"Keep {kept}," in finished(app)
 
 
+def test_the_routers_limit_and_the_verdicts_budget_are_apart():
+    texts = [f"do job {n}" for n in range(60)]
+    import_dataset(frame(routine(TOOLS, 60), task_text=texts), "texts", catalog=catalog(TOOLS))
+    kept = sac.Study(sac.read("texts")).verdict().counts["keep"]
+    app = start(dataset="texts", max_tools=str(kept + 1)).run().switch_page("views/router.py")
+    app.session_state["router_limits"] = True
+    finished(app)
+    (limit,) = [box for box in app.number_input if box.label == "Most tools for one request"]
+    assert limit.value is None
+    limit.set_value(1)
+    app.session_state["router_limits"] = True
+    assert "about 1 of 8 tools" in finished(app)
+    assert kept > 1 and f"Keep {kept}," in finished(app.switch_page("views/verdict.py"))
+
+
 @pytest.mark.parametrize(
     ("address", "message"),
     [

@@ -42,7 +42,7 @@ def test_it_shows_far_fewer_tools_than_the_baselines_on_a_real_log(shared):
 
 def test_reported_figures_are_those_of_routing_each_held_out_request(study):
     fit, usage = study.router_fit(), study.usage()
-    examples = router_examples.router_examples(usage, None, 0)
+    examples = router_examples.router_examples(usage, 0)
     weighting, shown, served = router_weights.fit_weights(examples, 0), [], []
     for request, needs in zip(examples.request, examples.needs.toarray() > 0, strict=True):
         scoring, signals = weighting.held_out[examples.task[request]], examples.held_out(request)[0]
@@ -82,7 +82,7 @@ def test_tools_that_tie_at_the_cutoff_stay_shown():
     study = small(
         [(str(n), f"t{n}", "Run the job") for n in range(20)], [f"t{n}" for n in range(40)]
     )
-    examples = router_examples.router_examples(study.usage(), None, 0)
+    examples = router_examples.router_examples(study.usage(), 0)
     plain = router_weights.fit_weights(examples, 0).by_frequency()
     candidate = try_router(study.usage(), examples, plain, (), None)
     router = calibrate(study.usage(), examples, candidate, 0.9).router

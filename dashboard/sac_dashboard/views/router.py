@@ -9,7 +9,7 @@ from sac_analysis.study import Study
 from sac_dashboard import jobs, state, widgets
 
 widgets.heading("Which tools should this request see?")
-study = state.current_study()
+study = state.current_study().replace(max_tools=state.router_limit())
 # The controls come before any work, so that a setting which fails can be taken back.
 answer, controls = st.container(), st.container()
 fold = controls.expander("Pin tools, or set a limit", key="router_limits", on_change="rerun")
@@ -17,7 +17,7 @@ if fold.open:
     with fold:
         widgets.pins(study)
         state.setting(
-            st.number_input, "max_tools", "Most tools for one request",
+            st.number_input, "router_limit", "Most tools for one request",
             min_value=1, value=None, placeholder="No limit",
         )  # fmt: skip
         state.setting(
@@ -30,7 +30,7 @@ with answer:
         st.stop()
     widgets.show(study.step(lambda s: sections.summary_section(s.router_fit()))(), "summary")
     if fit.most_shown > CHAT_LIMIT and study.settings.max_tools is None:
-        limit = {"max_tools": CHAT_LIMIT}
+        limit = {"router_limit": CHAT_LIMIT}
         st.button(f"Show at most {CHAT_LIMIT} tools", on_click=state.update, kwargs=limit)
     with st.container(border=True):
         request = st.text_input(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import require_evidence
 from sac_analysis.features.usage import Usage, row_of_entries
-from sac_analysis.router.embeddings import embed_tools
+from sac_analysis.router.embeddings import Meanings, located
 from sac_analysis.router.memory import remember
 from sac_analysis.router.signals import Knowledge, Signals, index_descriptions
 from sac_analysis.router.sparse import Rows
@@ -46,11 +46,16 @@ class Examples:
         without = np.arange(*self.task.searchsorted([task, task + 1]))
         return self.knowledge.signals(self.texts[request], without), without
 
+    def with_meanings(self, model: str, vectors: Floats) -> Examples:
+        """The same, also matched by this embedding model's ``vectors`` of the tools."""
+        meanings = Meanings(located(model), vectors)
+        return replace(self, knowledge=replace(self.knowledge, meanings=meanings))
+
     def episodes(self, request: int) -> slice:
         return slice(*self.request.searchsorted([request, request + 1]))
 
 
-def router_examples(usage: Usage, embeddings: str | None, seed: int) -> Examples:
+def router_examples(usage: Usage, seed: int) -> Examples:
     require_evidence(usage)
     written = usage.log.episodes["task_text"].str.strip().ne("").to_numpy()
     if not (usage.scored & written).any():
@@ -64,7 +69,7 @@ def router_examples(usage: Usage, embeddings: str | None, seed: int) -> Examples
     tried = _tried(task, usage.n_tools)
     good = runs[runs["good"] & (runs["request"] < len(tried))]
     return Examples(
-        knowledge=_knowledge(usage, texts, task, _called(usage, runs), embeddings),
+        knowledge=_knowledge(usage, texts, task, _called(usage, runs)),
         texts=texts,
         task=task,
         tried=tried,
@@ -108,15 +113,12 @@ def _called(usage: Usage, runs: pd.DataFrame) -> Rows:
     return Rows.of(row_of_entries(shares), shares.indices, shares.data, shares.shape)
 
 
-def _knowledge(
-    usage: Usage, texts: list[str], task: Ints, called: Rows, embeddings: str | None
-) -> Knowledge:
+def _knowledge(usage: Usage, texts: list[str], task: Ints, called: Rows) -> Knowledge:
     columns = ("id", "name", "server", "logged_name", "description", "definition")
     rows = zip(*(usage.tools[column].tolist() for column in columns), strict=True)
     tools = Tools([Tool(*row) for row in rows])
-    meanings = embed_tools(embeddings, tools.rows) if embeddings else None
     progress.advance("Reading tool descriptions")
     descriptions = index_descriptions(tools)
     progress.advance("Reading requests")
     memory = remember(texts, task, called, descriptions.features)
-    return Knowledge(tools, descriptions, memory, meanings)
+    return Knowledge(tools, descriptions, memory, None)

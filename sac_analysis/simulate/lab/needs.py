@@ -7,13 +7,14 @@ of variance σ² v_j / T is longer than λ, where v_j is the variance of its cal
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import chdtr, chndtr
 
+from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks, SacError
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import LEVEL
@@ -28,17 +29,27 @@ RAREST = 0.01  # of a log's episodes: a tool that is called less has little effe
 USUAL = Scenario(tools=100, active=5, width=2, effect=0.5, noise=0.3, calls=10)
 
 
+@dataclass(frozen=True, eq=False)
 class LongLog:
     """The large-sample formula for recovery. It ignores look-alike tools and belief error."""
 
-    def __init__(self, scenario: Scenario) -> None:
+    _scenario: Scenario
+    _variances: Floats  # the distinct variances of tools' calls
+    _tools: Ints  # how many have each
+    _odds: Floats  # the chance that a true tool is one of those
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> LongLog:
         variances = scenario.call_chances * (1 - scenario.call_chances)
-        self._variances, kind = np.unique(variances[variances > 0], return_inverse=True)
-        self._tools = np.bincount(kind)
-        self._odds = np.bincount(kind, scenario.truth_odds[variances > 0])
-        self._scenario, widest = scenario, self._variances[-1]
-        # The square of the theoretical λ, in units of σ² / T.
-        self._level = 4 * brentq(self._noise_within, 0, (10 * scenario.width + 100) * widest)
+        distinct, kind = np.unique(variances[variances > 0], return_inverse=True)
+        odds = np.bincount(kind, scenario.truth_odds[variances > 0]).astype(float)
+        return cls(scenario, distinct, np.bincount(kind), odds)
+
+    @cached_property
+    def _level(self) -> float:
+        """The square of the theoretical λ, in units of σ² / T."""
+        most = (10 * self._scenario.width + 100) * self._variances[-1]
+        return 4 * float(brentq(self._noise_within, 0, most))
 
     def found(self, episodes: float) -> float:
         """The chance that the fit finds a given true tool."""
@@ -108,7 +119,7 @@ def first_guess(experiment: Experiment) -> tuple[LongLog | None, float]:
     least = 2 * scenario.active * float(np.log(scenario.tools))
     if experiment.set_size or scenario.pairs or not scenario.noise:
         return None, least
-    formula = LongLog(scenario)
+    formula = LongLog.of(scenario)
     return formula, max(formula.episodes_to_find(TARGET ** (1 / scenario.active)), least)
 
 
