@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _FIRST_BLOCK, _BLOCK = 1 << 12, 1 << 18
 _JSON = re.compile(r'\s*(\{|\[\s*([\[{"\]]|$))')
-_JSON_RPC = re.compile(r'"jsonrpc":\s*"2\.0"')
+_JSON_RPC = re.compile(r'"jsonrpc":\s*"2\.0"|Message from client: method="')
 _GAP = re.compile(r"[\s,\ufeff]*")
 _STANDARD = json.JSONDecoder()
 
@@ -195,6 +195,8 @@ def _prefixed(file: SourceFile, watcher: Watcher) -> Iterator[Json]:
                 yield {"prefix": line[:start], "message": _STANDARD.raw_decode(line, start)[0]}
             except ValueError:
                 watcher.skipped(line.encode(errors="replace"))
+        elif _JSON_RPC.search(line):
+            yield {"prefix": line}
 
 
 def _rows(file: SourceFile, watcher: Watcher) -> Iterator[Json]:

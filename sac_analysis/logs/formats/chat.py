@@ -381,7 +381,7 @@ def exchange_in(record: Json, file: str, reading: Reading) -> Exchange | None:
             at(response, "created_at", "created") or at(record, "timestamp", "created_at")
         ),
         scores=_scores(*places),
-        labels=labels_in(response, *places),
+        labels=labels_in(response, *places, {"user_id": request.get("user")}),
         offered=reading.define(tools),
     )
     return Exchange(

@@ -46,11 +46,16 @@ _INVOCABLE = re.compile(r"^- ([\w:.-]+): .*\(file: .*SKILL\.md\)$", re.MULTILINE
 class _Usage(Struct, gc=False):
     input_tokens: int | None = None  # with the cached ones
     cached_input_tokens: int | None = None
+    cache_write_input_tokens: int | None = None
     output_tokens: int | None = None  # with reasoning
 
     def tokens(self) -> Tokens:
         return Tokens.counted(
-            self.input_tokens, self.output_tokens, self.cached_input_tokens, whole=True
+            self.input_tokens,
+            self.output_tokens,
+            self.cached_input_tokens,
+            self.cache_write_input_tokens,
+            whole=True,
         )
 
 

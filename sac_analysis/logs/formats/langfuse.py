@@ -1,5 +1,6 @@
 """Langfuse: traces, observations and scores, from the API, the SDK, the UI or blob storage."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from sac_analysis.logs.files.json_values import (
     word,
 )
 from sac_analysis.logs.formats import otel
-from sac_analysis.logs.formats.messages import Request, failed
+from sac_analysis.logs.formats.messages import Request, Tokens, failed, tokens_in
 from sac_analysis.logs.formats.reading import Reading, labels_in
 from sac_analysis.logs.formats.spans import Kind, Span, Traces, request_in
 from sac_analysis.logs.records import Episode, SourceFile
@@ -30,7 +31,12 @@ _TYPES = {
 _TRACE = ("traceId", "trace_id", "traceid")
 _SESSION = ("sessionId", "session_id")
 _START = ("startTime", "start_time", "starttime")
+_NAME = ("metadata.tool_name", "metadata.toolName", "name", "output.name")
+_CALL_ID = ("output.tool_call_id", "metadata.tool_id", "metadata.tool_call_id")
 _ONLY_ON_TRACES = ("observations", "htmlPath", "html_path", "bookmarked")
+# Haystack records a turn's calls as one observation: tool_invoker - ['add', 'find (x2)'].
+_INVOKER = re.compile(r".* - \[('.*')\]")
+_INVOKED = re.compile(r"'([^']+?)(?: \(x(\d{1,3})\))?'")
 
 
 def identify(record: Json) -> str | None:
@@ -69,7 +75,7 @@ def _kind(part: Json) -> str:
     if is_typed and at(part, *_TRACE) and at(part, *_START):
         return "observation"
     if "name" in part and "value" in part and at(part, "dataType", "data_type", "source"):
-        return "score" if at(part, *_TRACE, *_SESSION) else ""
+        return "score" if at(part, *_TRACE, *_SESSION, "subject.id") else ""
     is_trace = "timestamp" in part and any(key in part for key in _ONLY_ON_TRACES)
     return "trace" if is_trace or isinstance(part.get("observations"), list) else ""
 
@@ -89,10 +95,12 @@ def _describe(trace_id: str, row: Json, traces: Traces) -> None:
 
 
 def _add_score(row: Json, traces: Traces) -> None:
-    target = word(row, "observationId", "observation_id", *_TRACE, *_SESSION)
+    target = word(row, "observationId", "observation_id", *_TRACE, *_SESSION, "subject.id")
     # A category's number is only its place in a list, and is 0 when there is no list.
     is_category = word(row, "dataType", "data_type") in ("CATEGORICAL", "TEXT", "CORRECTION")
-    value = at(row, "stringValue", "string_value") if is_category else row["value"]
+    value = row["value"]
+    if is_category and "subject" not in row:
+        value = at(row, "stringValue", "string_value")
     traces.score(target, word(row, "name"), value, word(row, "id"))
 
 
@@ -111,12 +119,21 @@ def _add_observation(row: Json, traces: Traces) -> None:
     if kind == "GENERATION":
         calls = objects(at(row, "toolCalls", "tool_calls"))  # all there is, if exported without io
         answer = row["output"] or ({"role": "assistant", "tool_calls": calls} if calls else None)
-        traces.model(span, row["input"], answer, _tools(row, attributes))
-    elif kind == "TOOL" or (kind == "SPAN" and _is_call(result, attributes)):
-        if name := word(attributes, *otel.TOOL_NAME) or word(row, "name") or word(result, "name"):
-            call_id = word(attributes, *otel.CALL_ID) or word(result, "tool_call_id")
-            traces.tool(span, Request(call_id, name, row["input"]))
-            span.asked[0].call.cost = number(at(row, "totalCost", "total_cost")) or None
+        model = word(row, "model", "providedModelName", "provided_model_name")
+        traces.model(span, row["input"], answer, _tools(row, attributes), model, _tokens(row))
+    elif kind in ("TOOL", "SPAN") and (invoker := _INVOKER.fullmatch(word(row, "name"))):
+        names = [name for name, n in _INVOKED.findall(invoker[1]) for _ in range(int(n or 1))]
+        for place, name in enumerate(names):
+            own = Span(f"{span.id}:{place}", span.id, start=span.start, end=span.end)
+            own.error = span.error and len(names) == 1  # Of several, any may have failed.
+            traces.tool(own, Request("", name, None))
+            traces[trace_id].keep(own)
+    elif kind == "TOOL" or (kind == "SPAN" and _is_call(row, attributes)):
+        name = word(attributes, *otel.TOOL_NAME) or word(row, *_NAME).removeprefix("Tool: ")
+        call_id = word(attributes, *otel.CALL_ID) or word(row, *_CALL_ID)
+        error = word(row, "statusMessage", "status_message")
+        traces.tool(span, Request(call_id, name, row["input"]), row["output"], error)
+        span.asked[0].call.cost = number(at(row, "totalCost", "total_cost")) or None
     elif kind not in _TYPES:  # A newer type may be a call, or hold some.
         traces.reading.scan(row)
     elif not span.parent:
@@ -124,9 +141,26 @@ def _add_observation(row: Json, traces: Traces) -> None:
     traces[trace_id].keep(span)
 
 
-def _is_call(result: Json, attributes: Json) -> bool:
+def _is_call(row: Json, attributes: Json) -> bool:
     """Before Langfuse had a type for tools, they were plain spans."""
-    return result.get("type") == "tool" or otel.kind_of(attributes) == Kind.TOOL
+    is_titled = word(row, "name").startswith("Tool: ")
+    return is_titled or at(row, "output.type") == "tool" or otel.kind_of(attributes) == Kind.TOOL
+
+
+def _tokens(row: Json) -> Tokens | None:
+    """Langfuse keeps each kind of token apart, under names that the integration chose."""
+    details = mapping(at(row, "usageDetails", "usage_details"))
+    counts = {str(key): number(value) or 0 for key, value in details.items()}
+    if "input" not in counts:
+        return tokens_in(details or row.get("usage"))
+
+    def total(pattern: str) -> float:
+        return sum(n for key, n in counts.items() if re.search(pattern, key))
+
+    read, write = total("cache_read|cached"), total("cache_(creation|write)")
+    if counts["input"] + counts.get("output", 0) == counts.get("total"):  # as older SDKs wrote
+        return Tokens.counted(counts["input"], counts.get("output"), read, write, whole=True)
+    return Tokens.counted(total("^input(_audio)?$"), total("^output"), read, write)
 
 
 def _tools(row: Json, attributes: Json) -> Any:

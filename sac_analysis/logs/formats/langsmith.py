@@ -1,6 +1,7 @@
 """LangSmith: runs as the SDK sends them, as the API lists them, or from a bulk export."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from sac_analysis.logs.files.documents import records
 from sac_analysis.logs.files.json_values import (
@@ -8,12 +9,13 @@ from sac_analysis.logs.files.json_values import (
     at,
     decoded,
     mapping,
+    number,
     objects,
     seconds,
     text,
     word,
 )
-from sac_analysis.logs.formats.messages import Request, failed
+from sac_analysis.logs.formats.messages import Request, Tokens, failed, tokens_in
 from sac_analysis.logs.formats.reading import Reading, labels_in
 from sac_analysis.logs.formats.spans import Kind, Span, Trace, Traces, request_in
 from sac_analysis.logs.records import Episode, SourceFile
@@ -25,7 +27,9 @@ _UUID_LENGTH = 36
 
 
 def identify(record: Json) -> str | None:
-    is_run = (word(run, "run_type") in _RUN_TYPES and "name" in run for run in _runs(record))
+    is_run = (
+        word(run, "run_type").lower() in _RUN_TYPES and "name" in run for run in _runs(record)
+    )
     return FORMATS[0] if _is_feedback(record) or any(is_run) else None
 
 
@@ -83,27 +87,45 @@ def _add(run: Json, traces: Traces) -> None:
     trace, metadata = traces[_trace(run)], mapping(at(run, "extra.metadata", "metadata"))
     # A run's own session_id is its project. Threads are named in the metadata.
     start, end = seconds(run.get("start_time")), seconds(run.get("end_time"))
-    trace.join(word(metadata, "session_id", "thread_id", "conversation_id"), start)
+    thread = word(metadata, "session_id", "thread_id", "conversation_id") or word(run, "thread_id")
+    trace.join(thread, start)
     trace.task_id = trace.task_id or word(run, "reference_example_id") or word(metadata, "task_id")
     trace.labels = labels_in({"model": metadata.get("ls_model_name")}, metadata) | trace.labels
-    span = Span(word(run, "id", "run_id"), word(run, "parent_run_id"), Kind.AGENT, start, end)
+    ancestors = decoded(run.get("parent_run_ids"))  # from the root down
+    parent = text(ancestors[-1]) if isinstance(ancestors, list) and ancestors else ""
+    span = Span(
+        word(run, "id", "run_id"), word(run, "parent_run_id") or parent, Kind.AGENT, start, end
+    )
     given, answer = decoded(run.get("inputs")), decoded(run.get("outputs"))
     result = mapping(at(answer, "output"))
     is_message = result.get("type") == "tool" or "lc" in result
-    span.error = bool(
-        at(run, "error") or run.get("status") == "error" or (is_message and failed(result))
-    )
-    if run["run_type"] == "llm":
+    kind, status = word(run, "run_type").lower(), word(run, "status").lower()
+    span.error = bool(at(run, "error") or status == "error" or (is_message and failed(result)))
+    if kind == "llm":
         tools = at(run, "extra.invocation_params.tools", "extra.invocation_params.functions")
+        model = word(metadata, "ls_model_name") or word(run, "extra.invocation_params.model")
+        history = at(given, "messages", "input") or given
         traces.model(
-            span, at(given, "messages", "input") or given, answer, tools or at(given, "tools")
+            span, history, answer, tools or at(given, "tools"), model, _tokens(run, answer)
         )
-    elif run["run_type"] == "tool" and (name := word(run, "name")):
+    elif kind == "tool":
         call_id = word(run, "extra.tool_call_id") or word(result, "tool_call_id")
         wrapped = mapping(at(given, "input")) if len(mapping(given)) == 1 else None
-        traces.tool(span, Request(call_id, name, wrapped or given))
+        request = Request(call_id, word(run, "name"), wrapped or given)
+        traces.tool(span, request, at(answer, "output") or answer, word(run, "error"))
     elif not span.parent:
         span.request = request_in(given)
     trace.keep(span)
     for name, summary in mapping(run.get("feedback_stats")).items():
         traces.score(span.id, text(name), at(summary, "avg"))
+
+
+def _tokens(run: Json, answer: Any) -> Tokens | None:
+    """The run's own counts, or else its output's."""
+    details = mapping(at(run, "prompt_token_details.raw", "prompt_token_details"))
+    own = (
+        tokens_in(run | {"input_token_details": details})
+        if number(run.get("prompt_tokens"))
+        else None
+    )
+    return own or tokens_in(at(answer, "usage_metadata", "usage"))

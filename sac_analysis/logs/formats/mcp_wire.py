@@ -16,7 +16,7 @@ from sac_analysis.logs.files.json_values import (
     word,
 )
 from sac_analysis.logs.formats.messages import Request, Result
-from sac_analysis.logs.formats.reading import Reading, digest
+from sac_analysis.logs.formats.reading import Reading, cannot_show_calls, digest
 from sac_analysis.logs.records import Call, Episode, SourceFile
 
 FORMATS = ("mcp",)
@@ -27,6 +27,8 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(Z|[+-]\d\d:\d\d)?"
 _SERVER = re.compile(
     r"\[(?!(?:info|debug|warn|error)\])([^\[\]]{1,100})\](?: \[\w+\])? Message from"
 )
+# Its later versions log a request's method, and leave out the parameters.
+_REDACTED = re.compile(r'Message from client: method="([^"]+)"')
 
 
 def identify(record: Json) -> str | None:
@@ -36,6 +38,7 @@ def identify(record: Json) -> str | None:
 
 
 def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
+    named: Counter[bool] = Counter()
     for file in files:
         started: list[_Connection] = []
         uses: Counter[str] = Counter()
@@ -53,7 +56,11 @@ def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
         for connection in started:
             uses[name := connection.name()] += 1
             connection.episode.id = name if uses[name] == 1 else f"{name}#{uses[name]}"
+            named.update(bool(call.name) for call in connection.episode.calls)
             yield connection.episode
+    if named[False] > named[True]:
+        cause = f"{named[False]:,} of {named.total():,} calls were logged without the tool's name"
+        raise cannot_show_calls(files, cause, "Record the traffic itself, with its parameters.")
 
 
 def _messages(record: Json) -> Iterator[tuple[Json, Json]]:
@@ -61,6 +68,8 @@ def _messages(record: Json) -> Iterator[tuple[Json, Json]]:
     if "jsonrpc" in record:
         yield record, record
         return
+    if "message" not in record and (redacted := _REDACTED.search(word(record, "prefix"))):
+        yield {"method": redacted[1]}, record
     for inner in objects(at(record, "interactions", "messages")):
         yield from _messages(inner)
     for key in _WRAPPERS:

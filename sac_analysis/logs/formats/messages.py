@@ -215,6 +215,8 @@ def result_text(content: Any) -> str:
     content = value_of(content)
     if isinstance(content, dict) and isinstance(inner := content.get("content"), list):
         content = inner or content.get("structuredContent") or ""  # an MCP result
+    elif isinstance(content, dict) and content.get("type") == "text":
+        content = [content]
     if isinstance(content, str) or content is None:
         return content or ""
     if isinstance(content, list) and all(isinstance(b, dict) and "type" in b for b in content):
@@ -315,7 +317,7 @@ def _message(value: Json, role: str) -> Message:
                 part = mapping(nested(part).get("message_content"))
             _add_part(part, message)
     if role == "tool" and not message.results:
-        return Message(role, results=[Result(call_id, failed(value), content)])
+        return Message(role, results=[Result(call_id, failed(value), content or "")])
     if isinstance(content, str) and not (message.text or message.requests or message.results):
         message.text = text(content)
     _add_listed_calls(value, message)

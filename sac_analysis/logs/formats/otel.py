@@ -2,9 +2,11 @@
 
 OTLP JSON in both spellings, Tempo, Jaeger, the SDKs' flat lists, and Phoenix's tables.
 
-The attribute names of OpenLLMetry, Google's ADK and the AI SDK are read as well.
+The attributes of OpenLLMetry, Google's ADK, the AI SDK, LiteLLM and Claude Code are read as well,
+and those of any vendor that gives a span's kind under its own prefix, as MLflow and Laminar do.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,9 +20,10 @@ from sac_analysis.logs.files.json_values import (
     number,
     objects,
     seconds,
+    text,
     word,
 )
-from sac_analysis.logs.formats.messages import Request
+from sac_analysis.logs.formats.messages import Request, Tokens, tokens_in
 from sac_analysis.logs.formats.reading import Reading, labels_in
 from sac_analysis.logs.formats.spans import Kind, Span, Traces, request_in
 from sac_analysis.logs.records import Episode, SourceFile
@@ -41,20 +44,41 @@ _ERRORS = ("2", "ERROR", "STATUS_CODE_ERROR", "STATUSCODE.ERROR")
 
 FORMATS = ("otel", "openinference")
 
-TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
-CALL_ID = ("gen_ai.tool.call.id", "tool.id", "tool_call.id", "ai.toolCall.id")
+TOOL_NAME = (
+    "gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name", "tool_name",
+)  # fmt: skip
+CALL_ID = ("gen_ai.tool.call.id", "tool.id", "tool_call.id", "ai.toolCall.id", "tool_use_id")
 
 _KIND = ("openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind")
-_MODEL_KINDS = ("llm", "chat", "text_completion", "generate_content", "call_llm")
-_MODEL = ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name", "ai.model.id")
+_MODEL_KIND = re.compile(
+    r"llm(_request)?|chat(_model)?|call_llm|generation|anthropic_messages"
+    r"|a?((text_)?completion|responses|generate_content(_stream)?)"  # LiteLLM's a is for async.
+)
+_MODEL = (
+    "gen_ai.request.model", "gen_ai.response.model", "llm.model_name", "ai.model.id",
+    "langfuse.observation.model.name", "mlflow.llm.model",
+)  # fmt: skip
+_USAGE = ("gen_ai.usage", "llm.token_count", "ai.usage", "mlflow.chat.tokenUsage")
+_FINISH = ("gen_ai.response.finish_reasons", "llm.finish_reason", "ai.response.finishReason")
+# Under a vendor's prefix, such as lmnr.span.type or mlflow.spanType.
+_VENDOR_KIND = ("span.kind", "span.type", "spanType", "observation.type", "span_attributes.type")
+_VENDOR_KINDS = ("tool", "agent", "chain", "workflow", "interaction")
+_VENDOR_INPUT = ("span.input", "spanInputs", "observation.input", "input_json", "tool.input")
+_VENDOR_OUTPUT = ("span.output", "spanOutputs", "observation.output", "output_json", "tool.output")
+_HIDDEN = ("__REDACTED__", "<REDACTED>")  # what stands for content that is not to be recorded
 _SESSION = ("gen_ai.conversation.id", "session.id")
 _ARGUMENTS = (
     "gen_ai.tool.call.arguments", "input.value", "tool_arguments", "gen_ai.tool.args",
     "gcp.vertex.agent.tool_call_args", "ai.toolCall.args", "traceloop.entity.input",
+    "gen_ai.tool.input", "tool_input",
+)  # fmt: skip
+_RESULT = (
+    "gen_ai.tool.call.result", "output.value", "tool_response", "gen_ai.tool.output",
+    "gcp.vertex.agent.tool_response", "ai.toolCall.result", "traceloop.entity.output",
 )  # fmt: skip
 _INPUT = (
     "gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "ai.prompt.messages",
-    "gcp.vertex.agent.llm_request", "input.value", "traceloop.entity.input",
+    "gcp.vertex.agent.llm_request", "input.value", "traceloop.entity.input", "user_prompt",
 )  # fmt: skip
 _OUTPUT = (
     "gen_ai.output.messages", "llm.output_messages", "gen_ai.completion",
@@ -63,6 +87,7 @@ _OUTPUT = (
 _TOOLS = (
     "gen_ai.tool.definitions", "llm.request.functions", "ai.prompt.tools",
     "gcp.vertex.agent.llm_request.config.tools", "llm.invocation_parameters.tools",
+    "mlflow.chat.tools", "gen_ai.request.available_tools",
 )  # fmt: skip
 _NOT_A_TOOL = "(merged tools)"  # ADK's summary of parallel calls, each of which has its own span
 
@@ -78,6 +103,7 @@ class RawSpan(NamedTuple):
     attributes: Json  # nested by the dots in their keys
     events: list[tuple[str, Json]]
     resource: Json
+    status: str  # an error's message
 
 
 def spans_in(record: Json) -> Iterator[RawSpan]:
@@ -113,7 +139,10 @@ def _span(span: Json, resource: Json) -> RawSpan:
     name = word(span, "name", "operationName")
     events = [_event(event) for event in objects(at(span, "events", "logs"))]
     trace, span_id = word(span, *_TRACE), word(span, *_SPAN)
-    return RawSpan(trace, span_id, parent, name, start, end, error, attributes, events, resource)
+    said = word(span, "status.message", "status.description", "status_message")
+    return RawSpan(
+        trace, span_id, parent, name, start, end, error, attributes, events, resource, said
+    )
 
 
 def _event(event: Json) -> tuple[str, Json]:
@@ -125,7 +154,8 @@ def _attributes(given: Any) -> Json:
     if not given:
         return {}
     given = decoded(given)
-    return nested(given if isinstance(given, dict) else _pairs(given))
+    flat = given if isinstance(given, dict) else _pairs(given)
+    return nested({key: value for key, value in flat.items() if value not in _HIDDEN})
 
 
 def _pairs(pairs: Any) -> Json:
@@ -195,35 +225,99 @@ def _add(raw: RawSpan, traces: Traces) -> None:
     trace.task_id = trace.task_id or word(attributes, "task_id", "task.id", "metadata.task_id")
     _add_events(raw, traces)
     kind = kind_of(attributes)
-    if kind == Kind.TOOL:
-        name = word(attributes, *TOOL_NAME) or raw.name.removeprefix("execute_tool ")
-        if name and name != _NOT_A_TOOL:
-            arguments = at(attributes, *_ARGUMENTS)
-            traces.tool(span, Request(word(attributes, *CALL_ID), name, arguments))
+    if raw.name.startswith("claude_code.tool."):
+        span.error |= number(attributes.get("success")) == 0
+        traces.part(span, _error_text(raw), attributes.get("decision") == "reject")
+    elif kind == Kind.TOOL:
+        _add_tool(raw, span, traces)
     elif kind == Kind.MODEL:
-        given, answer = (_listed(at(attributes, *paths)) for paths in (_INPUT, _OUTPUT))
-        answer = answer or _ai_sdk_answer(attributes)
-        traces.model(span, given, answer, tools_in(attributes))
-    elif kind == Kind.AGENT:
-        span.kind, span.request = kind, request_in(_listed(at(attributes, *_INPUT)))
+        given = _listed(at(attributes, *_INPUT) or _vendors(attributes, _VENDOR_INPUT))
+        answer = _listed(at(attributes, *_OUTPUT) or _vendors(attributes, _VENDOR_OUTPUT))
+        model = text(decoded(at(attributes, *_MODEL)))
+        answer, finish = answer or _ai_sdk_answer(attributes), at(attributes, *_FINISH)
+        traces.model(span, given, answer, tools_in(attributes), model, _tokens(raw), finish)
+    elif kind != Kind.OTHER:
+        given = at(attributes, *_INPUT) or _vendors(attributes, _VENDOR_INPUT)
+        span.kind, span.request = kind, request_in(_listed(given))
     trace.keep(span)
+    known = {"user_id": at(attributes, "user.id", "enduser.id")}
     if kind != Kind.OTHER:
-        known = {"model": at(attributes, *_MODEL), "service": at(raw.resource, "service.name")}
+        known["model"], known["service"] = (
+            decoded(at(attributes, *_MODEL)),
+            at(raw.resource, "service.name"),
+        )
         known["environment"] = at(raw.resource, "deployment.environment.name")
+    if any(known.values()) or kind != Kind.OTHER:
         trace.labels = labels_in(known, mapping(attributes.get("metadata"))) | trace.labels
+
+
+def _add_tool(raw: RawSpan, span: Span, traces: Traces) -> None:
+    attributes = raw.attributes
+    span.on_wire = _is_mcp_call(attributes)
+    title = raw.name.partition("tools/call")[2] if span.on_wire else raw.name
+    name = word(attributes, *TOOL_NAME) or text(_vendors(attributes, ("tool.name",)))
+    name = name or title.removeprefix("execute_tool").strip()
+    if name == _NOT_A_TOOL:
+        return
+    is_claude = raw.name == "claude_code.tool"
+    if is_claude and name in ("mcp_tool", raw.name):  # It was told to keep names private.
+        name = ""
+    arguments = at(attributes, *_ARGUMENTS) or _vendors(attributes, _VENDOR_INPUT)
+    if at(attributes, "traceloop.entity.input.tool_name") == name:
+        arguments = at(arguments, "arguments")
+    builtin = is_claude and not name.startswith("mcp__")
+    request = Request(word(attributes, *CALL_ID), name, arguments, builtin=builtin)
+    result = at(attributes, *_RESULT) or _vendors(attributes, _VENDOR_OUTPUT)
+    traces.tool(span, request, result, _error_text(raw))
+
+
+def _error_text(raw: RawSpan) -> str:
+    thrown = (word(event, "exception.message") for _, event in raw.events)
+    return (
+        next(filter(None, thrown), "")
+        or raw.status
+        or word(raw.attributes, "error.message", "error")
+    )
+
+
+def _tokens(raw: RawSpan) -> Tokens | None:
+    """The conventions count the cache as part of the input. Claude Code's own attributes do not."""
+    if raw.name == "claude_code.llm_request" and "input_tokens" in raw.attributes:
+        keys = ("input", "output", "cache_read", "cache_creation")
+        given, output, read, write = (raw.attributes.get(f"{key}_tokens") for key in keys)
+        return Tokens.counted(given, output, read, write)
+    return tokens_in(at(raw.attributes, *_USAGE), whole=True)
 
 
 def kind_of(attributes: Json) -> Kind:
     kind = word(attributes, *_KIND).lower()
-    if kind in ("tool", "execute_tool"):
+    if kind in ("", "unknown"):  # Phoenix gives this kind to any span that has none.
+        said = _vendors(attributes, _VENDOR_KIND) or at(attributes, "span.type")
+        kind = text(decoded(said)).lower()
+        kind = kind if kind in _VENDOR_KINDS or _MODEL_KIND.fullmatch(kind) else ""
+    if kind in ("tool", "execute_tool") or _is_mcp_call(attributes):
         return Kind.TOOL
-    if kind in _MODEL_KINDS:
+    if _MODEL_KIND.fullmatch(kind):
         return Kind.MODEL
+    if kind == "server":
+        return Kind.SERVER
     if kind:
         return Kind.AGENT
     if at(attributes, "gen_ai.tool.name", "ai.toolCall.name"):
         return Kind.TOOL
     return Kind.MODEL if at(attributes, *_MODEL) else Kind.OTHER
+
+
+def _is_mcp_call(attributes: Json) -> bool:
+    return "mcp" in attributes and word(attributes, "mcp.method.name") == "tools/call"
+
+
+def _vendors(attributes: Json, paths: tuple[str, ...]) -> Any:
+    """The first value at one of these paths under any prefix."""
+    for prefix, own in attributes.items():
+        if type(own) is dict and prefix != "openinference" and (found := at(own, *paths)):
+            return found
+    return None
 
 
 def _add_events(raw: RawSpan, traces: Traces) -> None:

@@ -33,8 +33,9 @@ from sac_analysis.words import code, count, listing
 # Metadata can hold anything, keys and prompts too, so only these become labels.
 _LABELS = (
     "model", "variant", "environment", "release", "version", "experiment", "domain", "agent",
-    "service", "split", "suite", "category", "user_id",
+    "service", "split", "suite", "category",
 )  # fmt: skip
+_USERS = ("user_id", "userId", "user.id", "enduser.id", "safety_identifier", "tenant_id")
 _LONGEST_LABEL = 200
 _NOT_NAMES = ("function", "custom", "mcp", "mcp_toolset")
 _ERROR_OPENING = 500  # characters
@@ -64,6 +65,7 @@ _WHOLE_NAME = re.compile(rb'"name":\s*"[^"]+"')
 
 def labels_in(*places: Json) -> dict[str, str]:
     found = {key: text(place[key]) for place in places for key in _LABELS if place.get(key)}
+    found["user_id"] = next(filter(None, (word(place, *_USERS) for place in places)), "")
     return {key: value[:_LONGEST_LABEL] for key, value in found.items() if value}
 
 

@@ -5,8 +5,9 @@ episodes are put together at the end.
 """
 
 import math
+import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import takewhile
@@ -22,6 +23,7 @@ from sac_analysis.logs.formats.messages import (
     failed,
     first_request,
     read_messages,
+    result_text,
     user_words,
 )
 from sac_analysis.logs.formats.reading import Reading, cannot_show_calls, is_unique
@@ -30,6 +32,9 @@ from sac_analysis.words import count
 
 _FARTHEST_COPY = 8  # spans between a call and its copy further in, such as an MCP server's
 
+_OPENING = 120  # characters
+_HANDOFF = re.compile(r"handoff to (.+)")  # the OpenAI Agents SDK's, under OpenInference
+_ASKS_FOR_TOOLS = re.compile(r"tool.(call|use)|function.call", re.IGNORECASE)
 _QUESTIONS = ("input", "question", "query", "prompt", "task", "message", "text")
 
 
@@ -37,7 +42,12 @@ class Kind(Enum):
     MODEL = auto()
     TOOL = auto()
     AGENT = auto()  # or any other step of an agent's work
+    PART = auto()  # a phase of the call around it, such as the wait for permission
+    SERVER = auto()  # an MCP server's handling of a request
     OTHER = auto()  # HTTP, databases and the like
+
+
+_WORK = (Kind.MODEL, Kind.TOOL, Kind.AGENT)
 
 
 class Asked(NamedTuple):
@@ -59,6 +69,9 @@ class Span(msgspec.Struct, gc=False):
     request: str = ""
     said: str = ""  # the user's latest message
     turn: Turn | None = None
+    hidden: Call | None = None  # stands for the calls of an output that was not recorded
+    opening: str = ""  # of a tool's result, which another span may show to be an error
+    on_wire: bool = False  # the MCP layer's record of a call that a framework may record too
     offered: tuple[str, ...] | None = None
 
 
@@ -74,12 +87,14 @@ def calls_in(spans: list[Span], first_step: int, reading: Reading) -> list[Call]
             pairing.add_model(span)
         elif span.kind == Kind.TOOL:
             pairing.add_tool(span)
+    pairing.add_copies()
     calls, traced = pairing.calls, bool(pairing.calls)
     for asked in pairing.unanswered.values():
         if traced and not _is_hosted(asked.call):
             reading.scan(asked.call.name)
         else:
             calls.append(asked.call)
+    calls = calls or [span.hidden for span in spans if span.hidden]
     steps = sorted({call.step for call in calls})
     events: list[Call | Turn] = [*calls, *(span.turn for span in spans if span.turn)]
     for event in events:
@@ -100,6 +115,25 @@ def turns_in(spans: list[Span]) -> list[Turn]:
             turns.append(turn)
             last_end = span.end or 0
     return turns
+
+
+def _mark_threads(spans: list[Span]) -> None:
+    """A model that runs inside a tool is a sub-agent, whose run goes by that tool's span."""
+    by_id = {span.id: span for span in spans}
+    if not any(by_id[s.parent].kind == Kind.TOOL for s in spans if s.parent in by_id):
+        return
+    hosts = {
+        span.id: next((s.id for s in _ancestors(span, by_id, *Kind) if s.kind == Kind.TOOL), "")
+        for span in spans
+        if span.asked or span.turn
+    }
+    runs = {hosts.get(span.id) for span in spans if span.kind == Kind.MODEL}
+    for span in spans:
+        if (host := hosts.get(span.id)) and host in runs:
+            for asked in span.asked:
+                asked.call.thread = host
+            if span.turn:
+                span.turn.thread = host
 
 
 def _ancestors(span: Span, by_id: dict[str, Span], *kinds: Kind) -> Iterator[Span]:
@@ -123,6 +157,7 @@ class _Pairing:
         self._waiting: dict[tuple[str, str], list[Asked]] = defaultdict(list)
         self._by_id: dict[str, Call] = {}
         self._by_span: dict[str, Call] = {}
+        self._originals = _originals(spans, self._spans)
         self._asker: Span | None = None
         self._step, self._after_model = 0, False
 
@@ -151,12 +186,11 @@ class _Pairing:
 
     def add_tool(self, span: Span) -> None:
         (own,) = span.asked
-        if outer := self._outer_call(span):
-            self._reading.answer(outer, Result("", span.error, None))
-            self._reading.copy_result(own.call, outer)
-            self._by_span[span.id] = outer
+        if span.id in self._originals:
             return
-        request = self._request_for(own)
+        request = self._request_for(own) or self._request_labelled(own.name)
+        if not request and (handoff := _HANDOFF.fullmatch(own.name)):
+            own.call.name = "transfer_to_" + re.sub(r"[^a-z0-9]", "_", handoff[1].lower())
         call = own.call
         if request and (request.call.name != request.name or request.name != own.name):
             # The model's spelling is the one that was offered.
@@ -172,6 +206,32 @@ class _Pairing:
         call.latency_ms = milliseconds(span.start, span.end)
         self._by_span[span.id] = self._by_id[request.id if request else own.id] = call
         self.calls.append(call)
+
+    def add_copies(self) -> None:
+        """What the other records of a call, and its phases, say of its end."""
+        for span in self._spans.values():
+            original = span.parent if span.kind == Kind.PART else span.id
+            for _ in range(_FARTHEST_COPY):
+                original = self._originals.get(original, original)
+            if original != span.id and (call := self._by_span.get(original)):
+                self._reading.answer(call, Result("", span.error, None))
+                for other in (*span.results, *(asked.call for asked in span.asked)):
+                    self._reading.copy_result(other, call)
+                if call.error:
+                    call.error_text = call.error_text or self._spans[original].opening
+
+    def _request_labelled(self, label: str) -> Asked | None:
+        """The latest turn's request for a span that has a title, or nothing, in place of a name."""
+        handoff = _HANDOFF.fullmatch(label)
+        if not self._asker or (label and " " not in label):
+            return None
+        left = [asked for asked in self._asker.asked if id(asked) in self.unanswered]
+        if handoff:
+            fitting = [a for a in left if _letters(a.name).endswith(_letters(handoff[1]))]
+        else:
+            fitting = [a for a in left if not label or _letters(a.name) == _letters(label)]
+        fitting = fitting or (left if handoff and len(left) == 1 else [])
+        return self.unanswered.pop(id(fitting[0])) if fitting else None
 
     def _request_for(self, own: Asked) -> Asked | None:
         """By id, else by name. Some servers give all calls of a turn one id, so names must fit."""
@@ -190,20 +250,42 @@ class _Pairing:
         overlap = (span.start or 0) < (earlier.end or 0) and bool(span.asked[0].id)
         return overlap or span.parent == earlier.id or earlier.parent == span.id
 
-    def _outer_call(self, span: Span) -> Call | None:
-        """The same call further out, as when an MCP client and its server both trace it."""
-        (own,), outer = span.asked, span
-        for _ in range(_FARTHEST_COPY):
-            if (outer := self._spans.get(outer.parent, span)).kind != Kind.OTHER:
-                break
-        if outer is span or outer.kind != Kind.TOOL:
-            return None
-        (other,) = outer.asked
-        same = own.id == other.id or not (own.id and other.id)
-        prefixed = not own.id and other.name.endswith(f"__{own.name}")
-        return (
-            self._by_span.get(outer.id) if same and (own.name == other.name or prefixed) else None
-        )
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def _originals(spans: list[Span], by_id: dict[str, Span]) -> dict[str, str]:
+    """For each tool span that records another's call again, that other span.
+
+    An MCP client and its server may both trace a call: one inside the other, or side by side.
+    """
+    originals: dict[str, str] = {}
+    clients: dict[str, deque[str]] = defaultdict(deque)
+    served = []
+    for span in (span for span in spans if span.kind == Kind.TOOL):
+        around = list(_ancestors(span, by_id, Kind.OTHER, Kind.SERVER, Kind.PART, Kind.TOOL))
+        outer = next((other for other in around if other.kind == Kind.TOOL), None)
+        if outer and _is_same_call(span, outer):
+            originals[span.id] = outer.id
+        elif around and around[0].kind == Kind.SERVER:
+            served.append(span)
+        else:
+            clients[span.asked[0].name].append(span.id)
+    for span in served:
+        if waiting := clients[span.asked[0].name]:
+            originals[span.id] = waiting.popleft()
+    return originals
+
+
+def _is_same_call(inner: Span, outer: Span) -> bool:
+    (own,), (other,) = inner.asked, outer.asked
+    if inner.on_wire:  # A framework may put the server's name in front, and clean the rest.
+        return _letters(other.name).endswith(_letters(own.name))
+    prefixed = not own.id and other.name.endswith(f"__{own.name}")
+    return (own.id == other.id or not (own.id and other.id)) and (
+        own.name == other.name or prefixed
+    )
 
 
 class Trace:
@@ -257,20 +339,28 @@ class Traces(defaultdict[str, Trace]):
         tools: Any,
         model: str = "",
         tokens: Tokens | None = None,
+        finish: Any = "",
     ) -> None:
-        """Fill in a model's span from its input, its output, the tools on offer and its usage."""
+        """Fill in a model's span from its input, its output, the tools on offer and its usage.
+
+        ``finish`` is why the model stopped, which shows calls even where content is not recorded.
+        """
         history, turns = read_messages(given, "user"), read_messages(answer, "assistant")
         span.kind, span.answered = Kind.MODEL, span.answered or bool(turns)
         span.asked = tuple(self._asked(r) for turn in turns for r in turn.requests) or span.asked
         for place, asked in enumerate(span.asked):
             asked.call.id = asked.id if is_unique(asked.id) else f"{span.id}:{place}"
+        if not span.asked and _ASKS_FOR_TOOLS.search(str(finish)):
+            span.hidden = self.reading.call(Request("", "", None))
         fresh = list(takewhile(lambda turn: turn.role != "assistant", reversed(history)))
         results = (result for turn in (*fresh, *turns) for result in turn.results)
         span.results = tuple(map(self._answered, results)) or span.results
         latest = next((user_words(turn.text) for turn in fresh if turn.role == "user"), "")
         span.said = self._requests.setdefault(latest, latest)
         if reply := next((turn.reply for turn in turns if turn.reply), None):
-            model, tokens = model or reply.model, tokens or reply.tokens
+            model = model or reply.model
+            if not tokens or (reply.tokens.cache_read > tokens.cache_read):  # It has more detail.
+                tokens = reply.tokens
         if tokens and any(tokens):
             span.turn = Turn(span.id, 0, model, span.start, *tokens)
         request = first_request(history)
@@ -292,7 +382,17 @@ class Traces(defaultdict[str, Trace]):
         span.error |= message.get("isError") is True
         if span.error and error:
             self.reading.answer(call, Result("", True, error))
-        self.reading.answer(call, Result("", span.error or None, result))
+        said = None if result is None else result_text(result)
+        self.reading.answer(call, Result("", span.error or None, said))
+        span.opening = text(said[:_OPENING]) if said else ""
+
+    def part(self, span: Span, error: str = "", declined: bool = False) -> None:
+        """Fill in a span that is one phase of its parent's call."""
+        span.kind, span.results = (
+            Kind.PART,
+            (self._answered(Result("", span.error, error or None, declined)),),
+        )
+        span.results[0].result_size = None
 
     def score(self, target: str, name: str, value: Any, score_id: str = "") -> None:
         """A score of a session, a trace or a span. Several of one name are averaged."""
@@ -308,7 +408,7 @@ class Traces(defaultdict[str, Trace]):
             raise cannot_show_calls(files, cause, fix)
         sessions: dict[str, list[str]] = defaultdict(list)
         for trace_id, trace in self.items():
-            if not trace.expected or any(s.kind != Kind.OTHER for s in trace.spans.values()):
+            if not trace.expected or any(s.kind in _WORK for s in trace.spans.values()):
                 sessions[trace.session or trace_id].append(trace_id)
         if left_out := len(self) - sum(map(len, sessions.values())):
             self.reading.info.notes.append(
@@ -337,6 +437,7 @@ class Traces(defaultdict[str, Trace]):
         episode = Episode(name, format_name, time=_start(*ordered[0][:2]), origin=ordered[0][2])
         for spans, trace, trace_id in ordered:
             first_step = episode.calls[-1].step + 1 if episode.calls else 0
+            _mark_threads(spans)
             episode.calls += calls_in(spans, first_step, self.reading)
             episode.turns += turns_in(spans)
             requests = [s.request for s in sorted(spans, key=lambda s: s.kind != Kind.MODEL)]
