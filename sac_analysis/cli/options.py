@@ -92,7 +92,7 @@ def reading(
         _reading(metavar="TOOL=ARGUMENT", help="A dispatcher's argument that names the real tool."),
     ] = None,
     dates: Annotated[
-        str | None, _reading(help="How to read 01/02/2024: day-first or month-first.")
+        str | None, _reading(help="How to read 01/02/24: day-first, month-first or year-first.")
     ] = None,
     where: Annotated[
         list[str] | None,

@@ -19,7 +19,7 @@ from sac_analysis.logs.files.documents import is_json, load_json
 from sac_analysis.logs.files.tables import frame_table, open_tables, records_table
 from sac_analysis.logs.formats.registry import recognise
 from sac_analysis.logs.options import Options
-from sac_analysis.logs.records import SourceFile
+from sac_analysis.logs.records import SourceFile, Unreadable
 from sac_analysis.logs.tables import columns
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count, listing
@@ -31,6 +31,22 @@ CatalogSource: TypeAlias = Source | Mapping[str, Any] | Sequence[Mapping[str, An
 _ROLES = {"catalog": "a catalog", "offered": "the tools on offer", "outcomes": "outcomes"}
 _TABLE_NAME = re.compile(r"\.([ct]sv|tab|xlsx|parquet|jsonl?)\b", re.IGNORECASE)
 _FILE_NAME = re.compile(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet|gz|zst|zip)$", re.IGNORECASE)
+# Files that lie beside logs and hold no calls: documents, images, code, and clients' own files.
+_NO_LOG = re.compile(
+    r"""(^|/)(readme|licen[cs]e|notice|copying|changelog|makefile|dockerfile)[^/.]*(\.txt)?$
+    |\.(md|rst|pdf|docx|pptx|html?|png|jpe?g|gif|svg|webp|ico|py|ipynb|[jt]s|css|sh|sql|toml|ini|cfg
+        |lock|sha256)$
+    |(^|/)\.[\w-]+(\.json)?$
+    |(settings|config|package|mcp|meta|index)([.-](local|lock))?\.(jsonc?|ya?ml)$
+    |(^|/)(history\.jsonl|session_index\.jsonl|thumbs\.db)$
+    |/(tool-results|todos)/[^/]*$|/tmp/[^/]+/logs\.json$|\.eval/(?!samples/)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_LOG_NAME = re.compile(r"\.(jsonl|ndjson|log)\b", re.IGNORECASE)
+# Bytes that are not text, a series of JSON objects, or a word for a call.
+_MAY_HOLD_CALLS = re.compile(
+    r"\0|\ufffd.{0,20}\ufffd|[\[}]\s*\{|(tool|function)[_./-]?(call|use|name)", re.IGNORECASE
+)
 
 
 @dataclass
@@ -43,6 +59,8 @@ class Inputs:
     outcomes: list[Table] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # files in folders that are none of these
+    unreadable: list[Unreadable] = field(default_factory=list)  # those that may hold calls
+    errors: list[SacError] = field(default_factory=list)  # why some could not be read
     headers: list[str] = field(default_factory=list)  # of every table seen
 
     def tables_in(self, file: SourceFile) -> list[Table]:
@@ -54,6 +72,23 @@ class Inputs:
         """Say what a file among the sources was used for, unless its name says so already."""
         if role not in PurePath(name).name.casefold():
             self.notes.append(f"Read {code(PurePath(name).name)} as {_ROLES[role]}.")
+
+    def skip(self, name: str, may_hold_calls: bool, error: SacError | None = None) -> None:
+        """Leave out a file in a folder. While it may hold calls, no tool counts as unused."""
+        self.skipped.append(name)
+        if may_hold_calls and not _NO_LOG.search(PurePath(name).as_posix()):
+            short = PurePath(name).name
+            reason = (
+                str(error).replace(code(name), code(short))
+                if error
+                else f"{code(short)} is in no format that SAC reads. If it holds calls, unpack or "
+                "convert it; if not, move it away from the logs."
+            )
+            self.unreadable.append(Unreadable(short, 0, reason))
+            self.errors += [error] if error else []
+
+    def add_catalog(self, table: Table) -> None:
+        self.catalogs.append(catalogs.from_table(table, self.options.columns, self.notes))
 
     def table_of(self, frame: pd.DataFrame) -> Table:
         table = frame_table(frame)
@@ -78,6 +113,8 @@ def gather(
     given = [*items(catalog), *items(offered), *items(outcomes)]
     taken = {os.path.realpath(item) for item in given if isinstance(item, str | os.PathLike)}
     _sort_sources(inputs, items(source), taken)
+    if inputs.errors and not (inputs.native or inputs.traces):
+        raise inputs.errors[0]
     _add_catalogs(inputs, items(Path(catalog) if isinstance(catalog, str) else catalog))
     inputs.offered += _tables(inputs, items(offered))
     inputs.outcomes += _tables(inputs, items(outcomes))
@@ -134,53 +171,45 @@ def _checked(item: Any) -> Any:
 
 def _sort_file(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]:
     """Puts a native log or a JSON catalog in its place, and returns any tables."""
-    if kind := recognise(file):
-        inputs.native.setdefault(kind, []).append(file)
+    try:
+        if kind := recognise(file):
+            inputs.native.setdefault(kind, []).append(file)
+            return []
+        documents = load_json(file) if is_json(file) else []
+        tables = [] if documents else inputs.tables_in(file)
+    except SacError as error:
+        if named or re.search(r"(catalog|tools)[^/]*\.json", PurePath(file.name).name, re.I):
+            raise
+        inputs.skip(file.name, True, error)
         return []
-    if not is_json(file):
-        if tables := _tables_if_any(inputs, file, named):
-            return tables
-    elif catalogs.looks_like_catalog(documents := _documents(file, named)):
+    if catalogs.looks_like_catalog(documents):
         inputs.catalogs.append(catalogs.from_entries(file.name, documents, inputs.notes))
         inputs.taken_as(file.name, "catalog")
         return []
-    elif (table := _records(inputs, file, documents)) and _role(table, inputs.options):
+    if (table := _records(inputs, file, documents)) and _role(table, inputs.options):
         return [table]
+    # A read-me or a tool's saved output can hold something like a list of names.
+    is_log = _LOG_NAME.search(PurePath(file.name).name)
+    is_table = named or (_TABLE_NAME.search(file.name) and not is_log)
+    if tables := [t for t in tables if is_table or _role(t, inputs.options) == "traces"]:
+        return tables
     if named:
         raise SacError(
             f"{code(file.name)} is empty, or in no format that SAC reads. Give a table with "
             f"{listing(['episode_id', 'tool'])} columns, an export of traces, or transcripts, "
             "with any text in UTF-8."
         )
-    inputs.skipped.append(file.name)
+    start = sources.preview(file).strip()
+    inputs.skip(file.name, bool((is_log and start) or _MAY_HOLD_CALLS.search(start)))
     return []
 
 
-def _tables_if_any(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]:
-    try:
-        return inputs.tables_in(file)
-    except SacError:
-        if named or _TABLE_NAME.search(file.name):
-            raise
-        return []
-
-
-def _documents(file: SourceFile, named: bool) -> list[Any]:
-    try:
-        return load_json(file)
-    except SacError:
-        if named or re.search("catalog|tools", PurePath(file.name).name, re.IGNORECASE):
-            raise
-        return []
-
-
 def _sort_tables(inputs: Inputs, tables: Sequence[tuple[Table, bool]]) -> None:
-    roles = [_role_among_sources(table, named, inputs.options) for table, named in tables]
+    roles = [_role(table, inputs.options) or ("traces" if named else "") for table, named in tables]
     if not inputs.native and "traces" not in roles and tables:
         # Some table must be the traces; reading it will ask which columns to use.
         likely = [i for i, role in enumerate(roles) if role == "offered"]
         likely += [i for i, role in enumerate(roles) if not role and len(tables[i][0].headers) > 1]
-        likely = [i for i in likely if roles[i] or _TABLE_NAME.search(tables[i][0].name)]
         likely += [i for i, role in enumerate(roles) if role == "outcomes"]
         for index in likely[:1]:
             roles[index] = "traces"
@@ -188,19 +217,13 @@ def _sort_tables(inputs: Inputs, tables: Sequence[tuple[Table, bool]]) -> None:
         if role in _ROLES:
             inputs.taken_as(table.name, role)
         if role == "catalog":
-            inputs.catalogs.append(catalogs.from_table(table, inputs.options.columns, inputs.notes))
+            inputs.add_catalog(table)
         elif role:
             getattr(inputs, role).append(table)
         else:
-            inputs.skipped.append(table.name)
-
-
-def _role_among_sources(table: Table, named: bool, options: Options) -> str:
-    role = _role(table, options)
-    if named:
-        return role or "traces"
-    # A read-me or a tool's saved output can hold something like a list of names.
-    return role if role == "traces" or _TABLE_NAME.search(table.name) else ""
+            found = columns.candidates(table.headers, {})
+            is_sheet = table.name.endswith("]")  # A workbook's other sheets are mostly summaries.
+            inputs.skip(table.name, "episode_id" in found if is_sheet else len(table.headers) > 1)
 
 
 def _role(table: Table, options: Options) -> str:
@@ -223,8 +246,7 @@ def _add_catalogs(inputs: Inputs, given: Sequence[Any]) -> None:
     entries: list[object] = []
     for item in given:
         if isinstance(item, pd.DataFrame):
-            table = inputs.table_of(item)
-            inputs.catalogs.append(catalogs.from_table(table, inputs.options.columns, inputs.notes))
+            inputs.add_catalog(inputs.table_of(item))
         elif isinstance(item, Mapping):
             entries.append(dict(item))
         elif isinstance(item, str) and not _is_path(item):
@@ -250,7 +272,7 @@ def _add_catalog_files(inputs: Inputs, item: Any) -> None:
         tables = inputs.tables_in(file)
         listings = [table for table in tables if _role(table, inputs.options) == "catalog"]
         for table in listings or tables[:named]:
-            inputs.catalogs.append(catalogs.from_table(table, inputs.options.columns, inputs.notes))
+            inputs.add_catalog(table)
     if len(inputs.catalogs) == before:
         raise catalogs.not_a_catalog(item.name if isinstance(item, SourceFile) else str(item))
 

@@ -7,7 +7,7 @@ from typing import Literal
 from sac_analysis.errors import SacError
 from sac_analysis.words import code, listing
 
-DATE_ORDERS = ("day-first", "month-first")
+DATE_ORDERS = ("day-first", "month-first", "year-first")
 
 
 class Ambiguous(SacError):

@@ -36,7 +36,7 @@ def read(
         columns: Our name for a column -> your header, or "" to do without it.
         score: Which of several scores is the outcome.
         dispatch: A dispatcher tool -> its argument that holds the real tool's name.
-        dates: "day-first" or "month-first", for dates such as 01/02/2024.
+        dates: "day-first", "month-first" or "year-first", for dates such as 01/02/24.
         where: A label -> the value, or values, that an episode must have.
     """
     saved = store.saved_name(source)

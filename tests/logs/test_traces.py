@@ -149,3 +149,29 @@ def test_a_dispatcher_gives_way_to_the_tool_that_it_ran(steps_of):
 def test_a_log_without_any_call_is_read(write):
     summary = summarize(read(write("episode_id,step,server,tool\na,,,\n")))
     assert (summary.episodes, summary.steps, summary.calls) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("title", ["", "Weekly export\n"])
+def test_a_row_of_words_is_not_taken_for_the_header(write, title):
+    with pytest.raises(Ambiguous) as asked:
+        read(write(title + "Ticket,Did,Grade,State\nt1,pay,passed,error\nt2,pay,correct,error\n"))
+    assert asked.value.choices == ("Ticket", "Did", "Grade", "State")
+
+
+def test_credentials_are_no_labels_but_users_are():
+    named = ["auth", "JWT", "passwd", "connection_string", "aws_access_key_id", "x_api_key"]
+    shaped = {
+        "target": "postgres://app:hunter2@db/shop",
+        "who": "ghp_" + "a1" * 18,
+        "sent": "Bearer " + "Zz9" * 8,
+        "store": "Server=db;Password=hunter2",
+    }
+    users = {
+        "user_id": "9f86d081884c7d659a2feaa0c55ad015",
+        "userId": "user_2NNEqL2nrIRdJ194ndJqAHwEfxC",
+        "enduser.id": "ada@example.org",
+        "Tenant ID": "3f2504e0-4f89-11d3-9a0c-0305e82c3301",
+    }
+    cells = dict.fromkeys(named, "hunter2") | shaped | users
+    log = read(pd.DataFrame({"episode_id": ["a"], "tool": "x"} | cells))
+    assert log.labels.iloc[0].to_dict() == users

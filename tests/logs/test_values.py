@@ -2,9 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from sac_analysis.errors import SacError
+from sac_analysis.logs.files.cells import Cells
+from sac_analysis.logs.files.json_values import number
+from sac_analysis.logs.files.values import OUTCOME_WORDS, Numbers
 from sac_analysis.logs.options import Ambiguous
 from sac_analysis.logs.read import read
 
@@ -86,3 +90,19 @@ def test_day_or_month_first_is_asked_unless_a_date_shows_it():
     assert asked.value.choices == ("day-first", "month-first")
     assert episodes("timestamp", ["01/02/2024"], dates="month-first")["time"].iloc[0].month == 1
     assert episodes("timestamp", ["01/02/2024", "13/02/2024"])["time"].iloc[0].month == 2
+
+
+def test_a_short_year_may_come_first():
+    cells = ["25-06-11 08:00", "25-07-02 08:00"]
+    with pytest.raises(Ambiguous, match="ambiguous") as asked:
+        episodes("timestamp", cells)
+    assert asked.value.choices == ("day-first", "year-first")
+    first = pd.Timestamp("2025-06-11 08:00", tz="UTC")
+    assert episodes("timestamp", cells, dates="year-first")["time"].iloc[0] == first
+    assert episodes("timestamp", ["11/06/25 08:00", "29/06/25 08:00"])["time"].iloc[0] == first
+
+
+@pytest.mark.parametrize("cell", [*OUTCOME_WORDS, " Passed", "0,5", "75%", "1e-2"])
+def test_a_score_in_json_is_read_as_in_a_table(cell):
+    cells = Cells("f", "h", np.zeros(1, int), pa.array([cell.strip()]), np.ones(1, int))
+    assert number(cell) == Numbers([cells]).read(cells, OUTCOME_WORDS)[0]

@@ -1,6 +1,7 @@
 """Lists of the tools on offer, in the shapes that clients and servers write them."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice
@@ -25,6 +26,7 @@ _CONTAINERS = frozenset((*_LISTS, *_WRAPPERS))
 _CONNECTION = frozenset(("authorization", "authorization_token", "headers", "env", "server_url"))
 _BARE_KEYS = frozenset(("name", "description", "server"))
 _TOOL_KEYS = _BARE_KEYS | {"type", "title", "annotations", "strict", "server_name", "serverName"}
+_NOT_IN_NAMES = re.compile(r"[?!=<>{};]")
 _BYTES_PER_TOKEN = 4
 _SHAPES = "an MCP tools/list result, an OpenAI or Anthropic tools array, or a CSV of names"
 
@@ -52,12 +54,18 @@ def from_entries(name: str, entries: Iterable[Any], notes: list[str]) -> pd.Data
 
 def _may_list_tools(document: Any) -> bool:
     """False for other JSON that has a name or lists of words, such as ``package.json``."""
-    if not isinstance(document, dict) or not document.keys().isdisjoint(_CONTAINERS):
-        return True
+    if isinstance(document, list):
+        return not document or any(map(_may_list_tools, document))
+    if not isinstance(document, dict):
+        return not _NOT_IN_NAMES.search(str(document))
     body = inner(document)
-    if isinstance(body.get("name"), str):  # one tool alone, or a line of JSONL
-        return not body.keys().isdisjoint(SCHEMA_KEYS) or body.keys() <= _TOOL_KEYS
-    return _hosted(document) or all(isinstance(value, dict | list) for value in document.values())
+    if document.keys() & _CONTAINERS or body.keys() & SCHEMA_KEYS:
+        return True
+    if _hosted(document):  # Unlike "user" or "module", providers' types are like "web_search".
+        return bool(re.search("_|mcp|shell|computer", document["type"]))
+    if isinstance(body.get("name"), str):
+        return body.keys() <= _TOOL_KEYS or ("description" in body and "version" not in body)
+    return all(isinstance(v, dict | list) and _may_list_tools(v) for v in document.values())
 
 
 def from_definitions(definitions: Mapping[str, Entry]) -> pd.DataFrame:
@@ -94,8 +102,10 @@ def from_table(table: Table, chosen: Mapping[str, str], notes: list[str]) -> pd.
 
 
 def _is_prose(lines: Sequence[str]) -> bool:
-    """Whether half of the lines have three words or more, as hardly any tool's name does."""
-    return 2 * sum(len(line.split()) >= 3 for line in lines) >= len(lines)
+    """Whether half of the lines have three words or more, or signs of prose or code."""
+    return 2 * sum(len(t.split()) >= 3 or bool(_NOT_IN_NAMES.search(t)) for t in lines) >= len(
+        lines
+    )
 
 
 def looks_like_catalog(documents: Sequence[Any]) -> bool:

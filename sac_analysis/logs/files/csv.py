@@ -134,15 +134,20 @@ def _reader(lines: Iterator[str], separator: str, strict: bool) -> Iterator[list
 
 def find_header(rows: Sequence[Sequence[str]], hints: Collection[str]) -> tuple[int, int]:
     """The header's index, below any title, and how many of its names we know."""
-    names = {*KNOWN, *map(plain, hints)}
-    known = [len({plain(cell[:100]) for cell in row} & names) for row in rows]
+    keys = {name for name, ours in KNOWN.items() if ours in ("episode_id", "tool")}
+    keys.update(map(plain, filter(None, hints)))
+    cells = [{plain(cell[:100]) for cell in row} for row in rows]
+    known = [sum(cell in KNOWN or cell in keys for cell in found) for found in cells]
     filled = [sum(bool(cell.strip()) and "{" not in cell for cell in row) for row in rows]
-    if max(known) < 2:
-        widest = max(filled)
-        # A header may leave one cell empty, above an index.
-        index = next(i for i, n in enumerate(filled) if n == widest or n == widest - 1 > 1)
-    else:
-        index = known.index(max(known))
+    widest = max(filled)
+    # A header may leave one cell empty, above an index.
+    is_full = [n == widest or n == widest - 1 > 1 for n in filled]
+    index = first_full = is_full.index(True)
+    for number, found in enumerate(cells):
+        # Below a full row, words such as "success" and "error" are values, unless beside an id.
+        is_header = found & keys or number < first_full
+        if is_header and known[number] > max(known[index], 1):
+            index = number
     return index, known[index]
 
 

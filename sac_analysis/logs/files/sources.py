@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NoReturn
 
 import webencodings
 from backports import zstd
@@ -54,7 +54,7 @@ def files_in(source: str | os.PathLike[str] | SourceFile) -> Iterator[tuple[Sour
             raise SacError(f"There is no file or folder {code(source)}. Check the path.")
         if path.is_dir():
             for inner in _walk(path):
-                yield from _unpacked(on_disk(inner), named=False)
+                yield from _held(on_disk(inner))
         elif path.is_file():
             yield from _unpacked(on_disk(path), named=True)
         else:  # A pipe can be read only once.
@@ -198,7 +198,21 @@ def _unpacked(
     members = list(_members(file, room))
     total = sum(size for _, size in members) or 1
     for member, size in members:
-        yield from _unpacked(member, False, depth + 1, room * size // total)
+        yield from _held(member, depth + 1, room * size // total)
+
+
+def _held(
+    file: SourceFile, depth: int = 0, room: int | None = None
+) -> list[tuple[SourceFile, bool]]:
+    """A file in a folder or archive. If it cannot be unpacked, it says why when it is opened."""
+    try:
+        return list(_unpacked(file, False, depth, room))
+    except SacError as error:
+        return [(replace(file, open=partial(_refuse, error)), False)]
+
+
+def _refuse(error: SacError) -> NoReturn:
+    raise error
 
 
 def _members(file: SourceFile, room: int) -> Iterator[tuple[SourceFile, int]]:
@@ -217,9 +231,10 @@ def _members(file: SourceFile, room: int) -> Iterator[tuple[SourceFile, int]]:
         ):
             continue
         name = f"{file.name}/{entry.filename}"
+        opener: Any = partial(archive.open, entry)
         if entry.flag_bits & 1:
-            raise SacError(f"{code(name)} needs a password. Unpack it and give the folder.")
-        opener = partial(archive.open, entry)
+            locked = SacError(f"{code(name)} needs a password. Unpack it and give the folder.")
+            opener = partial(_refuse, locked)
         yield SourceFile(name, entry.compress_size, opener), entry.file_size
 
 

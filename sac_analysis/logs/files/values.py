@@ -16,7 +16,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from sac_analysis.arrays import Bools, Floats
 from sac_analysis.logs.files.cells import Cells, flags
-from sac_analysis.logs.options import DATE_ORDERS, Ambiguous
+from sac_analysis.logs.options import Ambiguous
 from sac_analysis.words import code
 
 MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "–", "—", "\\n"]
@@ -189,23 +189,29 @@ def _from_counts(numbers: Floats) -> Floats:
 
 
 def _year_first(cells: Cells, parted: Bools, order: str | None) -> list[str]:
+    """Dates such as 01/02/24 in ISO order. Where they can be read in several, the user is asked."""
     parts = pc.extract_regex(cells.values.filter(parted), _PARTS)
-    first, second = (parts.field(name).cast(pa.int8()).to_numpy() for name in "ab")
-    if order is None and (first > 12).any() != (second > 12).any():
-        order = DATE_ORDERS[int((second > 12).any())]
-    if order is None and flags(pc.equal(parts.field("mark"), ".")).all():
-        order = "day-first"  # No locale writes month.day.year.
-    if order is None and (first != second).any():
-        unclear = np.zeros(len(parted), dtype=bool)
-        unclear[parted] = first != second
-        question = f"{cells.holding(unclear)}. Does the day or the month come first?"
-        fix = f"Pass {code('--dates day-first')} or {code('--dates month-first')}."
-        raise Ambiguous(question, fix, "dates", DATE_ORDERS)
-    day, month = (first, second) if order == "day-first" else (second, first)
-    years, rests = parts.field("year").to_pylist(), parts.field("rest").to_pylist()
+    a, b, c = (parts.field(name).cast(pa.int16()).to_numpy() for name in ("a", "b", "year"))
+    readings = {"day-first": (c, b, a), "month-first": (c, a, b)}
+    if matching(cells.values.filter(parted), r"^\d\d\D\d\d?\D\d\d\b").all():
+        readings["year-first"] = (a, b, c)
+    if order not in readings:
+        valid = [k for k, (_, m, d) in readings.items() if m.max() <= 12 and d.max() <= 31]
+        if flags(pc.equal(parts.field("mark"), ".")).all() or (a == b).all():
+            valid = [k for k in valid if k != "month-first"] or valid  # No locale writes m.d.y.
+        if np.ptp(a) > np.ptp(c):  # In a log, years vary less than days.
+            valid = [k for k in valid if k != "year-first"] or valid
+        if len(valid) > 1:
+            unclear = parted.copy()
+            unclear[parted] = (a != b) | ("year-first" in valid)
+            question = f"{cells.holding(unclear)}, which is ambiguous. What comes first?"
+            fix = f"Pass {' or '.join(code(f'--dates {k}') for k in valid)}."
+            raise Ambiguous(question, fix, "dates", valid)
+        order = (valid or ["month-first" if b.max() > 12 else "day-first"])[0]
+    dates = zip(*(part.tolist() for part in readings[order]), strict=True)
     return [
-        f"{year if len(year) == 4 else '20' + year}-{m:02}-{d:02}{rest}"
-        for year, m, d, rest in zip(years, month.tolist(), day.tolist(), rests, strict=True)
+        f"{year + 2000 * (year < 100)}-{month:02}-{day:02}{rest}"
+        for (year, month, day), rest in zip(dates, parts.field("rest").to_pylist(), strict=True)
     ]
 
 

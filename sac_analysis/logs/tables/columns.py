@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs.options import Ambiguous
+from sac_analysis.logs.privacy import names_a_secret
 from sac_analysis.words import code, listing
 
 # Our name -> the other names that it goes by.
@@ -40,7 +41,7 @@ _RESULTS = "result results output outputs response responses observation content
 _RESULTS += "stderr answer completion traceback"
 _ARGUMENTS = "argument arguments arg args kwargs param params parameter parameters input inputs "
 _ARGUMENTS += "payload body command cmd code script sql url query request message messages call"
-_SECRETS = "password secret token apikey key authorization cookie headers credentials"
+_SECRETS = "key keys apikey headers"
 _FILLERS = {"json", "text", "str", "string", "raw", "value", "data", "preview", "summary"}
 _NUMBERS = re.compile(r"(true_belief|belief|x)_(.+)", re.IGNORECASE)
 
@@ -148,12 +149,14 @@ def check_choices(chosen: Mapping[str, str], headers: Sequence[str]) -> None:
 def number_name(header: str) -> str | None:
     """The standard spelling of an ``x_*``, ``belief_*`` or ``true_belief_*`` header."""
     match = _NUMBERS.fullmatch(re.sub(r"\s+", "_", header))
-    return f"{match[1].lower()}_{match[2]}" if match else None
+    return f"{match[1].lower()}_{match[2]}" if match and not names_a_secret(header) else None
 
 
 def private_kind(header: str) -> str | None:
     """``arguments``, ``results`` or ``secrets``, for a column whose values must not be kept."""
     words = [word for word in _words(header) if word not in _FILLERS]
+    if names_a_secret(header):
+        return "secrets"
     if not words:
         return None
     if {"arg", "args", "arguments", "params"} & set(words):

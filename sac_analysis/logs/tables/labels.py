@@ -13,6 +13,7 @@ from sac_analysis.logs.files import values
 from sac_analysis.logs.files.cells import Cells, Table, drop_rows
 from sac_analysis.logs.files.values import matching
 from sac_analysis.logs.options import Options
+from sac_analysis.logs.privacy import masked
 from sac_analysis.logs.tables import columns
 from sac_analysis.words import code, count, listing
 
@@ -77,7 +78,9 @@ class Groups:
 
 
 def is_payload(cells: Cells) -> bool:
-    return bool(matching(cells.values, _PAYLOAD).any())
+    """Whether any cell looks like arguments, a result or a credential."""
+    texts = pd.Series(cells.values, dtype="str")
+    return bool(matching(cells.values, _PAYLOAD).any()) or not masked(texts).equals(texts)
 
 
 def label_table(
@@ -158,9 +161,7 @@ def read_columns(table: Table, options: Options, notes: list[str]) -> TraceColum
     notes += columns.renamings(roles, headers)
     private = [i for i, kind in kinds.items() if i in cells and (kind or is_payload(cells[i]))]
     if withheld := [headers[i] for i in sorted(private + unread)]:
-        notes.append(
-            f"Did not keep {listing(withheld, 8)}: arguments and results can hold secrets."
-        )
+        notes.append(f"Did not keep {listing(withheld, 8)}: such columns can hold secrets.")
     return TraceColumns(
         ours={name: replace(cells[i], role=name) for name, i in roles.items()},
         numbers={name: cells[i] for name, i in numbers.items()},
