@@ -39,9 +39,10 @@ def wilson(share: float, n: float) -> Interval:
     return Interval(float(share), float(low), float(high))
 
 
-def upper_limit(hits: float, n: float) -> float:
+def upper_limit(hits: ArrayLike, n: ArrayLike) -> Floats:
     """The one-sided Clopper–Pearson limit for ``hits`` of n."""
-    return 1.0 if hits >= n else float(betaincinv(hits + 1, n - hits, 1 - LEVEL))
+    misses = np.subtract(n, hits)
+    return np.where(misses > 1e-9, betaincinv(np.add(hits, 1), misses, 1 - LEVEL), 1.0)
 
 
 def sign_test(gained: Ints | int, lost: Ints | int) -> Floats:

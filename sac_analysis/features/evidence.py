@@ -31,6 +31,23 @@ class Grouping:
     group: Ints  # (E,) each episode's
 
 
+@dataclass(frozen=True)
+class Scope:
+    """What a promise from this log covers."""
+
+    suite: bool
+    users: int  # 0 where the log names none
+    new_users: bool  # it was tested on held-out users; otherwise it is for these alone
+    days: float | None  # that the log spans
+    next_week: bool  # it was tested across weeks
+    short: bool  # traffic of under a week, which promises nothing
+
+    @property
+    def unit(self) -> str:
+        """What weighs 1 in every share."""
+        return "task" if self.suite else "episode"
+
+
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """The groups of E episodes, each numbered from 0 without gaps."""
@@ -69,7 +86,7 @@ class Evidence:
         """Equal periods of a week or a little more; halves where there are not two weeks."""
         if self.time is None or self.typical or not spans_a_week(self.span):
             return None
-        return Grouping("period", self.periods(max(2, int(self.span // WEEK))))
+        return Grouping("period", part_of_range(self.time, max(2, int(self.span // WEEK))))
 
     @property
     def needs_a_week(self) -> bool:
@@ -80,10 +97,16 @@ class Evidence:
     def short(self) -> bool:
         return self.needs_a_week and not spans_a_week(self.span)
 
-    def periods(self, count: int) -> Ints:
-        """(E,) which of so many equal parts of the log's span each episode is in."""
-        assert self.time is not None
-        return part_of_range(self.time, count)
+    @property
+    def scope(self) -> Scope:
+        return Scope(
+            suite=self.suite,
+            users=self.n_users,
+            new_users=self.new_users is not None,
+            days=None if self.time is None else self.span,
+            next_week=self.weeks is not None,
+            short=self.short,
+        )
 
     def take(self, episodes: Bools) -> Evidence:
         return replace(

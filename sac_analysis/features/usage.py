@@ -27,7 +27,7 @@ from sac_analysis.logs.log import Log
 from sac_analysis.words import code
 
 FEWEST_CLUSTERS = 4  # fewer cannot be resampled
-DEPENDENT = 1.5  # the design effect at which users or days are resampled in place of tasks
+DEPENDENT = 1.5  # a smaller design effect may be noise
 RETIRED = 5  # uses that an offer would have had since its last, were it still made
 
 AGENT_LABELS = ("model", "variant")
@@ -196,25 +196,31 @@ class Usage:
             if other.unit == "day" or self.evidence.new_users
         ]
         nested = [g for g in nested if len(np.unique(g.group[self.counted])) >= FEWEST_CLUSTERS]
-        if not nested:
-            return tasks
-        widest = max(nested, key=self._variance_of_use)
-        dependent = self._variance_of_use(widest) > DEPENDENT * self._variance_of_use(tasks)
-        return widest if dependent else tasks
+        return max([tasks, *nested], key=self.design_effect)
 
     @property
     def cluster(self) -> Ints:
         """(E,) each episode's group in ``resampled_by``."""
         return self.resampled_by.group
 
-    def _variance_of_use(self, grouping: Grouping) -> float:
+    def design_effect(self, grouping: Grouping) -> float:
+        """How many times more the use of tools varies between these groups than tasks explain.
+
+        It is 1 unless that is clear.
+        """
+        if grouping.unit == "task" or not np.ptp(grouping.group[self.counted]):
+            return 1.0
+        between, chance = (self._variance_of_use(group) for group in (grouping.group, self.task))
+        return between / chance if between > DEPENDENT * chance > 1e-12 else 1.0
+
+    def _variance_of_use(self, group: Ints) -> float:
         """The cluster-robust variances of all tools' shares of episodes, summed."""
         weights = self.weights(self.counted)
-        member = membership(grouping.group) * (weights / weights.sum())
+        member = membership(group) * (weights / weights.sum())
         totals, size = csr_array(member @ self.used), member.sum(axis=1)
         mean = totals.sum(axis=0)
         squares = totals.power(2).sum(axis=1) - 2 * size * (totals @ mean) + size**2 * (mean @ mean)
-        return float((squares / (1 - size)).sum())
+        return float((squares / np.maximum(1 - size, 1e-9)).sum())
 
     def _shared_by_task(self, episodes: Bools) -> Floats:
         runs = np.bincount(self.task[episodes], minlength=self.n_tasks)

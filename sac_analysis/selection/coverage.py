@@ -1,20 +1,24 @@
-"""Coverage of tasks that a fit did not see, for a list of each size.
+"""Coverage of episodes that a fit did not see, for a list of each size.
 
 A list of k tools is scored by each fold's first k entrants. Scoring at equal λ would flatter it,
-since folds admit rare tools that the full fit leaves out.
+since folds admit rare tools that the full fit leaves out. Held-out users and periods are scored by
+the k most called tools of the rest: the path ranks tools much the same, and counting needs no fit.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from sac_analysis.arrays import Floats, Ints
-from sac_analysis.features.usage import Usage
-from sac_analysis.intervals import Interval, wilson
+from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.features.usage import Usage, largest_first
+from sac_analysis.intervals import Interval
+from sac_analysis.selection.holdout import Holdout, holdouts
 from sac_analysis.selection.sweep import Sweep
+
+TELLING = 0.9  # ways of holding out are compared at the size with this coverage, or the best
 
 
 def list_lengths(usage: Usage, order: Ints, free: Ints | None = None) -> Floats:
@@ -33,12 +37,41 @@ def longest(lengths: Floats, used: csr_array) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Coverage:
-    by_size: Floats  # (called tools + 1,) entry k is the held-out coverage of a list of k
-    tasks: int
+class Curve:
+    """Coverage by the size of the list, under one way of holding episodes out."""
+
+    usage: Usage
+    needed: Floats  # (E,) the shortest held-out list that serves each episode
+    tested: Bools  # (E,)
+    by_size: Floats  # (called tools + 1,) entry k is the coverage of a list of k
+    holdout: Holdout | None = None  # None for folds by task
+
+    @property
+    def unit(self) -> str:
+        return self.holdout.unit if self.holdout else "task"
 
     def at(self, size: int) -> Interval:
-        return wilson(self.by_size[size], self.tasks)
+        served = self.needed <= size
+        if self.holdout:
+            return self.holdout.share(self.usage, served)
+        return self.usage.share(served, self.tested)
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage:
+    curves: tuple[Curve, ...]  # by task first
+    leading: Curve  # by task, unless new users or later periods are served clearly worse
+    tasks: int
+    short: bool  # traffic of under a week, which promises nothing
+
+    @property
+    def by_size(self) -> Floats:
+        return self.leading.by_size
+
+    def at(self, size: int) -> Interval:
+        """The leading curve's interval, down to the lowest lower end of any."""
+        low = 0.0 if self.short else min(curve.at(size).low for curve in self.curves)
+        return replace(self.leading.at(size), low=low)
 
 
 def sizes_needed(
@@ -58,10 +91,39 @@ def sizes_needed(
 
 
 def held_out_coverage(
-    usage: Usage, sweep: Sweep, free: Ints | None = None, by_frequency: bool = False
+    usage: Usage,
+    sweep: Sweep,
+    free: Ints | None = None,
+    by_frequency: bool = False,
+    episodes: Bools | None = None,
 ) -> Coverage:
-    """Over good episodes with a call, with tasks weighed equally."""
-    longest, tasks = len(sweep.ranking.order), len(usage.tasks_in(usage.scored))
-    needed = np.minimum(sizes_needed(usage, sweep, free, by_frequency), longest + 1)
-    gained = np.bincount(needed.astype(np.int64), usage.weights(usage.scored), longest + 2)
-    return Coverage(np.minimum(np.cumsum(gained[:-1]) / tasks, 1), tasks)
+    """Over ``episodes``: by default the good ones with a call, under an offer still made."""
+    episodes = usage.scored if episodes is None else episodes
+    if (episodes & usage.current).any():
+        episodes = episodes & usage.current
+    most = len(sweep.ranking.order)
+
+    def curve(needed: Floats, tested: Bools, holdout: Holdout | None = None) -> Curve:
+        weights = usage.weights(tested)
+        gained = np.bincount(np.minimum(needed, most + 1).astype(np.int64), weights, most + 2)
+        by_size = np.minimum(np.cumsum(gained[:-1]) / weights.sum(), 1)
+        return Curve(usage, needed, tested, by_size, holdout)
+
+    by_task = curve(sizes_needed(usage, sweep, free, by_frequency), episodes)
+    others = [
+        curve(_sizes_needed_in(usage, holdout, free), holdout.tested, holdout)
+        for holdout in holdouts(usage, episodes)
+    ]
+    size = int(np.searchsorted(by_task.by_size, min(TELLING, by_task.by_size[-1])))
+    worse = [other for other in others if other.at(size).high < by_task.by_size[size] - 1e-9]
+    leading = min(worse, key=lambda other: other.by_size[size], default=by_task)
+    tasks = len(usage.tasks_in(episodes))
+    return Coverage((by_task, *others), leading, tasks, usage.evidence.short)
+
+
+def _sizes_needed_in(usage: Usage, holdout: Holdout, free: Ints | None) -> Floats:
+    needed = np.full(usage.n_episodes, np.inf)
+    for train, test in holdout.splits:
+        order = largest_first(usage.weights(train & usage.scored) @ usage.used)
+        needed[test] = longest(list_lengths(usage, order, free), usage.used[test])
+    return needed

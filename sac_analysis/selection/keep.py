@@ -13,7 +13,7 @@ from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import SacError
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import Interval
-from sac_analysis.selection.coverage import Coverage, held_out_coverage
+from sac_analysis.selection.coverage import held_out_coverage
 from sac_analysis.selection.sweep import Sweep, nearest
 from sac_analysis.words import code, count
 
@@ -32,6 +32,7 @@ class KeepSet:
     coverage: Interval  # held out, pins included
     best_coverage: float  # of any fixed list
     tasks: int  # behind those two
+    held_out: str  # what their estimates hold out: "task", "user" or "period"
 
 
 def choose_keep(
@@ -47,7 +48,9 @@ def choose_keep(
     """A ``hard_cut`` drops whatever is not kept, so its list goes as far as the budget allows."""
     ranking, pinned = sweep.ranking, matching(usage, pins)
     curve = held_out_coverage(usage, sweep)
-    size, basis = _smallest_reaching(curve, target)
+    size, basis = _smallest_reaching(curve.by_size, curve.tasks, target)
+    # Strangers that no list serves are no reason to serve the known users worse.
+    size = max(size, _smallest_reaching(curve.curves[0].by_size, curve.tasks, target)[0])
     if not sweep.folds:
         size = len(ranking.order)
     if lam is not None:
@@ -72,6 +75,7 @@ def choose_keep(
         coverage=curve.at(size),
         best_coverage=float(curve.by_size[-1]),
         tasks=curve.tasks,
+        held_out=curve.leading.unit,
     )
 
 
@@ -102,14 +106,14 @@ def definition_tokens(usage: Usage) -> Floats:
     return tokens.fillna(tokens.median()).to_numpy(dtype=float)
 
 
-def _smallest_reaching(curve: Coverage, target: float) -> tuple[int, Basis]:
-    best, rounding = curve.by_size[-1], 1e-9
+def _smallest_reaching(by_size: Floats, tasks: int, target: float) -> tuple[int, Basis]:
+    best, rounding = by_size[-1], 1e-9
     if best >= target - rounding:
-        return int(np.searchsorted(curve.by_size, target - rounding)), "target"
+        return int(np.searchsorted(by_size, target - rounding)), "target"
     if best == 0:  # no list covers any unseen task, so the log gives no reason to leave one out
-        return len(curve.by_size) - 1, "best"
-    close = best - np.sqrt(best * (1 - best) / curve.tasks)
-    return int(np.searchsorted(curve.by_size, max(close, rounding))), "best"
+        return len(by_size) - 1, "best"
+    close = best - np.sqrt(best * (1 - best) / tasks)
+    return int(np.searchsorted(by_size, max(close, rounding))), "best"
 
 
 def _within_budget(

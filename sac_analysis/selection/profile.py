@@ -12,7 +12,6 @@ from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.usage import Usage
-from sac_analysis.intervals import wilson_limits
 from sac_analysis.selection.coverage import held_out_coverage
 from sac_analysis.selection.keep import definition_tokens
 from sac_analysis.selection.resample import each
@@ -65,7 +64,7 @@ def path_profile(usage: Usage, sweep: Sweep, pinned: Ints) -> pd.DataFrame:
     order, entered = sweep.ranking.order, sweep.ranking.entered
     curve = held_out_coverage(usage, sweep, pinned)
     baseline = held_out_coverage(usage, sweep, pinned, by_frequency=True)
-    low, high = wilson_limits(curve.by_size[entered], curve.tasks)
+    intervals = {size: curve.at(size) for size in np.unique(entered)}
     always = usage.builtin.copy()
     always[pinned] = True
 
@@ -80,8 +79,8 @@ def path_profile(usage: Usage, sweep: Sweep, pinned: Ints) -> pd.DataFrame:
             "tools": total(np.ones(usage.n_tools)).astype(int),
             "tokens": total(definition_tokens(usage) * usage.offered_share),
             "coverage": curve.by_size[entered],
-            "low": low,
-            "high": high,
+            "low": [intervals[size].low for size in entered],
+            "high": [intervals[size].high for size in entered],
             "by_frequency": baseline.by_size[entered],
         }
     )

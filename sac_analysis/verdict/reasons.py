@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from sac_analysis.errors import Lacks
-from sac_analysis.features.usage import Usage, indicator, row_of_entries
+from sac_analysis.features.evidence import Scope
+from sac_analysis.features.incidence import indicator, row_of_entries
+from sac_analysis.features.usage import Usage
 from sac_analysis.selection.keep import KeepSet, definition_tokens
 from sac_analysis.verdict.off_catalog import OffCatalog
 from sac_analysis.verdict.unused import Doubt, Unused
@@ -29,6 +33,7 @@ def tool_facts(usage: Usage) -> pd.DataFrame:
     return usage.tools[_FROM_CATALOG].assign(
         calls=np.bincount(tool, minlength=size)[:size],
         tasks=np.bincount(by_task.indices, minlength=size),
+        episodes=np.bincount(usage.used.indices, minlength=size),
         errors=np.nan if np.isnan(error).all() else errors,
         last_used=times.array.take(latest, allow_fill=True),
         tokens=definition_tokens(usage),
@@ -51,55 +56,57 @@ def example_requests(usage: Usage, tool: int) -> pd.DataFrame:
     return rows[["task_text", "id", "reward"]].head(EXAMPLES)
 
 
-def reasons(table: pd.DataFrame, keep: KeepSet, unused: Unused, stray: OffCatalog) -> list[str]:
-    total, pinned = int(unused.tools.tasks), set(keep.pinned.tolist())
-    rows = zip(table["verdict"], table["tasks"].tolist(), table["builtin"].tolist(), strict=True)
-    written: dict[tuple[object, ...], str] = {}  # most tools share their reason with many others
-    found = []
-    for tool, (verdict, tasks, builtin) in enumerate(rows):
-        if builtin:
-            found.append("Built into the client, which always loads it.")
-        elif tool in pinned:
-            found.append("Pinned by you.")
-        elif tasks:
-            found.append(_called(verdict, tasks, total))
-        else:
-            facts = (unused.doubt, unused.offered_tasks, unused.idle_server)
-            key = (verdict, stray.namesakes.get(tool), *(fact[tool] for fact in facts))
-            if key not in written:
-                written[key] = _never_called(tool, verdict, unused, stray)
-            found.append(written[key])
-    return found
+def reasons(
+    table: pd.DataFrame, keep: KeepSet, unused: Unused, off_catalog: OffCatalog, scope: Scope
+) -> list[str]:
+    """A sentence for each row. It counts a suite's tasks, or traffic's episodes."""
+    facts = table[["verdict", "builtin"]].assign(
+        pinned=np.isin(np.arange(len(table)), keep.pinned),
+        used=table[f"{scope.unit}s"],
+        offered=unused.offered.round(),
+        doubt=unused.doubt,
+        droppable=unused.droppable,
+        idle=unused.idle_server,
+        namesake=pd.Series(off_catalog.namesakes, dtype="str"),
+    )
+    # Most tools share their reason with many others, so each is written once.
+    kind = facts.groupby(list(facts), dropna=False, sort=False).ngroup()
+    written = [_reason(tool, scope.unit) for tool in facts[~kind.duplicated()].itertuples()]
+    return [written[index] for index in kind]
 
 
-def _called(verdict: str, tasks: int, total: int) -> str:
-    use = f"Called in {tasks:,} of {count(total, 'task')}"
-    if verdict == "keep":
-        return f"{use}."
-    if verdict == "drop":
-        return f"{use}, but outside the budget that you made a hard cut."
-    return f"{use}; good runs need others more."
-
-
-def _never_called(tool: int, verdict: str, unused: Unused, stray: OffCatalog) -> str:
-    doubt = unused.doubt[tool]
-    if unused.droppable[tool]:
-        server = ", nor was anything on its server" if unused.idle_server[tool] else ""
-        return f"Never called in {count(unused.offered_tasks[tool], 'task')}{server}."
-    if verdict == "drop":
+def _reason(tool: Any, unit: str) -> str:
+    if tool.builtin:
+        return "Built into the client, which always loads it."
+    if tool.pinned:
+        return "Pinned by you."
+    offered = count(tool.offered, unit)
+    if tool.used:
+        # A log may state the offer of only some episodes.
+        use = f"{tool.used:,} of {offered}" if tool.used <= tool.offered else count(tool.used, unit)
+        return (
+            f"Called in {use}"
+            + {
+                "keep": ".",
+                "drop": ", but outside the budget that you made a hard cut.",
+                "defer": "; good runs need others more.",
+            }[tool.verdict]
+        )
+    if tool.droppable:
+        return f"Never called in {offered}{', nor was anything on its server' * tool.idle}."
+    if tool.verdict == "drop":
         return "Never called, and outside the budget that you made a hard cut."
-    if doubt == Doubt.NAMESAKE:
-        return f"Never called by this id, but {code(stray.namesakes[tool])} was, and may be it."
-    if doubt == Doubt.THIN:
-        return f"Never called, but too few tasks ({unused.tools.tasks:,.0f}) to be sure."
-    if doubt == Doubt.SELDOM_OFFERED:
-        offered = count(unused.offered_tasks[tool], "task")
-        return f"Never called, but on offer in only {offered}; it takes {unused.tasks_to_offer:,}."
     return {
         Doubt.MENTIONED: "Named in another call's arguments, so it may be used through that tool.",
+        Doubt.NAMESAKE: f"Never called by this id, but {code(tool.namesake)} was, and may be it.",
         Doubt.UNSCANNED: "Joined the catalog after the import, so calls through other tools would "
         "not show. Import the source again with this catalog.",
         Doubt.OFF_CATALOG: "Never called by this id, but many calls match no catalog tool, and "
         "some may be this one.",
+        Doubt.SHORT: "Never called, but on offer to under a week of traffic.",
+        Doubt.THIN: "Never called, but the log has too few tasks to be sure.",
         Doubt.MAYBE_NEW: "Its whole server is idle, and nothing shows that it was on offer.",
-    }[doubt]
+        Doubt.SELDOM_OFFERED: f"Never called, but on offer in only {offered}, too few to be sure.",
+        Doubt.NEW_USERS: "Never called, but each user has tools of their own, as a new one may.",
+        Doubt.NEW_WEEKS: "Never called, but each week brings tools of its own, as the next may.",
+    }[tool.doubt]

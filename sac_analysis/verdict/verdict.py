@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -11,16 +12,17 @@ import pandas as pd
 
 from sac_analysis.arrays import Bools, Floats
 from sac_analysis.errors import SacError
+from sac_analysis.features.evidence import Scope
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import Interval, mean_interval, upper_limit
-from sac_analysis.selection.coverage import sizes_needed
+from sac_analysis.selection.coverage import held_out_coverage
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.sweep import Sweep
 from sac_analysis.settings import Settings, changed
 from sac_analysis.verdict.off_catalog import OffCatalog
 from sac_analysis.verdict.reasons import reasons
 from sac_analysis.verdict.savings import Saving, client_for, savings
-from sac_analysis.verdict.unused import MAY_BE_IN_USE, Unused
+from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, Unused
 from sac_analysis.words import code, listing
 
 if TYPE_CHECKING:
@@ -49,6 +51,13 @@ class Basis:
 
 
 @dataclass(frozen=True, eq=False)
+class NextDrop:
+    tools: Bools
+    risk: float  # the setting that would do, given the answers
+    answers: tuple[str, ...]  # the settings that the user would have to switch on
+
+
+@dataclass(frozen=True, eq=False)
 class Verdict:
     """``table`` has a row for each known tool, in catalog order.
 
@@ -65,6 +74,7 @@ class Verdict:
     client: str | None
     savings: tuple[Saving, ...]
     basis: Basis
+    scope: Scope
     settings: Settings
     warnings: tuple[str, ...] = ()
     stability: str = ""  # a clause on whether another log would give this list, once resampled
@@ -96,7 +106,7 @@ class Verdict:
 
     def summary(self) -> dict[str, Any]:
         """What ``sac analyze --json`` prints, and ``sac check`` reads."""
-        saving, stray = self.savings[0], self.off_catalog.table
+        saving, names = self.savings[0], self.off_catalog.table
         measured = saving.unit == "tokens"
         extra = [name for name in ("selection_probability",) if name in self.table]
         return {
@@ -107,6 +117,7 @@ class Verdict:
             "coverage_tasks": self.keep.tasks,
             "drop_risk": self.drop_risk,
             "risk": self.settings.risk,
+            "scope": self.scope,
             "more_tasks_needed": self.more_tasks,
             "tokens": {
                 "before": saving.before if measured else None,
@@ -118,17 +129,43 @@ class Verdict:
             "warnings": self.warnings,
             "log": self.basis,
             "settings": changed(self.settings),
-            "off_catalog": dict(zip(stray["id"], stray["calls"].tolist(), strict=True)),
+            "off_catalog": dict(zip(names["id"], names["calls"].tolist(), strict=True)),
             "servers": self.servers,
             "tools": self.table[_EXPORTED + extra],
         }
 
+    def held_by(self, *doubts: Doubt) -> Bools:
+        """Which tools are unknown for one of these reasons, among others."""
+        return self.unused.has(*doubts) & (self.table["verdict"] == "unknown").to_numpy()
+
+    @property
+    def next_drop(self) -> NextDrop | None:
+        """The unknown tools that are nearest to being dropped, with what that would take.
+
+        Answers about the log come free, so a higher risk is asked for only where they do not do.
+        """
+        unused, risk = self.unused, self.settings.risk
+        waiting = self.held_by(*Doubt) & ~unused.has(*MAY_BE_IN_USE)
+        if not waiting.any():
+            return None
+        least = float(unused.task_bound[waiting].min())
+        risk = risk if least <= risk else min(math.ceil(1000 * least + 1e-6) / 1000, 1)
+        tools = waiting & (unused.task_bound <= risk)
+        answers = {
+            "offered_throughout": unused.has(Doubt.MAYBE_NEW)[tools].any(),
+            "same_users": unused.users.bound[tools].max() > risk,
+            "typical": ((unused.weeks.bound > risk) | unused.has(Doubt.SHORT))[tools].any(),
+        }
+        return NextDrop(tools, risk, tuple(name for name in answers if answers[name]))
+
     @property
     def more_tasks(self) -> int:
         """At least about this many more tasks would settle the tools that thin evidence holds."""
-        if not self.counts["unknown"]:
+        thin = self.held_by(Doubt.THIN)
+        if not thin.any():
             return 0
-        levels = (self.unused.servers, self.unused.tools)
+        idle = self.unused.idle_server[thin].all()
+        levels = [self.unused.servers] + [self.unused.tools] * (not idle)
         return max(level.more_tasks_for(self.settings.risk) for level in levels)
 
 
@@ -138,7 +175,7 @@ def decide(
     keep: KeepSet,
     facts: pd.DataFrame,
     unused: Unused,
-    stray: OffCatalog,
+    off_catalog: OffCatalog,
     flags: Flags,
     rising: Mapping[int, str],
     settings: Settings,
@@ -148,11 +185,11 @@ def decide(
     dropped = unused.droppable & ~kept
     drop_risk, touched = unused.bound(dropped), None
     if settings.hard_cut:
-        dropped = ~kept & ~np.isin(unused.doubt, MAY_BE_IN_USE)
+        dropped = ~kept & ~unused.has(*MAY_BE_IN_USE)
         touched, drop_risk = _hard_cut_risk(usage, sweep, keep, settings)
     verdicts = np.select([kept, dropped, usage.called], ["keep", "drop", "defer"], "unknown")
     table = facts.assign(verdict=verdicts, **_flag_columns(kept, flags, rising))
-    table["reason"] = reasons(table, keep, unused, stray)
+    table["reason"] = reasons(table, keep, unused, off_catalog, usage.evidence.scope)
     first = ["id", "verdict", "reason", "calls", "tasks", "tokens", "flags"]
     table = table[[*first, *table.columns.difference(first, sort=False)]]
     client = client_for(settings.client, usage.log.formats)
@@ -162,10 +199,11 @@ def decide(
         drop_risk=drop_risk,
         touched=touched,
         unused=unused,
-        off_catalog=stray,
+        off_catalog=off_catalog,
         client=client,
         savings=savings(table, client),
         basis=_basis(usage, sweep, flags),
+        scope=usage.evidence.scope,
         settings=settings,
         warnings=_filter_warnings(usage, dropped),
     )
@@ -220,9 +258,15 @@ def _hard_cut_risk(
     """The share of held-out tasks with any run that the cut touches, and its upper limit."""
     if settings.max_tools is None and settings.max_tokens is None:
         raise SacError("A hard cut needs a budget: set the most tools or the most tokens to keep.")
-    missed = usage.counted & (sizes_needed(usage, sweep, keep.pinned) > keep.size)
-    touched, tasks = len(usage.tasks_in(missed)), len(usage.tasks_in(usage.counted))
-    return touched / tasks, upper_limit(touched, tasks)
+    coverage = held_out_coverage(usage, sweep, keep.pinned, episodes=usage.counted)
+    by_task, *others = coverage.curves
+    missed = by_task.tested & (by_task.needed > keep.size)
+    if usage.evidence.suite:
+        missed = usage.episodes_of(usage.tasks_in(missed))
+    touched = usage.share(missed, by_task.tested).estimate
+    size = usage.sample_size(missed, by_task.tested)
+    limits = [1 - other.at(keep.size).low for other in others] + [float(coverage.short)]
+    return touched, max([float(upper_limit(touched * size, size)), *limits])
 
 
 def _flag_columns(kept: Bools, flags: Flags, rising: Mapping[int, str]) -> dict[str, list[Any]]:

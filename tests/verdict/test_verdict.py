@@ -9,7 +9,7 @@ from scipy.stats import beta
 import sac_analysis as sac
 from benchmarks.claims import promises
 from sac_analysis.report.pages.verdict import headline, risk_to_accept
-from sac_analysis.verdict.unused import Novelty, tasks_to_offer
+from sac_analysis.verdict.novelty import Novelty, tasks_to_offer
 from sac_analysis.verdict.verdict import with_cut_warnings
 from tests.logs_by_hand import catalog, frame, log, routine
 
@@ -44,9 +44,9 @@ def test_the_promises_hold_on_simulated_logs():
 def test_the_bound_is_its_formula():
     limit = beta.ppf(0.95, 8, 193)
     expected = 7 / 200 + np.sqrt((limit - 7 / 200) ** 2 + 1.645**2 * 5 / 200**2)
-    assert Novelty(200, 7, 5).bound == pytest.approx(expected, rel=1e-4)
+    assert Novelty(200, 200, 7 / 200, 5 / 200).bound == pytest.approx(expected, rel=1e-4)
     assert tasks_to_offer(0.05) == 59
-    assert Novelty(20, 0, 0).more_tasks_for(0.05) in range(39, 44)
+    assert Novelty(20, 20, 0, 0).more_tasks_for(0.05) in range(39, 44)
 
 
 def test_chats_without_calls_are_no_evidence():

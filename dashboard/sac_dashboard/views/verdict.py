@@ -20,8 +20,11 @@ def next_steps(verdict: Verdict) -> None:
             st.page_link("views/router.py", label="Open the Router →")
         if not verdict.basis.has_catalog:
             st.page_link("views/data.py", label="Add a catalog →")
-        if advice.unconfirmed_servers(verdict):
-            _answer("Those servers were always on offer", offered_throughout=True)
+        for setting in advice.open_questions(verdict):
+            _answer(advice.ANSWERS[setting], **{setting: True})
+        for setting in ("same_users", "typical"):
+            if getattr(verdict.settings, setting):
+                _answer(f"Undo “{advice.ANSWERS[setting]}”", **{setting: False})
         if accept := advice.risk_to_accept(verdict):
             risk, tools = accept
             _answer(

@@ -13,6 +13,7 @@ import plotly.graph_objects as go
 
 from sac_analysis.cache import optional
 from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, CANNOT_DEFER
+from sac_analysis.features.evidence import Scope
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import (
     Block,
@@ -26,11 +27,12 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
+from sac_analysis.verdict.novelty import tasks_to_offer
 from sac_analysis.verdict.reasons import example_requests, tool_index
 from sac_analysis.verdict.savings import Saving
-from sac_analysis.verdict.unused import Doubt
-from sac_analysis.verdict.verdict import VERDICTS, Verdict
-from sac_analysis.words import code, count, listing, number, percent, unmarked
+from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, GroupRisk
+from sac_analysis.verdict.verdict import VERDICTS, NextDrop, Verdict
+from sac_analysis.words import at_least, at_most, code, count, listing, number, percent, unmarked
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -39,6 +41,12 @@ MOST_FLAGS = 4
 MOST_RISK = 0.25  # a higher one is never suggested, though it can be set
 WIDE = 0.2  # a coverage interval wider than this makes the list a first guess
 
+_NEWCOMERS = {"task": "New tasks", "user": "New users", "period": "Later weeks"}
+ANSWERS = {  # by setting: what the user can tell SAC that the log does not
+    "offered_throughout": "Those servers were always on offer",
+    "same_users": "No other users will come",
+    "typical": "This period is typical",
+}
 MOST_SERVERS = 15
 _HALVES = "Kept in halves"
 _SAVINGS = {  # how each comes about, and for which client
@@ -75,9 +83,16 @@ def _split(verdict: Verdict) -> str:
 
 
 def _safety(verdict: Verdict) -> str:
-    counts = verdict.counts
+    counts, scope = verdict.counts, verdict.scope
+    if counts["drop"] and verdict.drop_risk >= 1:
+        return "The log cannot show how often a dropped tool would be missed."
     if counts["drop"]:
-        return f"At most {percent(verdict.drop_risk)} of new tasks would miss a dropped tool."
+        return (
+            f"At most {at_most(verdict.drop_risk)} of {future(scope)} would miss a dropped tool. "
+            f"The log cannot have seen {_unseen(verdict)}."
+        )
+    if counts["unknown"] and scope.short:
+        return f"The log spans {_duration(scope)}, too short to drop anything."
     if counts["unknown"]:
         return "The log cannot yet show that anything is safe to drop."
     if not verdict.basis.has_catalog:
@@ -85,42 +100,60 @@ def _safety(verdict: Verdict) -> str:
     return "There is nothing to drop." if len(verdict.keep.pinned) else "No tool goes unused."
 
 
+def future(scope: Scope) -> str:
+    """What a promise is about, such as "next week's episodes from users like these 10"."""
+    units = f"next week's {scope.unit}s" if scope.next_week else f"new {scope.unit}s"
+    if scope.new_users:
+        return f"{units} from users like these {scope.users:,}"
+    if scope.users:
+        return f"{units} from " + ("this user" if scope.users == 1 else "the same users")
+    return units if scope.next_week else f"{units} like these"
+
+
+def _unseen(verdict: Verdict) -> str:
+    if verdict.scope.days and not verdict.scope.suite:
+        return f"a tool that is needed less than once in {_duration(verdict.scope)}"
+    return f"a tool that under one task in {verdict.unused.tools.tasks:,} needs"
+
+
+def _duration(scope: Scope) -> str:
+    days = scope.days or 0
+    return count(days, "day") if days >= 2 else count(max(24 * days, 1), "hour")
+
+
 def trust(verdict: Verdict) -> str:
-    """One line, resting on the coverage interval, the drop bound and selection stability."""
-    coverage = verdict.coverage
+    """One line, resting on the coverage interval and selection stability."""
+    coverage, scope = verdict.coverage, verdict.scope
     if verdict.keep.tasks < 2:
         return "How far to trust it: there was no other task to check the keep list on."
-    rough = coverage.high - coverage.low > WIDE or not verdict.reachable
-    clauses = [
-        f"{'treat the keep list as a first guess. ' if rough else ''}"
-        f"{'From' if rough else 'from'} {count(verdict.keep.tasks, 'task')} with a good run, the "
-        f"kept tools serve at least {percent(coverage.low)} of such runs"
-    ]
-    if verdict.counts["drop"]:
-        clauses.append(f"at most {percent(verdict.drop_risk)} of tasks want a dropped one")
+    if scope.short:
+        claim = f"the kept tools served {percent(coverage.estimate)} of good runs in those "
+        claim += f"{_duration(scope)}, which promises nothing for a whole week"
+    else:
+        claim = (
+            f"judging by {count(verdict.keep.tasks, 'task')}, the kept tools will serve at least "
+            f"{at_least(coverage.low)} of the good runs of {future(scope)}"
+        )
+    if coverage.high - coverage.low > WIDE or not verdict.reachable:
+        claim = f"treat the keep list as a first guess; {claim}"
     stability = verdict.stability.rstrip(".")
     ending = f". {stability[:1].upper()}{stability[1:]}." if stability else "."
-    return f"How far to trust it: {', and '.join(clauses)}{ending}"
+    return f"How far to trust it: {claim}{ending}"
 
 
 def advice(verdict: Verdict) -> list[Text]:
     warnings = [*_hard_cut(verdict), *verdict.warnings, *_flagged(verdict)]
     notices = [*_list_advice(verdict), *_unknown_advice(verdict)]
     asides = []
-    if len(stray := verdict.off_catalog.table):
+    if len(names := verdict.off_catalog.table):
         asides.append(
-            f"{count(stray['calls'].sum(), 'call')} went to {count(len(stray), 'name')} outside "
-            f"the catalog, such as {code(stray['id'].iloc[0])}, listed apart."
+            f"{count(names['calls'].sum(), 'call')} went to {count(len(names), 'name')} outside "
+            f"the catalog, such as {code(names['id'].iloc[0])}, listed apart."
         )
     if (offered := verdict.table["offered_share"].sum()) < 0.9 * len(verdict.table):
         asides.append(
             f"A request is offered about {offered:,.0f} of the {len(verdict.table):,} tools, and "
             "the figures per request count only those."
-        )
-    if verdict.counts["drop"]:
-        asides.append(
-            "The risk assumes that new tasks resemble logged ones, and ignores how much a rare "
-            "task matters: pin any tool that must stay."
         )
     return [
         *(Text(text, "warning") for text in warnings),
@@ -154,8 +187,8 @@ def _list_advice(verdict: Verdict) -> list[str]:
     keep, found = verdict.keep, []
     if needs_router(verdict):
         found.append(
-            "New tasks often need a tool that no earlier one did: even keeping every tool that "
-            f"good runs have called would cover only {percent(keep.best_coverage)}. So let your "
+            f"{_NEWCOMERS[keep.held_out]} often need a tool that no earlier one did: keeping every "
+            f"tool that good runs called would cover only {percent(keep.best_coverage)}. Let your "
             "client load the rest on demand, or try the Router, which picks tools for each request."
             if verdict.touched is None
             else f"No fixed list reaches the {percent(keep.target)} target. Try the Router."
@@ -183,79 +216,106 @@ def needs_router(verdict: Verdict) -> bool:
 
 
 def risk_to_accept(verdict: Verdict) -> tuple[float, int] | None:
-    """The risk at which thin evidence would let more tools go, and how many; if moderate."""
-    unused = verdict.unused
-    thin = _held_by(verdict, Doubt.THIN) | _held_by(verdict, Doubt.SELDOM_OFFERED)
-    needed = unused.risk_needed[thin & ~unused.maybe_new]
-    if not len(needed) or needed.min() >= MOST_RISK:
-        return None
-    risk = math.floor(1000 * needed.min() + 1) / 1000
-    return risk, int((needed <= risk).sum())
+    """The risk at which more tools would go, and how many: if moderate, and all that it takes."""
+    step = _next_drop(verdict)
+    return (step.risk, int(step.tools.sum())) if step and not step.answers else None
 
 
-def unconfirmed_servers(verdict: Verdict) -> list[str]:
-    """Idle servers that could go if the user says that they were on offer."""
-    return verdict.table.loc[_held_by(verdict, Doubt.MAYBE_NEW), "server"].unique().tolist()
+def open_questions(verdict: Verdict) -> tuple[str, ...]:
+    """The keys of `ANSWERS` that stand before the next drop."""
+    step = _next_drop(verdict)
+    return step.answers if step else ()
+
+
+def _next_drop(verdict: Verdict) -> NextDrop | None:
+    step = verdict.next_drop
+    return step if step and step.risk < max(MOST_RISK, verdict.settings.risk + 1e-9) else None
 
 
 def blocked_by_off_catalog(verdict: Verdict) -> bool:
-    return bool(_held_by(verdict, Doubt.OFF_CATALOG).any())
+    return bool(verdict.held_by(Doubt.OFF_CATALOG).any())
 
 
 def command_line(verdict: Verdict) -> list[Text]:
     """The options that follow the advice, for readers who have no buttons."""
-    accept = risk_to_accept(verdict)
     ways = {
         "`--catalog FILE` adds a catalog": not verdict.basis.has_catalog,
         "`--alias LOGGED=ID` maps a name, and `--dismiss-off-catalog` dismisses the rest": (
             blocked_by_off_catalog(verdict)
         ),
-        "`--offered-throughout` says that all was always on offer": unconfirmed_servers(verdict),
         "`sac router` builds the Router": needs_router(verdict),
     }
     found = [way for way, applies in ways.items() if applies]
-    if accept:
-        found.append(f"`--risk {accept[0]:g}` accepts that risk")
+    if step := _next_drop(verdict):
+        options = [f"--{name.replace('_', '-')}" for name in step.answers]
+        options += [f"--risk {step.risk:g}"] * (step.risk > verdict.settings.risk)
+        found.append(f"`{' '.join(options)}` drops {count(step.tools.sum(), 'more tool')}")
     return [Text(f"On the command line, {'; '.join(found)}.", "aside")] if found else []
 
 
-def _held_by(verdict: Verdict, doubt: Doubt) -> np.ndarray:
-    return (verdict.unused.doubt == doubt) & (verdict.table["verdict"] == "unknown").to_numpy()
-
-
 def _unknown_advice(verdict: Verdict) -> list[str]:
-    held = {doubt: int(_held_by(verdict, doubt).sum()) for doubt in Doubt}
-    found, accept = [], risk_to_accept(verdict)
-    if held[Doubt.OFF_CATALOG]:
+    found, step = [], _next_drop(verdict)
+    if blocked_by_off_catalog(verdict):
         found.append(
             f"Nothing is dropped, because {percent(verdict.off_catalog.task_share)} of tasks made "
             "calls that match no catalog tool and did not fail. If those are catalog tools spelt "
             "another way, map them; if not, dismiss them."
         )
-    if held[Doubt.THIN]:
-        found.append(
-            f"{count(held[Doubt.THIN], 'tool')} went uncalled, but "
-            f"{count(verdict.unused.tools.tasks, 'task')} cannot prove them unused. "
-            f"It would take at least {count(_rounded(verdict.more_tasks), 'more task')}"
-            + (f", or accepting a risk of {percent(accept[0])}." if accept else ".")
-        )
-    if held[Doubt.SELDOM_OFFERED]:
-        found.append(
-            f"{count(held[Doubt.SELDOM_OFFERED], 'uncalled tool')} had too few chances: each must "
-            f"be on offer in {count(verdict.unused.tasks_to_offer, 'task')} before it can go."
-        )
-    if servers := unconfirmed_servers(verdict):
-        found.append(
-            f"Nothing on {listing(servers)} was called, but the log does not show since when "
-            f"that was on offer. If it always was, say so, and "
-            f"{count(held[Doubt.MAYBE_NEW], 'more tool')} can be dropped."
-        )
-    if hidden := held[Doubt.MENTIONED] + held[Doubt.NAMESAKE] + held[Doubt.UNSCANNED]:
+    elif hidden := int(verdict.held_by(*MAY_BE_IN_USE).sum()):
         found.append(
             f"{count(hidden, 'tool')} may be in use under another name or through another tool, "
             "and will not be dropped. The table gives each reason."
         )
+    if step:
+        found.append(_next_drop_advice(verdict, step))
+    if (thin := verdict.held_by(Doubt.THIN)).any():
+        found.append(
+            f"On {count(verdict.unused.tools.tasks, 'task')}, dropping "
+            f"{count(thin.sum(), 'uncalled tool')} has a risk of up to "
+            f"{at_most(verdict.unused.bound(thin))}. To bring it to "
+            f"{percent(verdict.settings.risk)}, log at least "
+            f"{count(_rounded(verdict.more_tasks), 'more task')}."
+        )
+    if seldom := int(verdict.held_by(Doubt.SELDOM_OFFERED).sum()):
+        found.append(
+            f"{count(seldom, 'uncalled tool')} had too few chances: each must be on offer in at "
+            f"least {count(tasks_to_offer(verdict.settings.risk), 'task')} before it can go."
+        )
     return found
+
+
+def _next_drop_advice(verdict: Verdict, step: NextDrop) -> str:
+    """The real risk of dropping them now, and the question that would settle it."""
+    scope, tools = verdict.scope, count(step.tools.sum(), "uncalled tool")
+    unused, facts, conditions = verdict.unused, [], []
+    if "offered_throughout" in step.answers:
+        idle = verdict.table.loc[step.tools & unused.has(Doubt.MAYBE_NEW), "server"]
+        facts.append(
+            f"Nothing on {listing(idle.unique().tolist())} was called, but the log does not show "
+            "since when that was on offer."
+        )
+        conditions.append("it always was")
+    if "same_users" in step.answers:
+        facts.append(
+            f"Users have habits of their own: {_missing('a new user', unused.users, step)}"
+        )
+        conditions.append(f"only these {scope.users:,} users will come")
+    if "typical" in step.answers and unused.has(Doubt.SHORT)[step.tools].any():
+        facts.append("A tool must be on offer for a week to show that no weekly work needs it.")
+        conditions.append("the logged time is typical")
+    elif "typical" in step.answers:
+        facts.append(f"The work changes over time: {_missing('next week', unused.weeks, step)}")
+        conditions.append("the log has seen all the kinds of work to come")
+    condition = f"If {' and '.join(conditions)}, say so, and " if conditions else ""
+    return " ".join([*facts, f"{condition}{tools} can go within a {at_most(step.risk)} risk."])
+
+
+def _missing(who: str, risk: GroupRisk, step: NextDrop) -> str:
+    share, bound = risk.share[step.tools].max(), risk.bound[step.tools].max()
+    chance = f"up to {at_most(bound)}"
+    if share:
+        chance = f"about {percent(share)}, and {chance},"
+    return f"{who} could miss an uncalled tool in {chance} of runs."
 
 
 def _rounded(tasks: int) -> int:
@@ -297,10 +357,15 @@ def detail_section(verdict: Verdict) -> Section:
     ]
     if (verdict.table["server"] != "").any():
         blocks.append(Details("Totals per server", [Table("", _server_table(verdict))]))
-    if len(stray := verdict.off_catalog.table):
-        names = {"id": "Name", "calls": "Calls", "failed": "Failed", "nearest": "Nearest real name"}
-        title = f"{count(len(stray), 'name')} outside the catalog"
-        blocks.append(Details(title, [Table("", stray.rename(columns=names))]))
+    if len(names := verdict.off_catalog.table):
+        headers = {
+            "id": "Name",
+            "calls": "Calls",
+            "failed": "Failed",
+            "nearest": "Nearest real name",
+        }
+        title = f"{count(len(names), 'name')} outside the catalog"
+        blocks.append(Details(title, [Table("", names.rename(columns=headers))]))
     blocks.append(Details("How this was decided", _method(verdict)))
     return Section("Each tool, and why", blocks)
 
@@ -311,14 +376,17 @@ def _figures(verdict: Verdict) -> Metrics:
     served = Metric(
         "Coverage",
         percent(coverage.estimate),
-        f"Good episodes in new tasks that need only kept tools; at least {percent(coverage.low)}",
+        "Good episodes that need only kept tools; "
+        + ("no promise" if verdict.scope.short else f"at least {at_least(coverage.low)}"),
     )
     if verdict.keep.tasks < 2:
         served = Metric("Coverage", "Unknown", "It takes more than one task")
     risk = Metric(
         "Risk of a missing tool",
-        f"≤ {percent(verdict.drop_risk)}" if counts["drop"] else "None",
-        "Share of new tasks, at 95% confidence" if counts["drop"] else "Nothing is dropped",
+        f"≤ {at_most(verdict.drop_risk)}" if counts["drop"] else "None",
+        f"Share of new {verdict.scope.unit}s, at 95% confidence"
+        if counts["drop"]
+        else "Nothing is dropped",
     )
     return Metrics([*items, served, risk])
 
@@ -386,22 +454,33 @@ def draw_shares(shares: pd.DataFrame, unit: str) -> go.Figure:
 
 
 def _method(verdict: Verdict) -> list[Block]:
-    basis, keep, tools = verdict.basis, verdict.keep, verdict.unused.tools
+    basis, keep, scope, tools = verdict.basis, verdict.keep, verdict.scope, verdict.unused.tools
+    weighing = (
+        "It has task ids, so each task weighs the same."
+        if scope.suite
+        else "It has no task ids, so each episode weighs the same, and the retries of a request "
+        "are taken for one task."
+    )
+    others = ["users"] * scope.new_users + ["weeks"] * scope.next_week
+    groups = " and ".join(others)
     sentences = [
         f"The log has {count(basis.episodes, 'episode')} of {count(basis.tasks, 'task')}. "
-        f"{count(basis.episodes_without_calls, 'episode')} called no catalog tool, and count for "
-        "nothing here. Runs of one task count as one piece of evidence. A good episode is one that "
-        f"succeeded or has no outcome. {basis.success_rule}",
+        f"{weighing} {count(basis.episodes_without_calls, 'episode')} called no known tool, and "
+        "count for nothing here. A good episode is one that succeeded or has no outcome. "
+        f"{basis.success_rule}",
         "A sparse model of which tools the agent calls was fitted with an ever weaker penalty λ, "
         f"and tools were ranked by when they entered. The first {keep.size:,} are kept (λ = "
-        f"{number(keep.lam)}). Coverage comes from five-fold cross-validation over "
-        f"{count(keep.tasks, 'task')}, and the promise is the lower end of a 95% Wilson "
-        "interval. For a fixed list this ranking "
-        "is much like ranking by call frequency, and no gain over that is claimed.",
-        f"Of {count(tools.tasks, 'task')} with a call, {tools.alone:,} called a tool that no other "
-        f"task did. From that, at most {percent(tools.bound)} of new tasks would call some "
-        f"never-called tool, and at most {percent(verdict.unused.servers.bound)} an idle server. "
-        f"Tools are dropped only where that is within {percent(verdict.settings.risk)}.",
+        f"{number(keep.lam)}); ranking by call frequency would give much the same list. Coverage "
+        f"comes from five-fold cross-validation over {count(keep.tasks, 'task')}"
+        + f", and from held-out {groups}" * bool(others)
+        + ". The promise is the lowest end of a 95% Wilson interval with clustered errors.",
+        f"Of {count(tools.tasks, 'task')} with a call, {percent(tools.singletons)} called a tool "
+        f"that no other task did (the Good–Turing estimate). So at most {at_most(tools.bound)} of "
+        f"new {scope.unit}s would call some never-called tool, and at most "
+        f"{at_most(verdict.unused.servers.bound)} an idle server. Tools are dropped only where "
+        f"that is within {percent(verdict.settings.risk)}"
+        + f", and so is the like bound for new {groups}" * bool(others)
+        + ". The risk ignores how much a rare task matters: pin any tool that must stay.",
         basis.outcome_note,
     ]
     if basis.simplified:
