@@ -56,7 +56,7 @@ from sac_analysis.diagnostics.value import gap
 from sac_analysis.diagnostics.value.replay import Replay, replay_cuts
 from sac_analysis.errors import SacError
 from sac_analysis.features.choice import ChoiceDesign, choice_design
-from sac_analysis.features.outcome import OutcomeDesign, Prices, outcome_design
+from sac_analysis.features.outcome import OutcomeDesign, outcome_design
 from sac_analysis.features.usage import Usage, build_usage
 from sac_analysis.files import home
 from sac_analysis.logs.log import Log, during
@@ -298,10 +298,6 @@ class Study:
 
     # The outcome model
 
-    def _prices(self) -> Prices:
-        s = self.setting
-        return Prices(s.success_value, s.call_price, s.second_price)
-
     @stored
     def suspects(self) -> Suspects:
         """The episodes whose rewards look corrupt."""
@@ -316,8 +312,8 @@ class Study:
 
     @cached
     def outcome_design(self) -> OutcomeDesign:
-        """The outcome model's data: each episode's tools, context and net reward."""
-        return outcome_design(self.trusted_usage(), self._prices(), self.setting.seed)
+        """The outcome model's data: each episode's tools, context and reward."""
+        return outcome_design(self.trusted_usage(), self.setting.seed)
 
     @stored
     def outcome(self) -> OutcomeModel:
@@ -436,7 +432,9 @@ class Study:
     @cached
     def utility(self) -> gap.Utility:
         """The replay at the user's prices."""
-        return gap.net_utility(self.replay(), self._prices(), self.setting.token_price)
+        s = self.setting
+        prices = gap.Prices(s.success_value, s.call_price, s.second_price)
+        return gap.net_utility(self.replay(), prices, s.token_price)
 
     @stored
     def value_bound(self) -> gap.ValueBound:

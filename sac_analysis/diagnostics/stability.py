@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.usage import Usage
-from sac_analysis.intervals import Interval, Z
+from sac_analysis.intervals import LEVEL, Interval
 from sac_analysis.selection.coverage import held_out_coverage
-from sac_analysis.selection.half_samples import FEWEST_TASKS, HalfSamples, Samples
+from sac_analysis.selection.half_samples import FEWEST_GROUPS, HalfSamples, Samples
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.sweep import Sweep, covered
 from sac_analysis.words import count, percent
@@ -33,14 +34,15 @@ class Stability:
     contenders: Ints  # not kept, but often by a half; most often first
     size: int  # of the list, without pins
     tasks: int  # in each half
-    all_tasks: int
+    unit: str  # what was split in half: "task", "user" or "day"
 
     @property
     def sentence(self) -> str:
         """The agreement between halves, as a clause for the Verdict."""
+        halves = "separate halves of the " + ("log" if self.unit == "task" else f"{self.unit}s")
         if self.overlap == 1:
-            return "separate halves of the log give the same keep list"
-        return f"separate halves of the log agree on {percent(self.overlap)} of the keep list"
+            return f"{halves} give the same keep list"
+        return f"{halves} agree on {percent(self.overlap)} of the keep list"
 
     def summary(self) -> dict[str, Any]:
         unknown = dict.fromkeys(("estimate", "low", "high"))
@@ -50,6 +52,7 @@ class Stability:
             "overlap": self.overlap,
             "list_size": self.size,
             "tasks_per_half": self.tasks,
+            "split_by": self.unit,
         }
 
 
@@ -69,7 +72,7 @@ def selection_stability(usage: Usage, halved: HalfSamples, keep: KeepSet) -> Sta
         contenders=contenders[np.argsort(-probability[contenders], kind="stable")],
         size=keep.size,
         tasks=halved.samples.tasks,
-        all_tasks=halved.all_tasks,
+        unit=halved.unit,
     )
 
 
@@ -77,15 +80,16 @@ def stability_index(halved: HalfSamples, size: int) -> Interval | None:
     index = float(halved.samples.agreement.index[size])
     if np.isnan(index):
         return None
-    margin = Z * float(halved.index_error[size])
+    margin = float(stdtrit(halved.all_groups - 1, 1 - LEVEL / 2) * halved.index_error[size])
     return Interval(index, max(index - margin, -1.0), min(index + margin, 1.0))
 
 
 @dataclass(frozen=True, eq=False)
 class LearningCurve:
-    measured: pd.DataFrame  # by number of tasks; a column for each of `MEASURES`
+    measured: pd.DataFrame  # by the number of ``unit``s; a column for each of `MEASURES`
     extrapolated: pd.DataFrame  # the same, at `AHEAD`
     size: int  # of the list, without pins
+    unit: str  # "task", "user" or "day"
 
     @property
     def coverage_gain(self) -> float:
@@ -98,23 +102,23 @@ def learning_curve(
 ) -> LearningCurve:
     if len(samples) < 2:
         raise Lacks(
-            f"{count(halved.all_tasks, 'task')} are too few to show a trend. With "
-            f"{4 * FEWEST_TASKS} or more, this shows what more logs would add."
+            f"{count(halved.all_groups, halved.unit)} are too few to show a trend. With "
+            f"{4 * FEWEST_GROUPS} or more, this shows what more logs would add."
         )
     k = keep.size
     measured = pd.DataFrame(
         [(s.agreement.overlap[k], s.agreement.index[k], s.coverage[k]) for s in samples],
-        index=[s.tasks for s in samples],
+        index=[s.groups for s in samples],
         columns=MEASURES,
     ).dropna(axis=1)
-    ahead = halved.all_tasks * np.array(AHEAD)
+    ahead = halved.all_groups * np.array(AHEAD)
     extrapolated = {
         name: extrapolate(measured.index.to_numpy(), values.to_numpy(), ahead)
         for name, values in measured.items()
     }
     ceiling = max(_best_coverage(usage, sweep, k), measured["coverage"].iloc[-1])
     extrapolated["coverage"] = np.minimum(extrapolated["coverage"], ceiling)
-    return LearningCurve(measured, pd.DataFrame(extrapolated, index=ahead), k)
+    return LearningCurve(measured, pd.DataFrame(extrapolated, index=ahead), k, halved.unit)
 
 
 def _best_coverage(usage: Usage, sweep: Sweep, size: int) -> float:
@@ -123,7 +127,7 @@ def _best_coverage(usage: Usage, sweep: Sweep, size: int) -> float:
     In-sample coverage is too high by about as much as held-out coverage is too low, so this is
     their mean.
     """
-    own = usage.task_means(covered(usage, sweep.ranking.order[:size]), usage.scored).mean()
+    own = usage.share(covered(usage, sweep.ranking.order[:size]), usage.scored).estimate
     return float(own + held_out_coverage(usage, sweep).by_size[size]) / 2
 
 

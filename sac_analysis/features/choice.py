@@ -69,7 +69,7 @@ class ChoiceDesign:
             offer=None if self.offers is None else self.offer[episode],
             references=self._references(self.fitted & train),
             budget=self.budget,
-            tasks=self.usage.task[episode],
+            tasks=self.usage.cluster[episode],
         )
 
     def _references(self, train: Bools) -> int | Ints:

@@ -85,7 +85,7 @@ class ContextSource:
         if numeric.shape[1] > NUMERIC_COMPONENTS:
             numeric = numeric @ leading_directions(numeric[train], NUMERIC_COMPONENTS)
         text = _centred(self._text_components(train)[self.text], train)
-        columns = np.hstack([text, numeric, _centred(self.beliefs, train)])
+        columns = np.hstack([text, numeric, _scaled_beliefs(self.beliefs, train)])
         varies = np.abs(columns[train]).max(axis=0, initial=0) > 1e-9
         return np.hstack([np.ones((len(columns), 1)), columns[:, varies]])
 
@@ -122,6 +122,20 @@ def _unrounded(beliefs: Floats) -> Floats:
     if beliefs.shape[1] < 2:
         return beliefs
     return np.where(np.isnan(beliefs).all(axis=1, keepdims=True), np.nan, normalised(beliefs))
+
+
+def _scaled_beliefs(beliefs: Floats, train: Bools) -> Floats:
+    """Centred, and stretched to the spread that they would have if each were certain.
+
+    The penalty charges by the size of a coefficient, so it would otherwise ignore hesitant beliefs
+    however well they predict the calls.
+    """
+    centred = _centred(beliefs, train)
+    variance = np.square(centred[train]).sum() / max(train.sum(), 1)
+    if beliefs.shape[1] < 2 or variance < 1e-12:
+        return centred
+    if_certain = 1 - np.square(np.nanmean(beliefs[train], axis=0)).sum()
+    return np.clip(centred * np.sqrt(if_certain / variance), -CLIP, CLIP)
 
 
 def _centred(values: Floats, train: Bools, scaled: bool = False) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.contexts import context_source
+from sac_analysis.features.evidence import Grouping, renumbered
 from sac_analysis.features.problems import OutcomeProblem
 from sac_analysis.features.usage import Usage, agent_codes, membership
 from sac_analysis.words import count
@@ -21,27 +22,7 @@ MOST_REQUESTS = 20_000  # tasks that are sorted into kinds by their text
 FEWEST_RERUN_TASKS = 5
 RERUN_SHARE = 0.25  # with fewer episodes in rerun tasks, like requests use more of the log
 TASKS_A_KIND, MOST_KINDS = 10, 100
-
-
-@dataclass(frozen=True)
-class Prices:
-    """In the currency of the log's cost column."""
-
-    success: float = 1.0  # of one unit of reward
-    call: float = 0.0
-    second: float = 0.0  # of tool latency
-
-
-FREE = Prices()
-
-
-def call_costs(usage: Usage, prices: Prices) -> Floats:
-    """(E,) what each episode's calls cost: the logged cost, plus calls and latency as priced."""
-    calls = usage.log.calls
-    seconds = np.nan_to_num(calls["latency_ms"].to_numpy(dtype=float)) / 1000
-    each = np.nan_to_num(calls["cost"].to_numpy(dtype=float)) + prices.call
-    each += prices.second * seconds
-    return np.bincount(calls["episode"], each, usage.n_episodes).astype(float)
+EPISODES_AN_EFFECT, MOST_EFFECTS = 10, 500  # for users or days; the solver holds their square
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +30,8 @@ class OutcomeDesign:
     usage: Usage  # of the episodes that are compared; row t of the problem is its episode t
     problem: OutcomeProblem  # q is 1; with a contrast, its first effect holds the like episodes
     contrast: Contrast
-    by_agent: bool  # effects of model or variant are removed
+    allowed_for: tuple[str, ...]  # those of model, variant, user and day with fixed effects
+    unit: str  # what the problem's clusters are: "task", "user" or "day"
     sampled: bool
 
     @property
@@ -57,7 +39,10 @@ class OutcomeDesign:
         """What is compared with what, as a sentence."""
         tasks = count(self.usage.n_tasks, "task")
         tasks = f"a random sample of {tasks}" if self.sampled else tasks
-        agent = ", allowing for model and variant" if self.by_agent else ""
+        names = " and ".join(
+            filter(None, [", ".join(self.allowed_for[:-1]), *self.allowed_for[-1:]])
+        )
+        agent = f", allowing for {names}" if names else ""
         if self.contrast == "reruns":
             return f"Runs of the same task are compared with each other ({tasks}){agent}."
         if self.contrast == "requests":
@@ -72,9 +57,9 @@ class OutcomeDesign:
 
 
 def outcome_design(
-    usage: Usage, prices: Prices = FREE, seed: int = 0, most_episodes: int = MOST_EPISODES
+    usage: Usage, seed: int = 0, most_episodes: int = MOST_EPISODES
 ) -> OutcomeDesign:
-    """y is the reward, less the calls' costs in units of reward if any price is given."""
+    """The episodes that can be compared, with fixed effects for what else they differ in."""
     compared, contrast = _comparable(usage)
     usage = usage if compared.all() else usage.take(compared)
     tasks = usage.n_tasks
@@ -84,16 +69,29 @@ def outcome_design(
     effects: list[Ints] = []
     if contrast != "none":
         effects.append(usage.task if contrast == "reruns" else _kinds(usage, seed))
-    agent = agent_codes(usage.log)
+    agent, absorbed = agent_codes(usage.log), _absorbed(usage)
+    effects += [grouping.group for grouping in absorbed]
+    # What a user's or a day's episodes share is gone once their own level is removed.
+    units = tuple(grouping.unit for grouping in absorbed)
+    by_task = usage.resampled_by.unit in ("task", *units)
     problem = OutcomeProblem(
         context=np.ones((usage.n_episodes, 1)),
         used=usage.used,
-        reward=usage.reward - (0 if prices == FREE else call_costs(usage, prices) / prices.success),
+        reward=usage.reward,
         weights=usage.weights(np.ones(usage.n_episodes, dtype=bool)),
         effects=(*effects, agent) if agent.any() else tuple(effects),
-        tasks=usage.task,
+        tasks=usage.task if by_task else usage.cluster,
     )
-    return OutcomeDesign(usage, problem, contrast, bool(agent.any()), usage.n_tasks < tasks)
+    allowed_for = ("model", "variant") * bool(agent.any()) + units
+    unit = "task" if by_task else usage.resampled_by.unit
+    return OutcomeDesign(usage, problem, contrast, allowed_for, unit, usage.n_tasks < tasks)
+
+
+def _absorbed(usage: Usage) -> list[Grouping]:
+    """Users and days, where each has enough episodes for a fixed effect of its own."""
+    most = min(usage.n_episodes // EPISODES_AN_EFFECT, MOST_EFFECTS)
+    groupings = usage.groupings(np.ones(usage.n_episodes, dtype=bool))[1:]
+    return [grouping for grouping in groupings if grouping.group.max() < most]
 
 
 def _comparable(usage: Usage) -> tuple[Bools, Contrast]:
@@ -130,10 +128,22 @@ def _require_variation(usage: Usage, contrast: Contrast) -> None:
 
 
 def _kinds(usage: Usage, seed: int) -> Ints:
-    """(E,) clusters of like requests, by Lloyd's algorithm on the tasks' contexts."""
+    """(E,) clusters of like requests, by k-means (Lloyd's algorithm) on the tasks' contexts.
+
+    A request that recurs, such as a scheduled prompt, is a cluster of its own: among others, its
+    tools would be blamed for its being harder.
+    """
     source = context_source(usage.log)
     first = np.unique(usage.task, return_index=True)[1]
     points = source.fit(np.ones(usage.n_episodes, dtype=bool))[first]
+    _, same, repeats = np.unique(points.round(9), axis=0, return_inverse=True, return_counts=True)
+    kind, rest = MOST_KINDS + same, repeats[same] < TASKS_A_KIND
+    if rest.any():
+        kind[rest] = _k_means(points[rest], seed)
+    return renumbered(kind)[usage.task]
+
+
+def _k_means(points: Floats, seed: int) -> Ints:
     n = int(np.clip(len(points) // TASKS_A_KIND, 1, MOST_KINDS))
     centres = np.random.default_rng(seed).choice(points, n, replace=False)
     for _ in range(10):
@@ -141,4 +151,4 @@ def _kinds(usage: Usage, seed: int) -> Ints:
         members = membership(kind)
         sizes = members.sum(axis=1)
         centres = (members @ points)[sizes > 0] / sizes[sizes > 0, None]
-    return kind[usage.task]
+    return kind

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from sac_analysis.arrays import Floats, Ints
+from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.problems import ChoiceProblem
@@ -23,11 +23,11 @@ from sac_analysis.solver.path import fit_path
 from sac_analysis.words import count
 
 RESAMPLES = 25  # of each kind
-LEFT_OUT = 0.1  # the share of tasks that the jackknife leaves out
+LEFT_OUT = 0.1  # the share of groups that the jackknife leaves out
 MOST_WORK = 100_000_000  # numbers that one resample may touch
 
 PAIRS, SMALLER_PAIRS = 50, 10
-FEWEST_TASKS = 4
+FEWEST_GROUPS = 4
 MOST_REFITTED_TASKS = 2_000  # in one sample
 MOST_SCORED_TASKS = 2_000
 # Only the order of entry is wanted. It settles long before the coefficients do, and the last
@@ -80,29 +80,29 @@ def index_standard_error(calls: csr_array, size: int, most_pairs: int, seed: int
     In simulations even the larger is too small at a length chosen on the same data, so the two
     variances are added.
     """
-    n_tasks, rng = calls.shape[0], np.random.default_rng(seed)
+    n_groups, rng = calls.shape[0], np.random.default_rng(seed)
     work = 2 * (calls.nnz + 40 * sum(calls.shape))
     pairs = int(np.clip(MOST_WORK // work, 1, most_pairs))
-    member = np.zeros((2 * pairs, n_tasks))
-    for pair in member.reshape(pairs, 2, n_tasks):
-        for row, half in zip(pair, halves(np.arange(n_tasks), rng), strict=True):
+    member = np.zeros((2 * pairs, n_groups))
+    for pair in member.reshape(pairs, 2, n_groups):
+        for row, half in zip(pair, halves(np.arange(n_groups), rng), strict=True):
             row[half[:size]] = 1
-    left_out = int(np.ceil(LEFT_OUT * n_tasks))
+    left_out = int(np.ceil(LEFT_OUT * n_groups))
     kinds = [0] * RESAMPLES + [left_out] * RESAMPLES
     indices = each(partial(_resampled_index, calls, member), kinds, seed, "Resampling tasks")
     bootstrap, jackknife = np.reshape(indices, (2, RESAMPLES, -1)).std(axis=1, ddof=1)
-    return np.hypot(bootstrap, jackknife * np.sqrt(n_tasks / left_out - 1))
+    return np.hypot(bootstrap, jackknife * np.sqrt(n_groups / left_out - 1))
 
 
 def _resampled_index(
     calls: csr_array, member: Floats, left_out: int, rng: np.random.Generator
 ) -> Floats:
     """The index on one jackknife sample or, where ``left_out`` is 0, one bootstrap sample."""
-    n_tasks = calls.shape[0]
+    n_groups = calls.shape[0]
     if left_out:
-        totals = (member * (rng.permutation(n_tasks) >= left_out)) @ calls
+        totals = (member * (rng.permutation(n_groups) >= left_out)) @ calls
     else:
-        totals = member @ calls[rng.integers(n_tasks, size=n_tasks)]
+        totals = member @ calls[rng.integers(n_groups, size=n_groups)]
     return np.nan_to_num(agreement(places_by_calls(totals)).index, nan=1.0)
 
 
@@ -110,7 +110,8 @@ def _resampled_index(
 class Samples:
     """Agreement and coverage for pairs of samples of one size."""
 
-    tasks: int  # in each sample
+    groups: int  # in each sample
+    tasks: int  # in each sample, on average
     agreement: Agreement
     coverage: Floats  # (L + 1,) of a sample's list of each size, on tasks outside the sample
 
@@ -121,6 +122,8 @@ class HalfSamples:
     places: Ints  # (2 × pairs, L), as in `agreement`
     samples: Samples
     index_error: Floats  # (L + 1,) the standard error of the index
+    unit: str  # the groups that were split: "task", "user" or "day"
+    all_groups: int
     all_tasks: int
 
     def chances(self, size: int) -> Floats:
@@ -134,16 +137,16 @@ class HalfSamples:
 
 def half_samples(design: ChoiceDesign, sweep: Sweep, seed: int, pairs: int = PAIRS) -> HalfSamples:
     sampler = Sampler(design, sweep)
-    n_tasks = len(sampler.tasks)
-    if n_tasks < FEWEST_TASKS:
+    n, unit = len(sampler.groups), design.usage.resampled_by.unit
+    if n < FEWEST_GROUPS:
         raise Lacks(
-            f"The keep list rests on {count(n_tasks, 'task')}, too few to split in half. With "
-            f"{FEWEST_TASKS} or more, this shows how often each tool would be kept again."
+            f"The keep list rests on {count(n, unit)}, too few to split in half. With "
+            f"{FEWEST_GROUPS} or more, this shows how often each tool would be kept again."
         )
-    size = n_tasks // 2 if sampler.by_counting else min(n_tasks // 2, MOST_REFITTED_TASKS)
+    size = n // 2 if sampler.by_counting else min(n // 2, MOST_REFITTED_TASKS)
     places, samples = sampler.draw(size, pairs, seed, "Refitting on halves of the log")
     error = index_standard_error(sampler.calls, size, pairs, seed)
-    return HalfSamples(sampler.tools, places, samples, error, n_tasks)
+    return HalfSamples(sampler.tools, places, samples, error, unit, n, sampler.n_tasks)
 
 
 def smaller_samples(
@@ -151,7 +154,7 @@ def smaller_samples(
 ) -> list[Samples]:
     """Samples of a quarter and of a half of the half-samples' size, then those themselves."""
     sampler, largest = Sampler(design, sweep), halved.samples
-    sizes = [size for size in (largest.tasks // 4, largest.tasks // 2) if size >= FEWEST_TASKS]
+    sizes = [size for size in (largest.groups // 4, largest.groups // 2) if size >= FEWEST_GROUPS]
     label = "Refitting on fewer tasks"
     return [*(sampler.draw(size, SMALLER_PAIRS, seed + size, label)[1] for size in sizes), largest]
 
@@ -166,51 +169,61 @@ def quick_order(problem: ChoiceProblem, lambdas: Floats) -> Ints:
 
 
 class Sampler:
-    """Draws pairs of disjoint samples of tasks, and ranks the tools on each."""
+    """Draws pairs of disjoint samples of ``usage.cluster``, and ranks the tools on each."""
 
     def __init__(self, design: ChoiceDesign, sweep: Sweep) -> None:
         self.design, self.lambdas = design, sweep.lambdas
-        self.tasks = design.usage.tasks_in(design.fitted)
+        self.groups = np.unique(design.usage.cluster[design.fitted])
+        self.n_tasks = len(design.usage.tasks_in(design.fitted))
         self.tools = np.sort(sweep.ranking.order)
         # With no context and one offer the loss treats all tools alike but for their weighted
         # calls, so the order of entry is exactly the order of those, and nothing need be fitted.
         self.by_counting = sweep.width == 1 and design.offers is None
-        self.calls = _calls_by_task(design)[self.tasks][:, self.tools]
+        self.calls = _calls_by_group(design)[self.groups][:, self.tools]
         self._weights = design.usage.weights(design.usage.scored)
 
     def draw(self, size: int, pairs: int, seed: int, label: str) -> tuple[Ints, Samples]:
         drawn = each(partial(self._pair, size), range(pairs), seed, label)
         places = np.vstack([places for places, _ in drawn])
         covered = np.cumsum(sum(needs for _, needs in drawn))
-        return places, Samples(size, agreement(places), covered[:-1] / max(covered[-1], 1e-300))
+        tasks = round(size * self.n_tasks / len(self.groups))
+        tasks = tasks if self.by_counting else min(tasks, MOST_REFITTED_TASKS)
+        coverage = covered[:-1] / max(covered[-1], 1e-300)
+        return places, Samples(size, tasks, agreement(places), coverage)
 
     def _pair(self, size: int, _: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
-        first, second = halves(np.arange(len(self.tasks)), rng)
-        places = np.array([self._places(first[:size]), self._places(second[:size])])
-        return places, self._needs(places[0], second) + self._needs(places[1], first)
+        first, second = halves(np.arange(len(self.groups)), rng)
+        places = np.array([self._places(first[:size], rng), self._places(second[:size], rng)])
+        return places, self._needs(places[0], second, rng) + self._needs(places[1], first, rng)
 
-    def _places(self, rows: Ints) -> Ints:
+    def _episodes(self, rows: Ints, most_tasks: int, rng: np.random.Generator) -> Bools:
+        """(E,) those of these groups, or of a random sample of their tasks."""
+        usage = self.design.usage
+        chosen = np.isin(usage.cluster, self.groups[rows[:most_tasks]], kind="table")
+        return usage.episodes_of(usage.draw_tasks(chosen & self.design.fitted, most_tasks, rng))
+
+    def _places(self, rows: Ints, rng: np.random.Generator) -> Ints:
         if self.by_counting:
-            return places_by_calls(np.bincount(rows, minlength=len(self.tasks)) @ self.calls)
-        problem = self.design.problem(self.design.usage.episodes_of(self.tasks[rows]))
+            return places_by_calls(np.bincount(rows, minlength=len(self.groups)) @ self.calls)
+        problem = self.design.problem(self._episodes(rows, MOST_REFITTED_TASKS, rng))
         order = quick_order(problem, self.lambdas)
         places = np.full(len(self.tools), len(self.tools), dtype=np.int32)
         places[np.searchsorted(self.tools, order)] = np.arange(len(order))
         return places
 
-    def _needs(self, places: Ints, rows: Ints) -> Floats:
-        """(L + 2,) the weight of these tasks' episodes by the shortest list that covers them."""
+    def _needs(self, places: Ints, rows: Ints, rng: np.random.Generator) -> Floats:
+        """(L + 2,) the weight of these groups' episodes by the shortest list that covers them."""
         usage = self.design.usage
-        chosen = usage.episodes_of(self.tasks[rows[:MOST_SCORED_TASKS]]) & usage.scored
+        chosen = self._episodes(rows, MOST_SCORED_TASKS, rng) & usage.scored
         order = self.tools[np.argsort(places)[: np.count_nonzero(places < len(places))]]
         needed = longest(list_lengths(usage, order), usage.used[np.flatnonzero(chosen)])
         needed = np.minimum(needed, len(self.tools) + 1).astype(np.int64)
         return np.bincount(needed, self._weights[chosen], len(self.tools) + 2).astype(float)
 
 
-def _calls_by_task(design: ChoiceDesign) -> csr_array:
-    """(tasks, M) calls, weighted as in the loss."""
+def _calls_by_group(design: ChoiceDesign) -> csr_array:
+    """(groups, M) calls, weighted as in the loss."""
     usage, steps = design.usage, design.steps
     weights = (usage.weights(design.fitted) * design.emphasis)[steps.episode] * steps.count
-    entries = (usage.task[steps.episode], np.arange(len(weights)))
-    return csr_array((weights, entries), shape=(usage.n_tasks, len(weights))) @ steps.used
+    entries = (usage.cluster[steps.episode], np.arange(len(weights)))
+    return csr_array((weights, entries), shape=(usage.cluster.max() + 1, len(weights))) @ steps.used

@@ -32,7 +32,7 @@ _CELLS = 4_000_000  # numbers in one temporary table
 class Noise:
     lam: float  # twice the 95% quantile of the centred gradient's largest block norm
     sigma: float  # the σ_g that it implies: λ = 2 σ_g √(log M / tasks)
-    tasks: int
+    tasks: int  # independent ones
 
 
 def theoretical_lam(problem: Problem, seed: int = 0) -> float:
@@ -68,12 +68,15 @@ def choice_noise(design: ChoiceDesign, sweep: Sweep, seed: int) -> Noise:
     most = max(len(tasks) * MOST_ROWS // len(design.rows()), 2)
     some = usage.draw_tasks(design.fitted, most, seed)
     problem = design.problem(usage.episodes_of(some), train=design.fitted)
+    # The noise between users or days does not shrink with more of their tasks.
+    scale = np.sqrt(len(some) / len(tasks)) if usage.resampled_by.unit == "task" else 1.0
     lam = path[0].lam
     for _ in range(2):
         fit = path[nearest(path.lambdas, lam)]
-        lam = noise_at(problem, fit, seed).lam * np.sqrt(len(some) / len(tasks))
+        lam = noise_at(problem, fit, seed).lam * scale
         lam = max(lam, LEAST_SHARE * path[0].lam)
-    return _noise(lam, len(tasks), problem.n_tools)
+    independent = len(tasks) / usage.design_effect(usage.resampled_by)
+    return _noise(lam, max(round(independent), 1), problem.n_tools)
 
 
 def noise_at(problem: Problem, fit: Fit, seed: int = 0) -> Noise:

@@ -62,7 +62,7 @@ def fitted_problem(design: OutcomeDesign, model: OutcomeModel) -> OutcomeProblem
 def fit_outcome(design: OutcomeDesign, seed: int) -> OutcomeModel:
     progress.advance("Fitting the outcome model")
     problem, contexts = design.problem, None
-    if design.usage.n_tasks < 2 or not (top := lambda_max(problem)):
+    if not problem.clusters.any() or not (top := lambda_max(problem)):
         raise Lacks(
             "No tool's use varies with the outcome across tasks, so there is nothing to fit. "
             "That takes several tasks, with good and bad runs that call different tools."
@@ -103,9 +103,9 @@ def _wider_is_better(design: OutcomeDesign, source: ContextSource, lam: float, s
 def _held_out(
     design: OutcomeDesign, source: ContextSource | None, lambdas: Floats, seed: int
 ) -> Floats:
-    """(tasks, n_lambdas) how far the tools lowered each task's loss while it was held out."""
+    """(clusters, n_lambdas) how far the tools lowered each cluster's held-out loss."""
     work = partial(_score_fold, design.problem, source, lambdas)
-    dealt = folds(np.arange(design.usage.n_tasks), seed)
+    dealt = folds(np.unique(design.problem.clusters), seed)
     return np.concatenate(each(work, dealt, seed, "Checking outcomes on held-out tasks"))
 
 

@@ -125,3 +125,46 @@ def test_a_large_log_is_sampled_and_says_so(monkeypatch):
 def test_without_contexts_the_missing_columns_are_named():
     with pytest.raises(Lacks, match="task_text"):
         sac.Study(by_hand.log(OWN_TOOLS)).belief()
+
+
+def hesitant(sureness):
+    """Three kinds of task with two tools each, and beliefs that always lean the right way."""
+    kind = np.arange(120) % 3
+    beliefs = np.where(np.eye(3)[kind], sureness, (1 - sureness) / 2)
+    columns = {f"belief_{k}": beliefs[:, k] for k in range(3)}
+    episodes = [[f"kind{k}_{'ab'[n // 3 % 2]}"] for n, k in enumerate(kind)]
+    return sac.Study(by_hand.log(episodes, **columns)).belief().routing
+
+
+@pytest.mark.parametrize("sureness", [1, 0.7, 0.5, 0.36])
+def test_routing_breaks_where_a_soft_belief_tips_and_is_lost_when_fully_wrong(sureness):
+    routing, other = hesitant(sureness), (1 - sureness) / 2
+    # Moving a share t of the way to certainty tips the belief at t = lead / (1 + lead).
+    lead = sureness - other
+    tipping = 2 * (1 - other) * lead / (1 + lead)
+    assert (routing.shown, routing.clean) == (2, 1)
+    assert routing.first_break == pytest.approx(tipping, abs=0.11)
+    assert routing.coverage.loc[2.0].tolist() == [0, 0, 0]
+
+
+def test_the_tools_lost_at_the_breaking_point_are_named():
+    episodes = [["login", *own] for own in OWN_TOOLS]
+    study = sac.Study(by_hand.log(episodes, **BELIEFS))
+    lost = study.belief().routing.lost.set_index("id")["share"]
+    assert set(lost.index) <= {"refund", "book"}
+    routing = study.belief().routing
+    assert lost.sum() == pytest.approx(1 - routing.coverage.loc[routing.first_break, "random"])
+    assert study.belief().summary()["lost_first"] == lost.index.tolist()
+
+
+def test_beliefs_that_never_vary_are_not_taken_for_the_kinds_of_task():
+    texts = [["refund my order", "book a flight"][kind] for kind in KIND]
+    log = by_hand.log(OWN_TOOLS, task_text=texts, belief_a=[0.6] * 60, belief_b=[0.4] * 60)
+    belief = sac.Study(log).belief()
+    assert belief.states.source == "clusters"
+    assert belief.routing.first_break is not None
+
+
+def test_a_kind_is_named_for_a_tool_that_its_good_runs_call():
+    log = by_hand.log([["b"]] * 60, ["a_idle", "b"], x_1=KIND)
+    assert sac.Study(log).belief().states.names == ("1: b", "2: b")

@@ -124,3 +124,10 @@ def test_without_reruns_look_alikes_count_only_across_servers(servers, pairs):
     episodes = [[f"{tool['server']}/{tool['name']}"] for tool in catalog] * 10
     found = sac.Study(sac.read(by_hand.frame(episodes), catalog=catalog)).substitutes()
     assert [pair.basis for pair in found.pairs] == ["resamples"] * pairs
+
+
+def test_tools_without_descriptions_are_not_said_to_have_like_ones():
+    log = by_hand.log([["find_1"], ["find_2"]] * 40, task_id=np.repeat(range(20), 4))
+    (pair,) = sac.Study(log).substitutes().pairs
+    assert pair.likeness is None
+    assert "description" not in pair.sentence

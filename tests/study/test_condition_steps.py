@@ -13,10 +13,12 @@ from sac_analysis.diagnostics.conditions import on_log
 from sac_analysis.report.blocks import Card, Chart, Details
 from sac_analysis.report.markdown import document
 from sac_analysis.report.pages import conditions as conditions_page
+from sac_analysis.report.pages.condition_cards import Cards
 from sac_analysis.report.plain import plain
 from sac_analysis.simulate.agents import catalog, simulate_outcomes, traces
 from sac_analysis.simulate.scenario import Scenario
 from sac_analysis.solver.path import fit_at
+from tests import logs_by_hand as by_hand
 
 EXAMPLE = Path(__file__).parents[2] / "data" / "examples" / "assistant"
 MAIN = ("curvature", "incoherence", "beta_min")
@@ -43,9 +45,17 @@ def test_task_and_model_are_removed_from_the_tools_too():
     assert effects(sac.Study(sac.read(table()))) == pytest.approx([0.3, 0], abs=0.01)
 
 
-def test_prices_are_taken_off_in_units_of_reward():
+def test_prices_leave_the_outcome_model_as_it_is():
     study = sac.Study(sac.read(table()), success_value=10, call_price=1, second_price=2)
-    assert effects(study) == pytest.approx([0.2, -0.3], abs=0.01)
+    assert effects(study) == pytest.approx([0.3, 0], abs=0.01)
+
+
+def test_tools_that_only_good_runs_call_together_are_said_to_be_so():
+    episodes = [["a", "b"], ["c"], ["d"], ["a"]] * 30
+    study = sac.Study(by_hand.log(episodes, reward=[1, 1, 1, 0] * 30))
+    found = study.choice_conditions()
+    (card, *_) = Cards(found, study.usage().ids, keeping=True).cards()
+    assert "together in all the good runs that call either" in card.blocks[0].text
 
 
 def test_robust_lists_corrupt_episodes_and_sets_them_aside():
@@ -129,7 +139,7 @@ def test_diagnose_prints_every_result_or_what_the_log_lacks(sac_command, tmp_pat
     assert 0 < found["repeatability"]["jaccard"] < 1
     status, out, _ = sac_command("diagnose", tmp_path / "log.csv", "--details")
     assert status == 0
-    assert "`c` is called in every episode" in out
+    assert "`c` is called in all runs" in out
 
 
 def test_a_study_loads_neither_charts_nor_the_lab():

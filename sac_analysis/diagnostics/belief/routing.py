@@ -12,9 +12,11 @@ from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.diagnostics.belief.states import DIRECTIONS, BeliefModel, Misreading, States
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
-from sac_analysis.intervals import wilson_limits
-from sac_analysis.selection.resample import each
-from sac_analysis.selection.sweep import Fold
+from sac_analysis.features.incidence import largest_first
+from sac_analysis.selection.resample import each, folds
+from sac_analysis.selection.sweep import Ranking, rank
+from sac_analysis.solver.fit import Fit
+from sac_analysis.solver.path import fit_path
 
 ERRORS = np.linspace(0, 2, 21).round(1)
 TARGET, BREAK = 0.9, 0.05
@@ -23,12 +25,18 @@ MOST_CELLS = 300_000  # held-out episodes × tools in one fold; past it, tasks a
 
 @dataclass(frozen=True, eq=False)
 class Routing:
+    """Held-out coverage when each request is shown the policy's top tools, by belief error."""
+
     shown: int  # top tools for each request
     tools: int  # that the policy ranks
     reachable: float  # coverage with all of those shown
     coverage: pd.DataFrame  # by belief error; a column for each of `DIRECTIONS`
+    low: pd.DataFrame  # the same, for its 95% limits
+    high: pd.DataFrame
     needed: pd.DataFrame  # the same, for the tools to show to stay within `BREAK` of no error
     by_state: pd.DataFrame  # state, episodes, clean, wrong (at ε = 2, most similar), mistaken_for
+    lost: pd.DataFrame  # at the first break: id, share (of episodes that call it and lose it)
+    unit: str  # what was held out: "task", "user" or "day"
     tasks: int
     sampled: bool  # not all held-out tasks were scored
 
@@ -39,80 +47,163 @@ class Routing:
     @property
     def breaking(self) -> dict[str, float | None]:
         """For each direction, the first error that loses `BREAK` of coverage."""
-        broken = self.coverage <= self.clean - BREAK + 1e-9
-        return {name: float(at.idxmax()) if at.any() else None for name, at in broken.items()}
+        return _breaking_points(self.coverage)
 
     @property
     def first_break(self) -> float | None:
         """The least breaking point of any direction."""
         return min((at for at in self.breaking.values() if at is not None), default=None)
 
-    def limits(self, direction: str) -> tuple[Floats, Floats]:
-        """The 95% limits of one direction's coverage, at each error."""
-        return wilson_limits(self.coverage[direction].to_numpy().clip(0, 1), self.tasks)
+
+def _breaking_points(coverage: pd.DataFrame) -> dict[str, float | None]:
+    broken = coverage <= coverage.iloc[0, 0] - BREAK + 1e-9
+    return {name: float(at.idxmax()) if at.any() else None for name, at in broken.items()}
 
 
 def misread_routing(model: BeliefModel, states: States, seed: int) -> Routing:
-    usage, work = model.design.usage, partial(_fold, model.design, states, model.policy)
-    parts = each(work, model.sweep.folds, seed, "Misreading held-out tasks")
+    usage, policies = model.design.usage, _held_out_policies(model, seed)
+    work = partial(_tools_needed, model.design, states)
+    parts = each(work, policies, seed, "Misreading held-out tasks")
     episodes, similar, needs = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
-    weights = usage.weights(usage.scored)[episodes]
-    tools = len(model.sweep.ranking.order)
+    tested = np.isin(np.arange(usage.n_episodes), episodes)
+    weights, tools = usage.weights(tested)[episodes], len(model.sweep.ranking.order)
     # (directions, errors, tools + 1) coverage by the number of tools shown
     lengths = np.minimum(needs, tools + 1).astype(np.int64)
     counts = np.apply_along_axis(np.bincount, -1, lengths, weights, tools + 2)
     curves = np.cumsum(counts[..., :-1], axis=-1) / weights.sum()
-    clean = curves[0, 0]
+    clean, unit = curves[0, 0], usage.resampled_by.unit
     if clean[-1] < 2 * BREAK:
         raise Lacks(
             "Even with no belief error, the policy has the right tools for under a tenth of new "
-            "tasks, since nearly each calls a tool that no other task does. There is no routing "
-            "to break. Add more tasks of the same kinds."
+            f"tasks, since nearly each calls a tool that no other {unit} does. There is no routing "
+            f"to break. Add more {unit}s."
         )
     goal = TARGET if clean[-1] >= TARGET else TARGET * clean[-1]
     shown = int(np.searchsorted(clean, goal - 1e-9))
     enough = (curves > clean[shown] - BREAK + 1e-9).argmax(axis=-1)
-    right = needs[DIRECTIONS.index("similar")] <= shown
+    served = needs <= shown
+
+    def limits(values: Bools) -> tuple[float, float]:
+        share = usage.share(np.bincount(episodes, values, usage.n_episodes), tested)
+        return share.low, share.high
+
+    def table(values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values.T, ERRORS, DIRECTIONS)
+
+    low, high = np.moveaxis(np.apply_along_axis(limits, -1, served), -1, 0)
+    coverage, by_error = table(curves[..., shown]), served[DIRECTIONS.index("similar")]
     return Routing(
         shown=shown,
         tools=tools,
         reachable=float(clean[-1]),
-        coverage=pd.DataFrame(curves[..., shown].T, ERRORS, DIRECTIONS),
-        needed=pd.DataFrame(np.maximum(enough, shown).T, ERRORS, DIRECTIONS),
-        by_state=_by_state(states, episodes, similar, weights, right[0], right[-1]),
-        tasks=round(weights.sum()),
+        coverage=coverage,
+        low=table(low),
+        high=table(high),
+        needed=table(np.maximum(enough, shown)),
+        by_state=_by_state(states, episodes, similar, weights, by_error[0], by_error[-1]),
+        lost=_lost_tools(model.design, states, policies, coverage, shown, tested),
+        unit=unit,
+        tasks=len(usage.tasks_in(tested)),
         sampled=len(episodes) < usage.scored.sum(),
     )
 
 
-def _fold(
-    design: ChoiceDesign, states: States, policy: int, fold: Fold, rng: np.random.Generator
-) -> tuple[Ints, Ints, Floats]:
-    """Held-out episodes, their most similar states, and (directions, errors, episodes) the
-    number of top tools that each needs. A tool that the fit never saw called is never shown.
-    """
-    usage, order, fit = design.usage, fold.ranking.order, fold.ranking.path[policy]
-    tasks = usage.draw_tasks(usage.episodes_of(fold.tasks) & usage.scored, len(fold.tasks), rng)
-    runs = np.bincount(usage.task[usage.scored], minlength=usage.n_tasks)[tasks]
-    tasks = tasks[np.cumsum(runs) - runs <= MOST_CELLS // len(order)]
-    episodes = np.flatnonzero(usage.episodes_of(tasks) & usage.scored)
-    contexts = design.contexts(~usage.episodes_of(fold.tasks))
-    misreading = Misreading(design, states, contexts, fit, episodes)
+@dataclass(frozen=True, eq=False)
+class _Policy:
+    """A fit, and the episodes that it is scored on."""
 
-    order = order[~usage.builtin[order]] if not usage.builtin[order].all() else order
-    used = usage.used[episodes]
-    called = used[:, order].toarray() > 0
-    unseen = used @ ~(usage.builtin | np.isin(np.arange(usage.n_tools), order)) > 0
-    offered = _offered(design, episodes, order)
-    blocks = fit.theta[order, : contexts.shape[1]]  # a first step has no history
-    ties = 1e-9 * np.arange(len(order))  # equal scores go in order of entry
-    needs = np.empty((len(DIRECTIONS), len(ERRORS), len(episodes)))
+    fit: Fit
+    tools: Ints  # that it saw called, in order of entry; no other is ever shown
+    train: Bools  # (E,)
+    episodes: Ints
+
+
+def _held_out_policies(model: BeliefModel, seed: int) -> list[_Policy]:
+    """The sweep's folds; or, where episodes depend on their user or day, folds of those."""
+    design, usage = model.design, model.design.usage
+    if usage.resampled_by.unit == "task":
+        fitted = [(fold.tasks, fold.ranking) for fold in model.sweep.folds]
+    else:
+        dealt = folds(np.unique(usage.cluster[usage.scored]), seed)
+        held_out = [usage.tasks_in(np.isin(usage.cluster, groups)) for groups in dealt]
+        work = partial(_refit, design, model.sweep.lambdas[: model.policy + 1])
+        fitted = each(work, held_out * (len(held_out) > 1), seed, "Fitting on held-out groups")
+    if not fitted:
+        raise Lacks(f"All good runs are of one {usage.resampled_by.unit}, so none can be held out.")
+    rng, runs = np.random.default_rng(seed), np.bincount(usage.task, usage.scored)
+    policies = []
+    for held, ranking in fitted:
+        test, order = usage.episodes_of(held), ranking.order
+        tasks = usage.draw_tasks(test & usage.scored, len(held), rng)
+        tasks = tasks[np.cumsum(runs[tasks]) - runs[tasks] <= MOST_CELLS // len(order)]
+        episodes = np.flatnonzero(usage.episodes_of(tasks) & usage.scored)
+        tools = order if usage.builtin[order].all() else order[~usage.builtin[order]]
+        policies.append(_Policy(ranking.path[model.policy], tools, ~test, episodes))
+    return policies
+
+
+def _refit(
+    design: ChoiceDesign, lambdas: Floats, held_out: Ints, _: np.random.Generator
+) -> tuple[Ints, Ranking]:
+    problem = design.problem(~design.usage.episodes_of(held_out))
+    return held_out, rank(problem, fit_path(problem, lambdas))
+
+
+class _Scorer:
+    """One policy's scores on its held-out episodes, under any belief error."""
+
+    def __init__(self, design: ChoiceDesign, states: States, policy: _Policy) -> None:
+        contexts = design.contexts(policy.train)
+        self.misreading = Misreading(design, states, contexts, policy.fit, policy.episodes)
+        self.called = design.usage.used[policy.episodes][:, policy.tools].toarray() > 0
+        self.offered = _offered(design, policy.episodes, policy.tools)
+        # A first step has no history, so those columns are left out.
+        self._blocks = policy.fit.theta[policy.tools, : contexts.shape[1]]
+
+    def scores(self, direction: str, error: float) -> Floats:
+        """(episodes, tools), with ties broken by the order of entry; -inf where not on offer."""
+        scores = self.misreading.contexts(direction, error) @ self._blocks.T
+        return np.where(self.offered, scores - 1e-9 * np.arange(len(self._blocks)), -np.inf)
+
+
+def _tools_needed(
+    design: ChoiceDesign, states: States, policy: _Policy, _: np.random.Generator
+) -> tuple[Ints, Ints, Floats]:
+    """The episodes, their most similar states, and how many top tools each needs to be shown.
+
+    The last is (directions, errors, episodes), and infinite where the fit never saw a called tool.
+    """
+    usage, scorer = design.usage, _Scorer(design, states, policy)
+    needs = np.empty((len(DIRECTIONS), len(ERRORS), len(policy.episodes)))
     for d, e in np.ndindex(needs.shape[:2]):
-        scores = misreading.contexts(DIRECTIONS[d], float(ERRORS[e])) @ blocks.T - ties
-        lowest = np.where(called, scores, np.inf).min(axis=1, keepdims=True)
-        needs[d, e] = ((scores >= lowest) & offered).sum(axis=1)
-    needs[..., unseen] = np.inf
-    return episodes, misreading.towards["similar"], needs
+        scores = scorer.scores(DIRECTIONS[d], float(ERRORS[e]))
+        lowest = np.where(scorer.called, scores, np.inf).min(axis=1, keepdims=True)
+        needs[d, e] = (scores >= lowest).sum(axis=1)
+    unseen = ~(usage.builtin | np.isin(np.arange(usage.n_tools), policy.tools))
+    needs[..., usage.used[policy.episodes] @ unseen > 0] = np.inf
+    return policy.episodes, scorer.misreading.towards["similar"], needs
+
+
+def _lost_tools(
+    design: ChoiceDesign,
+    states: States,
+    policies: list[_Policy],
+    coverage: pd.DataFrame,
+    shown: int,
+    tested: Bools,
+) -> pd.DataFrame:
+    """Called tools that are shown with no error and not at the first break, most missed first."""
+    usage, weights = design.usage, design.usage.weights(tested)
+    breaks = [(at, name) for name, at in _breaking_points(coverage).items() if at is not None]
+    share = np.zeros(usage.n_tools)
+    for policy in policies if breaks else []:
+        scorer, (error, direction) = _Scorer(design, states, policy), min(breaks)
+        before, after = (
+            np.argsort(np.argsort(-scorer.scores(direction, at))) < shown for at in (0, error)
+        )
+        share[policy.tools] += weights[policy.episodes] @ (scorer.called & before & ~after)
+    tools = largest_first(share)
+    return pd.DataFrame({"id": usage.ids[tools], "share": share[tools] / weights.sum()})
 
 
 def _offered(design: ChoiceDesign, episodes: Ints, tools: Ints) -> Bools:

@@ -63,7 +63,7 @@ def misread_orders(model: BeliefModel, states: States, seed: int) -> Orders:
 
 
 def flips(model: BeliefModel, orders: Orders, halved: HalfSamples, keep: KeepSet) -> Flips:
-    """A flip is beyond noise if hardly any half-sample makes it."""
+    """Tools that join or leave the list under error, and in at most 5% of half-samples."""
     usage, size = model.design.usage, keep.size
     clean = np.isin(halved.tools, orders["", 0.0][:size])
     movable = ~usage.builtin[halved.tools] & ~np.isin(halved.tools, keep.pinned)
@@ -159,6 +159,7 @@ class Belief:
             "tools_shown": routing.shown if routing else None,
             "coverage": routing.clean if routing else None,
             "breaking_point": routing.breaking if routing else None,
+            "lost_first": routing.lost["id"].head(10).tolist() if routing else None,
             "theoretical_level": self.shift.level,
             "gradient_slope": self.shift.slope,
             "first_to_flip": self.flips.tools["id"].head(10).tolist() if self.flips else None,

@@ -1,4 +1,7 @@
-"""Kinds of task, and how a wrong belief about the kind moves an episode's context."""
+"""Kinds of task (the hidden states), and how a wrong belief about the kind moves a context.
+
+The end of the file picks the model that is perturbed: the log's own, or one fitted to a sample.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign, choice_design
 from sac_analysis.features.contexts import normalised
-from sac_analysis.features.usage import Usage, build_usage
+from sac_analysis.features.usage import Usage
 from sac_analysis.selection.half_samples import HalfSamples, half_samples
 from sac_analysis.selection.keep import KeepSet, choose_keep
 from sac_analysis.selection.profile import HeldOutLoss, held_out_loss
@@ -45,13 +48,13 @@ class States:
 
 
 def find_states(design: ChoiceDesign, label: str | None, seed: int) -> States:
-    """From the label if one is given, else the ``belief_*`` columns, else clusters of contexts."""
+    """From the label if one is given, else ``belief_*`` columns that vary, else clusters."""
     log, rng = design.usage.log, np.random.default_rng(seed)
     logged = log.numbers.filter(regex="^belief_")
     source: Literal["beliefs", "label", "clusters"]
     if label:
         source, (names, beliefs) = "label", _from_label(log.label(label))
-    elif logged.shape[1] > 1:
+    elif logged.shape[1] > 1 and np.ptp(normalised(logged.to_numpy(float)), axis=0).max() > 1e-6:
         source, names = "beliefs", [name.removeprefix("belief_") for name in logged]
         beliefs = normalised(logged.to_numpy(dtype=float))
     else:
@@ -87,7 +90,7 @@ class Misreading:
         self, design: ChoiceDesign, states: States, contexts: Floats, fit: Fit, episodes: Ints
     ) -> None:
         self._contexts, self._beliefs = contexts[episodes], states.beliefs[episodes]
-        self._means = states.beliefs.T @ contexts / states.beliefs.sum(axis=0)[:, None]
+        self._means = _context_if_certain(states.beliefs, contexts)
         own = states.own[episodes]
         apart = _distances(self._means, self._means)
         np.fill_diagonal(apart, np.inf)
@@ -100,6 +103,15 @@ class Misreading:
     def contexts(self, direction: str, error: float) -> Floats:
         wrong = mistaken(self._beliefs, error, self.towards[direction])
         return self._contexts + (wrong - self._beliefs) @ self._means
+
+
+def _context_if_certain(beliefs: Floats, contexts: Floats) -> Floats:
+    """(states, q) the context expected under certainty of each state, less the mean context.
+
+    This is the regression of contexts on beliefs, which for certain beliefs is each state's mean.
+    A belief-weighted mean would pull the states together the less sure the agent is.
+    """
+    return np.linalg.lstsq(beliefs - beliefs.mean(axis=0), contexts, rcond=1e-4)[0]
 
 
 def _distances(points: Floats, centres: Floats) -> Floats:
@@ -115,7 +127,7 @@ def _from_label(values: pd.Series) -> tuple[list[str], Floats]:
 
 
 def _from_clusters(design: ChoiceDesign, rng: np.random.Generator) -> tuple[list[str], Floats]:
-    """Ward's clusters, each named for the tool that marks it out, as requests may be private."""
+    """Ward's clusters, named for the tool most typical of their good runs, to quote no request."""
     from scipy.cluster.hierarchy import fcluster, linkage  # slow to import, and seldom needed
 
     usage, contexts = design.usage, design.contexts()
@@ -124,9 +136,10 @@ def _from_clusters(design: ChoiceDesign, rng: np.random.Generator) -> tuple[list
     cluster = fcluster(linkage(points, "ward"), wanted, "maxclust")
     centres = np.array([points[cluster == each].mean(axis=0) for each in np.unique(cluster)])
     beliefs = np.eye(len(centres))[_distances(contexts, centres).argmin(axis=1)]
-    member = beliefs.T * design.fitted
-    use = member @ usage.used / np.maximum(member.sum(axis=1, keepdims=True), 1)
-    marks = usage.tools["name"].to_numpy()[(use - use.mean(axis=0)).argmax(axis=1)]
+    member = beliefs.T * usage.weights(usage.scored)
+    use = member @ usage.used / np.maximum(member.sum(axis=1, keepdims=True), 1e-9)
+    typical = np.where(use > 0, use - use.mean(axis=0), -np.inf).argmax(axis=1)
+    marks = np.where(use.any(axis=1), usage.tools["name"].to_numpy()[typical], "no good run")
     return [f"{number}: {mark}" for number, mark in enumerate(marks, 1)], beliefs
 
 
@@ -139,7 +152,10 @@ class BeliefModel:
 
 
 def sample_design(design: ChoiceDesign, seed: int) -> ChoiceDesign | None:
-    """A large log is slow to refit and its model may ignore requests, so a sample stands in."""
+    """A sample to stand in for a large log, or None where the log is small enough to refit.
+
+    A large log's own model may also have no context, and so nothing to misread.
+    """
     small = design.source is not None and design.usage.n_episodes <= MOST_EPISODES
     sample = None if small else choice_design(_busiest_part(design.usage, seed))
     if (sample or design).contexts().shape[1] == 1:
@@ -189,7 +205,8 @@ def _busiest_part(usage: Usage, seed: int) -> Usage:
     eligible = np.flatnonzero(usage.used[:, tools].sum(axis=1))
     chosen = np.zeros(usage.n_episodes, dtype=bool)
     chosen[np.random.default_rng(seed).permutation(eligible)[:SAMPLE_EPISODES]] = True
-    log = usage.log.take(chosen)
+    sample = usage.take(chosen)
+    log = sample.log
     kept = log.calls[log.calls["tool"].isin(tools)].reset_index(drop=True)
     log = replace(
         log,
@@ -197,4 +214,4 @@ def _busiest_part(usage: Usage, seed: int) -> Usage:
         calls=kept.assign(tool=np.searchsorted(tools, kept["tool"])),
         offers=None if log.offers is None else csr_array(log.offers[:, tools]),
     )
-    return build_usage(log, usage.success_at)
+    return replace(sample, log=log, used=csr_array(sample.used[:, tools]))

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, fdtrc, logit
+from scipy.sparse import csr_array
+from scipy.special import fdtrc, logit, stdtrit
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.diagnostics.conditions.geometry import (
@@ -18,7 +19,7 @@ from sac_analysis.diagnostics.conditions.geometry import (
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem, Problem
 from sac_analysis.features.steps import combined
 from sac_analysis.features.usage import membership, row_of_entries
-from sac_analysis.intervals import LEVEL, Z_ONE_SIDED, Z
+from sac_analysis.intervals import LEVEL, Z_ONE_SIDED
 from sac_analysis.solver.evaluate import gradient, inclusion, residuals
 from sac_analysis.solver.fit import Fit, norms
 from sac_analysis.solver.nuisance import Nuisance
@@ -39,12 +40,13 @@ class Effects:
     signed: Floats  # the mean effect where the tool is called; for choices, θ_j's first entry
     signed_error: Floats
     p_value: Floats  # of θ_j = 0
-    tasks: Ints  # that call the tool
+    tasks: Ints  # clusters that call the tool
+    clusters: int  # in all
 
     @property
     def margin(self) -> Floats:
         """Half the width of the 95% interval of ``signed``."""
-        return Z * self.signed_error
+        return stdtrit(max(self.clusters - 1, 1), 1 - LEVEL / 2) * self.signed_error
 
 
 def outcome_effects(problem: Problem, fit: Fit) -> Effects:
@@ -81,7 +83,9 @@ def outcome_effects(problem: Problem, fit: Fit) -> Effects:
     tasks = (by_task @ inside > 0).sum(axis=0)
     error[unidentified] = signed_error[unidentified] = np.inf
     sizes, signed = norms(blocks), np.einsum("ja,ja->j", usual, blocks)
-    return Effects(fit.support, sizes, error, signed, signed_error, p_value, tasks)
+    return Effects(
+        fit.support, sizes, error, signed, signed_error, p_value, tasks, by_task.shape[0]
+    )
 
 
 def choice_effects(problem: ChoiceProblem, fit: Fit, tools: Ints) -> Effects:
@@ -94,13 +98,15 @@ def choice_effects(problem: ChoiceProblem, fit: Fit, tools: Ints) -> Effects:
     first[:, 0] = 1
     constant, constant_error = _newton_step(problem, fit, tools, first, score_gradient)
     size, error = np.abs(constant), constant_error
-    p_value = chdtrc(1, (size / error) ** 2)
+    freedom = max(int(problem.clusters.max()), 1)
+    p_value = fdtrc(1, freedom, (size / error) ** 2)
     if problem.width > 1:
         fitted = unit_blocks(np.where(blocks.any(axis=1, keepdims=True), blocks, -score_gradient))
         size, error = _newton_step(problem, fit, tools, fitted, score_gradient)
-        p_value = np.minimum(2 * np.minimum(p_value, chdtrc(problem.width, (size / error) ** 2)), 1)
+        along = fdtrc(problem.width, freedom, (size / error) ** 2 / problem.width)
+        p_value = np.minimum(2 * np.minimum(p_value, along), 1)
     tasks = (membership(problem.clusters) @ problem.used[:, tools] > 0).sum(axis=0)
-    return Effects(tools, size, error, constant, constant_error, p_value, tasks)
+    return Effects(tools, size, error, constant, constant_error, p_value, tasks, freedom + 1)
 
 
 def _newton_step(
@@ -119,14 +125,23 @@ def _newton_step(
     rows = row_of_entries(calls)
     calls.data *= problem.shares[rows]
     calls.data *= np.einsum("na,na->n", problem.context[rows], direction[calls.indices])
-    # A task's score is its calls less their expectation, so the calls' squares bound its variance.
-    spread = np.sqrt((membership(problem.clusters) @ calls).power(2).sum(axis=0))
+    spread = _score_error(problem, calls)
     score = np.divide(np.abs(start + step) * own, spread, out=np.zeros(len(own)), where=spread > 0)
     # Odds grow exponentially, so a long step overshoots. Its size is damped, and its score kept.
     size = start + np.sign(step) * np.log1p(np.abs(step))
     return size, np.divide(
         np.abs(size), score, out=np.full(len(own), np.inf), where=score * size != 0
     )
+
+
+def _score_error(problem: ChoiceProblem, calls: csr_array) -> Floats:
+    """The cluster-robust standard error of each column's sum, or that of Poisson rows if larger."""
+    member = membership(problem.clusters)
+    totals, size = member @ calls, member @ problem.shares
+    total = totals.sum(axis=0)
+    squares = totals.power(2).sum(axis=0) - 2 * total * (size @ totals) + total**2 * (size @ size)
+    between = squares / (1 - size @ size) if len(size) > 1 else total**2
+    return np.sqrt(np.maximum(between, calls.power(2).sum(axis=0)))
 
 
 def _own_curvature(problem: ChoiceProblem, fit: Fit, places: Ints, direction: Floats) -> Floats:

@@ -56,6 +56,8 @@ class Checked(Conditions):
     selected: int  # tools
     checked: int  # of those
     tasks: int  # that the checks read
+    unit: str  # what counts as independent: "task", "user" or "day"
+    runs: str  # which were read: "runs", "good runs" or "compared runs"
     sampled: bool
     own_hessian: tuple[Curvature, Incoherence] | None = None  # the choice model's, if small
 
@@ -92,7 +94,9 @@ def check_keep(
         lam=fit.lam,
         selected=selected,
         checked=min(selected, MOST_TOOLS),
-        tasks=shape.n_tasks,
+        tasks=log.tasks,
+        unit=design.usage.resampled_by.unit,
+        runs="runs" if design.fitted.sum() == design.usage.counted.sum() else "good runs",
         sampled=log.sampled,
         own_hessian=own,
     )
@@ -103,7 +107,14 @@ def check_outcome(design: OutcomeDesign, model: OutcomeModel, seed: int) -> Chec
     found, k = diagnose(fitted_problem(design, model), model.fit, seed), len(model.fit.support)
     tasks, lam = design.usage.n_tasks, model.theoretical_lam
     return Checked(
-        **vars(found), lam=lam, selected=k, checked=k, tasks=tasks, sampled=design.sampled
+        **vars(found),
+        lam=lam,
+        selected=k,
+        checked=k,
+        tasks=tasks,
+        unit=design.unit,
+        runs="compared runs",
+        sampled=design.sampled,
     )
 
 
@@ -172,6 +183,7 @@ class _KeepChecks:
     def __init__(self, design: ChoiceDesign, seed: int) -> None:
         usage, episodes = design.usage, _sample(design, seed)
         self.sampled = bool((episodes != design.fitted).any())
+        self.tasks = len(usage.tasks_in(episodes))
         self.steps = float(design.steps.count[design.rows()].sum())
         self.problem = design.problem(episodes, train=design.fitted)
         constant = np.ones((int(episodes.sum()), 1))
@@ -180,7 +192,7 @@ class _KeepChecks:
             used=usage.used[episodes],
             reward=constant[:, 0],
             weights=usage.weights(episodes)[episodes],
-            tasks=usage.task[episodes],
+            tasks=usage.cluster[episodes],
         )
         self._builtin = np.flatnonzero(usage.builtin)
 
@@ -263,7 +275,7 @@ def named(value: Any, ids: np.ndarray, field: str = "") -> Any:
     if field in _BY_TOOL_FIELDS:
         return {ids[tool]: size for tool, size in value.items()}
     if isinstance(value, Effects):
-        return pd.DataFrame(vars(value) | {"tool": ids[value.tool]})
+        return pd.DataFrame(vars(value) | {"tool": ids[value.tool]}).drop(columns="clusters")
     if is_dataclass(value):
         return {name: named(item, ids, name) for name, item in vars(value).items()}
     return [named(item, ids) for item in value] if isinstance(value, tuple) else value

@@ -12,10 +12,11 @@ from scipy.special import betainc, ndtri
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
+from sac_analysis.features.evidence import renumbered
 from sac_analysis.features.outcome import OutcomeDesign, outcome_design
 from sac_analysis.features.problems import OutcomeProblem
 from sac_analysis.features.usage import Usage, membership
-from sac_analysis.intervals import LEVEL
+from sac_analysis.intervals import LEVEL, effective_size
 from sac_analysis.solver.nuisance import Nuisance
 from sac_analysis.words import code, count, number, percent
 
@@ -35,15 +36,18 @@ NEEDED = 0.15  # where this share of its tasks seems to need a tool, removing it
 class WorseOutcome:
     tool: int
     change: float  # in the outcome, where the tool is called
-    tasks: int  # that call it
+    tasks: int  # clusters of the problem that call it
 
 
 def worse_outcomes(problem: OutcomeProblem) -> list[WorseOutcome]:
-    """The tools that pass, clearest first. At most 5% of logs without any such tool get one.
+    """Tools whose calls go with a worse outcome, most significant first.
 
-    The first of ``problem.effects`` holds the episodes that are alike. A tool must pass twice:
-    as it is, and among episodes that call as many tools, since a hard task or a lost run calls
-    more of every tool. It is then left out if a clearer tool, called with it, explains it.
+    Each gets a one-sided, cluster-robust score test with a Bonferroni correction, so at most 5% of
+    logs without such a tool get one. The first of ``problem.effects`` groups the episodes that are
+    alike.
+
+    A tool must also pass among episodes that call as many tools, since hard tasks and failing runs
+    call more of every tool. It is left out if a more significant tool explains it.
     """
     plain = _Contrast(problem)
     callers = (plain.by_task @ problem.used > 0).sum(axis=0)
@@ -69,7 +73,7 @@ def _sizes(problem: OutcomeProblem) -> Ints:
 
 
 class _Contrast:
-    """One tool at a time against the outcome, with the problem's effects removed from both."""
+    """Score tests of one tool at a time, with the problem's fixed effects projected out."""
 
     def __init__(self, problem: OutcomeProblem) -> None:
         self._used, self._shares = problem.used, problem.shares
@@ -164,7 +168,7 @@ def _worse_sentence(design: OutcomeDesign, worse: WorseOutcome) -> str:
     others = "other runs of the same task" if design.contrast == "reruns" else "like requests"
     found = (
         f"Runs that call {code(usage.ids[worse.tool])} {gap} than {others} "
-        f"({count(worse.tasks, 'task')})."
+        f"({count(worse.tasks, design.unit)})."
     )
     if (dependent := _tasks_in_need(usage, worse.tool)) >= NEEDED * worse.tasks:
         return (
@@ -185,26 +189,40 @@ def _tasks_in_need(usage: Usage, tool: int) -> int:
 
 
 def _error_flags(usage: Usage) -> Iterator[tuple[int, Flag]]:
-    """Each task counts once, so that one run's retries cannot flag a tool."""
+    """An exact binomial test of each tool's error rate, at its effective sample size.
+
+    So one task's retries, one user's expired key or one bad day cannot flag a tool.
+    """
     calls = usage.log.calls
     error, tool = calls["error"].to_numpy(dtype=float), calls["tool"].to_numpy()
     failing = np.bincount(tool[error == 1], minlength=len(usage.log.tools)) >= FEWEST_TASKS
     failing[usage.n_tools :] = False
     rows = np.flatnonzero(failing[tool] & ~np.isnan(error))
-    place = (usage.task[calls["episode"].to_numpy()[rows]], tool[rows])
+    place = (tool[rows], calls["episode"].to_numpy()[rows])
     # Failed calls add up in the real part and all calls in the imaginary part.
-    cells = csr_array((error[rows] + 1j, place), shape=(usage.n_tasks, usage.n_tools))
-    tasks = np.bincount(cells.indices, minlength=usage.n_tools)
-    failed = np.bincount(cells.indices, cells.data.real / cells.data.imag, usage.n_tools)
-    suspects = np.flatnonzero((tasks >= FEWEST_TASKS) & (failed >= FREQUENT_ERRORS * tasks))
-    chance = betainc(failed[suspects], (tasks - failed)[suspects] + 1, USUAL_ERRORS)
+    cells = csr_array((error[rows] + 1j, place), shape=(usage.n_tools, usage.n_episodes))
+    rates = cells.data.real / cells.data.imag
     tested = np.count_nonzero(np.bincount(usage.used.indices) >= FEWEST_TASKS)
-    totals = cells.sum(axis=0)
-    for tool in suspects[np.argsort(chance)[: np.sum(chance * tested < LEVEL)]].tolist():
+    weights, groupings = usage.weights(usage.counted), usage.groupings(usage.counted)
+    found = []
+    for tool in np.flatnonzero(failing).tolist():
+        own = slice(*cells.indptr[tool : tool + 2])
+        episodes, rate = cells.indices[own], rates[own]
+        share = np.average(rate, weights=weights[episodes])
+        if (
+            share < FREQUENT_ERRORS
+            or (tasks := len(np.unique(usage.task[episodes]))) < FEWEST_TASKS
+        ):
+            continue
+        groups = [renumbered(grouping.group[episodes]) for grouping in groupings]
+        size = min(effective_size(rate, weights[episodes], g, tasks) for g in groups if g.any())
+        p_value = betainc(share * size, (1 - share) * size + 1, USUAL_ERRORS)
+        if p_value * tested < LEVEL:
+            found.append((p_value, tool, tasks, cells.data[own].sum()))
+    for _, tool, tasks, total in sorted(found):
         sentence = (
-            f"{code(usage.ids[tool])} returned an error in "
-            f"{percent(totals[tool].real / totals[tool].imag)} of "
-            f"{count(totals[tool].imag, 'call')}, over {count(tasks[tool], 'task')}. "
+            f"{code(usage.ids[tool])} returned an error in {percent(total.real / total.imag)} of "
+            f"{count(total.imag, 'call')}, over {count(tasks, 'task')}. "
             "Check the tool, and whether its description tells the agent how to call it."
         )
         yield tool, Flag("frequent_errors", sentence)

@@ -13,6 +13,7 @@ from scipy.special import comb
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.contexts import likeness
+from sac_analysis.features.evidence import renumbered
 from sac_analysis.features.steps import combined, row_hashes
 from sac_analysis.features.usage import Usage, agent_codes, agent_labels, indicator, membership
 from sac_analysis.intervals import LEVEL, Interval, Z, sign_test, wilson
@@ -20,7 +21,10 @@ from sac_analysis.intervals import LEVEL, Interval, Z, sign_test, wilson
 MOST_RUNS = 10  # the largest k of pass^k
 MOST_LISTED = 2_000
 
-MOST_PAIRS, MOST_PARTNERS = 1_000_000, 200  # past these, a run meets a sample of its reruns
+MOST_PAIRS, MOST_PARTNERS = (
+    1_000_000,
+    200,
+)  # past these, a run is paired with a sample of its reruns
 MOST_REQUESTS = 2_000  # compared with each other where there are no reruns
 
 
@@ -29,23 +33,41 @@ class Runs:
     used: csr_array  # (E, all tools) 0/1; an invented name is a choice too
     labels: tuple[str, ...]  # those of model and variant that vary
     agent: Ints  # (E,) one number for each model and variant
+    task: Ints  # (E,) see `_rerun_tasks`
     group: Ints  # (E,) one number for each task and agent
     sizes: Ints  # (groups,)
 
 
 def group_runs(usage: Usage) -> Runs:
     log, agent = usage.log, agent_codes(usage.log)
+    task = _rerun_tasks(usage)
     _, group, sizes = np.unique(
-        agent * usage.n_tasks + usage.task, return_inverse=True, return_counts=True
+        agent * (task.max() + 1) + task, return_inverse=True, return_counts=True
     )
     episode, tool = log.calls["episode"].to_numpy(), log.calls["tool"].to_numpy()
     used = indicator(episode, tool, (usage.n_episodes, len(log.tools)))
-    return Runs(used, agent_labels(log), agent, group, sizes)
+    return Runs(used, agent_labels(log), agent, task, group, sizes)
 
 
-def share_interval(values: Floats, weights: Floats) -> Interval:
-    """The mean of values in [0, 1], where each task's weights sum to 1."""
-    return wilson(float(np.average(values, weights=weights)), round(weights.sum()))
+def _rerun_tasks(usage: Usage) -> Ints:
+    """(E,) tasks; but in traffic, all episodes of a request that recurs word for word are one.
+
+    Those of a scheduled prompt each count as evidence, and yet they are reruns of each other.
+    """
+    if usage.evidence.suite:
+        return usage.task
+    text = usage.log.episodes["task_text"]
+    alone = (np.bincount(usage.task)[usage.task] == 1) & (text != "").to_numpy()
+    return renumbered(np.where(alone, usage.n_tasks + pd.factorize(text, sort=True)[0], usage.task))
+
+
+def _share_of_sets(usage: Usage, values: Floats, episodes: Bools, disjoint: float) -> Interval:
+    """`Usage.share` for a mean over sets of runs, which is a U-statistic.
+
+    The sets overlap, so the sample size is at most the number of ``disjoint`` ones (Hoeffding).
+    """
+    share = np.average(values[episodes], weights=usage.weights(episodes)[episodes])
+    return wilson(float(share), min(usage.sample_size(values, episodes), disjoint))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +82,17 @@ class Flakiness:
     same_tools: int  # flaky tasks in which a passing and a failing run called the same tools
     tasks: pd.DataFrame  # see `_flaky_tasks`
     tools: pd.DataFrame  # see `_separating_tools`
+    suite: bool
 
     @property
     def total(self) -> int:
         return self.always + len(self.never) + self.flaky
 
     @property
-    def swing(self) -> float:
-        """Two runs of every task give pass rates this far apart, or less, 95% of the time."""
+    def swing(self) -> float | None:
+        """Two runs of a suite give pass rates this far apart, or less, 95% of the time."""
+        if not self.suite:
+            return None
         variance = self.pass_k[0].estimate - self.pass_k[1].estimate  # the mean of p (1 − p)
         return min(Z * float(np.sqrt(2 * max(variance, 0) / self.total)), 1.0)
 
@@ -84,11 +109,16 @@ def flakiness(usage: Usage, runs: Runs) -> Flakiness | None:
     # Every k is taken over the same tasks, so that the curve can only fall.
     most = int(min(np.quantile(tries[rerun], 0.5, method="lower"), MOST_RUNS))
     enough = tries >= most
-    task = usage.task[example[enough]]
-    weights, sizes = 1 / np.bincount(task)[task], range(1, most + 1)
+    counted, sizes = enough[runs.group] & usage.has_outcome, range(1, most + 1)
+    if usage.evidence.suite:  # each model and variant has an equal part of a task
+        counted = np.isin(np.arange(usage.n_episodes), example[enough])
 
     def all_of(hits: Floats, k: int) -> Floats:
-        return comb(hits[enough], k) / comb(tries[enough], k)
+        """The unbiased estimate of the chance that k runs are all among the ``hits``."""
+        return comb(hits, k) / comb(np.maximum(tries, k), k)
+
+    def interval(by_group: Floats, k: int) -> Interval:
+        return _share_of_sets(usage, by_group[runs.group], counted, (tries[enough] // k).sum())
 
     flaky = (passes > 0) & (fails > 0)
     passed, failed = passed & flaky[runs.group], failed & flaky[runs.group]
@@ -98,14 +128,15 @@ def flakiness(usage: Usage, runs: Runs) -> Flakiness | None:
     rate_gap.eliminate_zeros()
     kind = combined(row_hashes(runs.used), runs.group)
     return Flakiness(
-        pass_k=tuple(share_interval(all_of(passes, k), weights) for k in sizes),
-        any_k=tuple(share_interval(1 - all_of(fails, k), weights) for k in sizes),
+        pass_k=tuple(interval(all_of(passes, k), k) for k in sizes),
+        any_k=tuple(interval(1 - all_of(fails, k), k) for k in sizes),
         always=int(np.count_nonzero(rerun & (fails == 0))),
         never=example[rerun & (passes == 0)],
         flaky=int(flaky.sum()),
         same_tools=len(np.unique(runs.group[passed & np.isin(kind, kind[failed])])),
         tasks=_flaky_tasks(usage, runs, rate_gap, passes, fails),
-        tools=_separating_tools(usage, rate_gap, usage.task[example]),
+        tools=_separating_tools(usage, rate_gap, runs.task[example]),
+        suite=usage.evidence.suite,
     )
 
 
@@ -119,7 +150,7 @@ def _shares(runs: Runs, episodes: Bools, totals: Floats) -> csr_array:
 def _flaky_tasks(
     usage: Usage, runs: Runs, rate_gap: csr_array, passes: Floats, fails: Floats
 ) -> pd.DataFrame:
-    """The most telling first: those where a tool parts the runs, then the most evenly split.
+    """Those where a tool separates passing from failing runs first, then the most evenly split.
 
     Columns: passed and failed (an episode of each), passes, runs, and the ids of the tools in
     every passing run and no failing one (skipped), or the reverse (extra).
@@ -142,13 +173,13 @@ def _flaky_tasks(
 
 
 def _separating_tools(usage: Usage, rate_gap: csr_array, task: Ints) -> pd.DataFrame:
-    """The most telling first.
+    """Tools that differ between passing and failing runs, the strongest evidence first.
 
     Columns: id; the tasks in which it is extra or skipped, as in `_flaky_tasks`; those in which
     it is merely commoner in failing or in passing runs; and clear, where a sign test on these
     last two survives correction for the number of tools.
     """
-    member = membership(task, usage.n_tasks)
+    member = membership(task)
     by_task = member @ rate_gap
     passing, failing = (by_task > 1e-9).sum(axis=0), (by_task < -1e-9).sum(axis=0)
     extra, skipped = ((member @ (rate_gap == side) > 0).sum(axis=0) for side in (-1, 1))
@@ -194,17 +225,19 @@ def agent_repeatability(usage: Usage, seed: int) -> Repeatability:
         first, second, sampled = _rerun_pairs(runs, rng)
     else:
         first, second, sampled = _similar_pairs(usage, runs, rng)
-    # Each first run has an equal share of its task, whatever its number of partners.
+    # A run keeps its own weight, whatever its number of partners.
     partners = np.bincount(first, minlength=usage.n_episodes)
     weights = usage.weights(partners > 0)[first] / partners[first]
     both, either = _overlap(runs.used[first], runs.used[second])
-    jaccard = _jaccard(both, either)
+    jaccard, paired = _jaccard(both, either), partners > 0
+    by_episode = np.bincount(first, jaccard / partners[first], usage.n_episodes).astype(float)
+    disjoint = (runs.sizes // 2).sum() if reruns else max(paired.sum() // 2, 1)
     return Repeatability(
         reruns=reruns,
-        jaccard=share_interval(jaccard, weights),
+        jaccard=_share_of_sets(usage, by_episode, paired, disjoint),
         same_tools=float(np.average(jaccard == 1, weights=weights)),
         unrelated=_unrelated(usage, runs, rng),
-        tasks=round(weights.sum()),
+        tasks=len(np.unique(runs.task[paired])),
         sampled=sampled,
         tools=_flipping_tools(usage, both, either, weights / weights.sum()),
         outcomes=flakiness(usage, runs),
@@ -213,7 +246,7 @@ def agent_repeatability(usage: Usage, seed: int) -> Repeatability:
 
 
 def _rerun_pairs(runs: Runs, rng: np.random.Generator) -> tuple[Ints, Ints, bool]:
-    """Each group's runs sit in a shuffled ring, and each meets those that follow it."""
+    """Pairs of reruns: in a shuffled cycle of its group, each run is paired with the next ones."""
     episodes = rng.permutation(np.flatnonzero(runs.sizes[runs.group] > 1))
     episodes = episodes[np.argsort(runs.group[episodes], kind="stable")]
     group = runs.group[episodes]
@@ -263,7 +296,7 @@ def _jaccard(both: csr_array, either: csr_array) -> Floats:
 
 def _unrelated(usage: Usage, runs: Runs, rng: np.random.Generator) -> float:
     first, second = rng.integers(usage.n_episodes, size=(2, 20_000))
-    apart = usage.task[first] != usage.task[second]
+    apart = runs.task[first] != runs.task[second]
     jaccard = _jaccard(*_overlap(runs.used[first[apart]], runs.used[second[apart]]))
     return float(jaccard.mean()) if apart.any() else np.nan
 

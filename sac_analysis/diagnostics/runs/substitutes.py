@@ -32,18 +32,20 @@ class Substitute:
     ids: tuple[str, str]
     basis: Basis
     tasks: int  # in which one good run called only the first, and another only the second
-    likeness: float  # of their names and descriptions
+    likeness: float | None  # of their names and descriptions; None where one has no description
 
     @property
     def sentence(self) -> str:
         names = f"{code(self.ids[0])} and {code(self.ids[1])}"
-        alike = f"their descriptions are {percent(self.likeness)} alike"
+        alike = "their names are alike"
+        if self.likeness is not None:
+            alike = f"their descriptions are {percent(self.likeness)} alike"
         if self.basis == "resamples":
             return (
                 f"{names} may stand in for each other: {alike}, no good run calls both, and "
                 "which ranks higher depends on the tasks sampled."
             )
-        support = f", and {alike}" if self.likeness >= RELATED else ""
+        support = f", and {alike}" if (self.likeness or 0) >= RELATED else ""
         return (
             f"{names} stand in for each other: in {count(self.tasks, 'task')}, one good run "
             f"used the first and another the second{support}."
@@ -76,7 +78,9 @@ def find_substitutes(usage: Usage, halved: HalfSamples | None) -> Substitutes:
     def pair(i: int, j: int, basis: Basis) -> Substitute:
         first, second = int(tools[i]), int(tools[j])
         ids = (usage.ids[first], usage.ids[second])
-        return Substitute(first, second, ids, basis, runs.swaps(i, j), float(alike[i, j]))
+        known = described["description"].iloc[[i, j]].str.strip().ne("").all()
+        similarity = float(alike[i, j]) if known else None
+        return Substitute(first, second, ids, basis, runs.swaps(i, j), similarity)
 
     found = [pair(i, j, "reruns") for i, j in runs.replacing(alike >= RELATED)[:MOST_PAIRS]]
     if halved is not None:

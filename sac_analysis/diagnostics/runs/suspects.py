@@ -60,7 +60,7 @@ def find_suspects(usage: Usage, seed: int) -> Suspects:
     if len(np.unique(usage.reward[known])) <= 2:
         return Suspects(known[:0], _outages(usage))
     reward, used = usage.reward[known], usage.used[known]
-    problem = OutcomeProblem(np.ones((len(known), 1)), used, reward, tasks=usage.task[known])
+    problem = OutcomeProblem(np.ones((len(known), 1)), used, reward, tasks=usage.cluster[known])
     # Outliers would inflate the λ that is used to find them.
     winsorised = np.clip(reward, *np.quantile(reward, [TOLERATE, 1 - TOLERATE]))
     lam = theoretical_lam(replace(problem, reward=winsorised), seed)
@@ -95,7 +95,7 @@ def robustness(usage: Usage, suspects: Suspects, seed: int) -> Robustness:
 
 
 def _findings(usage: Usage, seed: int) -> Findings:
-    mean = float(usage.task_rewards.mean())
+    mean = usage.mean(usage.reward, usage.has_outcome).estimate
     try:
         design = outcome_design(usage, seed=seed)
     except Lacks:
@@ -117,7 +117,8 @@ def _outages(usage: Usage) -> Ints:
     if failed.all():
         return rows[:0]
     streak = np.cumsum(~failed)
-    chance = np.maximum(_rate(agent_codes(usage.log)[rows], failed), _rate(task, failed))
+    groups = (agent_codes(usage.log), usage.task, usage.evidence.user)
+    chance = np.max([_rate(group[rows], failed) for group in groups if group is not None], axis=0)
     counted = failed & ~pd.Index(streak * usage.n_tasks + task).duplicated(keep="last")
     minus_log_p = np.bincount(streak, np.where(counted, -np.log(np.maximum(chance, 1e-300)), 0))
     return rows[failed & (minus_log_p > np.log(len(rows) / OUTAGE_LEVEL))[streak]]

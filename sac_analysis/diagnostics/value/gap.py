@@ -12,7 +12,6 @@ from sac_analysis.arrays import Floats
 from sac_analysis.diagnostics.conditions.on_log import Checked
 from sac_analysis.diagnostics.value.replay import Replay, margins
 from sac_analysis.features.choice import ChoiceDesign
-from sac_analysis.features.outcome import Prices
 from sac_analysis.intervals import Interval
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.profile import HeldOutLoss
@@ -21,6 +20,15 @@ from sac_analysis.solver.evaluate import gradient
 from sac_analysis.solver.fit import norms
 
 MOST_TASKS = 5_000  # behind the policy gradient
+
+
+@dataclass(frozen=True)
+class Prices:
+    """In the currency of the log's cost column."""
+
+    success: float = 1.0  # of one unit of reward
+    call: float = 0.0
+    second: float = 0.0  # of tool latency
 
 
 @dataclass(frozen=True, eq=False)

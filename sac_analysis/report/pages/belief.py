@@ -31,7 +31,7 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.words import code, count, listing, number, percent
+from sac_analysis.words import at_least, code, count, listing, number, percent
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -44,7 +44,7 @@ DIRECTION_NAMES = {
 _COLOURS = dict(zip(DIRECTION_NAMES, (charts.BLUE, charts.TEAL, charts.ORANGE), strict=True))
 _POINTS = f"{100 * BREAK:.0f} points"
 WEAK = 0.5  # coverage below which belief error is the lesser worry
-_AXIS = "Belief error: how sure the agent is of the wrong kind of task"
+_AXIS = "Belief error: the share of belief moved to a wrong kind of task"
 
 
 def routing_section(
@@ -72,6 +72,7 @@ def routing_section(
             *_advice(routing, first, measured),
             chart,
             Text(_setting(model, states, routing, measured), "aside"),
+            *_lost(routing),
             Details("Which kinds of task suffer", [_by_state(routing)]),
         ],
     )
@@ -81,13 +82,15 @@ def _answer(routing: Routing, first: float | None) -> str:
     if routing.clean < WEAK:
         return (
             f"Misreading is the lesser worry: even with none, routing covers only "
-            f"{percent(routing.clean)} of new tasks, as most call a tool that no other task does."
+            f"{percent(routing.clean)} of new tasks, as most call a tool that no other "
+            f"{routing.unit} does."
         )
     if first is None:
         return f"Routing holds: no misreading, however complete, costs {_POINTS} of coverage."
+    lost = f" Lost first: {listing(routing.lost['id'].tolist())}." * bool(len(routing.lost))
     return (
-        f"Routing breaks, losing {_POINTS} of coverage, once the agent is {_wrong(first)} sure "
-        "that it has another kind of task."
+        f"Routing breaks, losing {_POINTS} of coverage, once {_wrong(first)} of the agent's belief "
+        f"moves to a wrong kind of task.{lost}"
     )
 
 
@@ -139,6 +142,8 @@ def _setting(
         "clusters": "clusters of similar requests, each named for its most typical tool",
     }
     parts = [f"The {len(states.names)} kinds of task are {sources[states.source]}."]
+    if routing.unit != "task":
+        parts.append(f"Tools vary by {routing.unit}, so whole {routing.unit}s are held out.")
     if measured:
         parts.append(
             f"Over {count(measured.episodes, 'episode')} with `true_belief_*`, the error averages "
@@ -159,6 +164,14 @@ def _setting(
     elif routing.sampled:
         parts.append(f"Coverage is measured on a sample of {count(routing.tasks, 'task')}.")
     return " ".join(parts)
+
+
+def _lost(routing: Routing) -> Iterator[Block]:
+    if len(routing.lost):
+        frame = routing.lost.set_axis(["Tool", "Episodes that lose it"], axis=1)
+        caption = "At the breaking point: good episodes that call the tool and no longer see it."
+        table = Table("", frame, caption, percent=["Episodes that lose it"])
+        yield Details("Which tools are lost first", [table])
 
 
 def _by_state(routing: Routing) -> Table:
@@ -198,7 +211,7 @@ def _level(chart: go.Figure, y: float, name: str) -> None:
 def _draw_coverage(routing: Routing, measured: MeasuredError | None) -> go.Figure:
     chart = _by_direction(routing.coverage, "Coverage of held-out tasks", 380)
     for name, values in routing.coverage.items():
-        limits = routing.limits(name)
+        limits = (routing.low[name].to_numpy(), routing.high[name].to_numpy())
         chart.add_trace(
             charts.band(values.index.to_numpy(), *limits, _COLOURS[name]).update(opacity=0.1)
         )
@@ -252,7 +265,7 @@ def theory_section(
     routing: Routing | None, shift: GradientShift, bound: BeliefBound | None
 ) -> Section:
     level, first = shift.level, routing.first_break if routing else None
-    reach = "any error" if level is None or level >= 2 else f"errors up to {_wrong(level)}"
+    reach = "any error" if level is None or level >= 2 else f"errors up to {at_least(level / 2)}"
     answer = f"At best, the theory's guarantee for the keep list extends to {reach}."
     if routing:
         seen = "never broke" if first is None else f"broke at {_wrong(first)}"

@@ -12,7 +12,7 @@ from sac_analysis.diagnostics.conditions.curvature import Curvature, Pair
 from sac_analysis.diagnostics.conditions.incoherence import Incoherence, Mimic
 from sac_analysis.diagnostics.conditions.on_log import Checked
 from sac_analysis.report.blocks import Block, Card, Details, Table, Text
-from sac_analysis.words import code, count, listing, number, percent, unmarked
+from sac_analysis.words import at_least, at_most, code, count, listing, number, percent, unmarked
 
 TITLES = (
     "Can the log tell these tools apart? (curvature)",
@@ -32,11 +32,12 @@ SYMBOLS = (
 class Cards:
     """``keeping`` words them for the keep list, and otherwise they are for the outcome model."""
 
-    def __init__(self, ids: np.ndarray, keeping: bool) -> None:
-        self._ids, self._keeping = ids, keeping
+    def __init__(self, found: Checked, ids: np.ndarray, keeping: bool) -> None:
+        self._found, self._ids, self._keeping = found, ids, keeping
         self._chosen = "kept" if keeping else "selected"
 
-    def of(self, found: Checked) -> list[Card]:
+    def cards(self) -> list[Card]:
+        found = self._found
         bodies = (
             self._curvature(found.curvature),
             self._incoherence(found.incoherence),
@@ -57,8 +58,9 @@ class Cards:
             return [Text(self._pair_advice(found.pairs[0])), *self._other_pairs(found.pairs)]
         if len(found.tools) == 1:
             advice = (
-                f"{self._names(found.tools)} is called in every episode, or in too narrow a range "
-                "of them, so this log cannot say what it adds. Run some tasks without it."
+                f"{self._names(found.tools)} is called in all {self._found.runs}, or in too "
+                "narrow a range of them, so this log cannot say what it adds. Run some tasks "
+                "without it."
             )
         else:
             advice = (
@@ -71,21 +73,21 @@ class Cards:
 
     def _pair_advice(self, pair: Pair) -> str:
         if pair.together == 1:
-            how = "are always called together"
+            how = f"are called together in all the {self._found.runs} that call either"
         elif pair.together >= 0.5:
-            how = f"are called together in {percent(pair.together)} of their episodes"
+            how = f"are called together in {percent(pair.together)} of their {self._found.runs}"
         else:
             how = "rise and fall in step with each other, or in turn"
         step = "Keep or defer them as a pair, merge them" if self._keeping else "Merge them"
         return (
-            f"{self._names(pair.tools)} {how} ({count(pair.tasks, 'task')}), so this log cannot "
-            f"say which one matters. {step}, or run some tasks with only one."
+            f"{self._names(pair.tools)} {how} ({count(pair.tasks, self._found.unit)}), so this "
+            f"log cannot say which one matters. {step}, or run some tasks with only one."
         )
 
     def _other_pairs(self, pairs: Sequence[Pair]) -> list[Block]:
         frame = pd.DataFrame(
             [(*self._ids[list(pair.tools)], pair.together, pair.tasks) for pair in pairs],
-            columns=["Tool", "Goes with", "Called together", "Tasks"],
+            columns=["Tool", "Goes with", "Called together", f"{self._found.unit.title()}s"],
         )
         table = Table("", frame, percent=["Called together"])
         return [Details(f"{count(len(pairs), 'such pair')}", [table])] if len(pairs) > 1 else []
@@ -150,9 +152,9 @@ class Cards:
         elif self._keeping:
             most = effects.tasks[np.isin(effects.tool, found.tools)].max()
             advice = (
-                f"The place of {self._names(found.tools)} on the list could be luck: good runs "
-                f"called each in at most {count(most, 'task')}. Keeping a tool costs only its "
-                "tokens, so keep them until more tasks settle it."
+                f"The place of {self._names(found.tools)} on the list could be luck: each is in "
+                f"the {self._found.runs} of at most {count(most, self._found.unit)}. Keeping "
+                "a tool costs only its tokens, so keep them until more logs settle it."
             )
         else:
             advice = (
@@ -169,7 +171,7 @@ class Cards:
             {
                 "Tool": self._ids[effects.tool],
                 "Clear": found.significant,
-                "Tasks": effects.tasks,
+                f"{self._found.unit.title()}s": effects.tasks,
                 "Effect": np.where(known, effects.signed, np.nan),
                 "Standard error": np.where(known, effects.signed_error, np.nan),
                 "p-value": effects.p_value,
@@ -219,8 +221,8 @@ def _witness(found: Checked, ids: np.ndarray) -> Card | None:
     if (passed := witness.passed) is None:
         return None
     text = (
-        f"Of {witness.resamples} redraws of the tasks, {percent(passed.estimate)} selected exactly "
-        f"this set ({percent(passed.low)} to {percent(passed.high)})."
+        f"Of {witness.resamples} redraws of the {found.unit}s, {percent(passed.estimate)} selected "
+        f"exactly this set ({at_least(passed.low)} to {at_most(passed.high)})."
     )
     if witness.status != "holds":
         text += (
@@ -239,8 +241,11 @@ def _size(found: Checked) -> Card | None:
         f"and {number(size.rows_ratio)} times in the model's rows. In simulations, finding the "
         "exact set takes about 3 times at the least."
     )
+    if found.unit != "task":
+        worth = count(found.noise.tasks, "independent task")
+        text = f"Tasks of one {found.unit} are alike, so the log counts as {worth}. {text}"
     if size.status != "holds":
-        text += f" That would be {count(found.tasks_for_recovery, 'task')}."
+        text += f" That would be {count(found.tasks_for_recovery, 'independent task')}."
     return Card("Is the log long enough? (sample size)", size.status, [Text(text)])
 
 
@@ -249,7 +254,7 @@ def _stability(found: Checked, ids: np.ndarray) -> Card | None:
     if stability.status == "not_applicable" or not stability.allowed:
         return None
     text = (
-        f"Between halves of the tasks, the Hessian moves by η = {number(stability.eta)}. Up to "
+        f"Between halves of the log, the Hessian moves by η = {number(stability.eta)}. Up to "
         f"{number(stability.allowed)}, incoherence would be sure to hold on other data too."
     )
     if stability.tools:
@@ -288,7 +293,11 @@ def _shape(curvature: Curvature, incoherence: Incoherence) -> Iterator[Row]:
         yield "Incoherence", value, "how well selected tools explain another; should be under 1"
         yield "Incoherence at the fit", number(incoherence.at_fit), "for the fitted signs alone"
     if np.isfinite(incoherence.error):
-        yield "Its sampling error", number(incoherence.error), "one standard error, over tasks"
+        yield (
+            "Its sampling error",
+            number(incoherence.error),
+            "one standard error, from half-samples",
+        )
 
 
 def _bounds(found: Checked) -> Iterator[Row]:

@@ -101,7 +101,7 @@ def _draw_path(table: pd.DataFrame, chosen: int) -> go.Figure:
 
 def effects_chart(effects: Effects, ids: np.ndarray, varying: bool) -> Chart:
     caption = (
-        "Bars are 95% intervals over tasks; they do not allow for the tools having been picked as "
+        "Bars are 95% intervals; they do not allow for the tools having been picked as "
         "the strongest. These are associations, and no tool is dropped because of them."
     )
     if varying:
@@ -156,7 +156,7 @@ def keep_section(usage: Usage, found: Checked, points: Sequence[Point]) -> Secti
         answer,
         [
             Text(scope, "aside"),
-            *Cards(usage.ids, keeping=True).of(found),
+            *Cards(found, usage.ids, keeping=True).cards(),
             path_chart(found, points),
             supporting_checks(found, usage.ids),
             mathematics(found, _USAGE_DESIGN),
@@ -182,7 +182,7 @@ def outcome_section(
         f"but {doubts}." if doubts else "and no condition is in doubt."
     )
     chart = effects_chart(effects, ids, varying=found.features.scale > 0)
-    cards = Cards(ids, keeping=False).of(found)
+    cards = Cards(found, ids, keeping=False).cards()
     return Section(
         answer, [chart, *context, *cards, *along, supporting_checks(found, ids), *details]
     )

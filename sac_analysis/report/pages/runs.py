@@ -14,7 +14,7 @@ from sac_analysis.diagnostics.runs.repeatability import Flakiness, Repeatability
 from sac_analysis.logs.log import Log
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
-from sac_analysis.words import code, count, listing, percent
+from sac_analysis.words import at_least, at_most, code, count, listing, percent
 
 MOST_BARS = 12
 
@@ -104,6 +104,8 @@ def _advice(log: Log, outcomes: Flakiness, unit: str) -> Iterator[Block]:
             "the same tools. Look at their arguments and replies: no change to the tool list "
             "will fix those."
         )
+    if outcomes.swing is None:
+        return
     yield Text(
         f"With nothing changed, the pass rate can move by {100 * outcomes.swing:.2g} points from "
         "one run of these tasks to the next. Run each task 4 times to halve that, and judge a "
@@ -188,7 +190,7 @@ def _agreement(found: Repeatability) -> str:
     )
     return (
         f"Of the tools that either run of a pair calls, both call {percent(jaccard.estimate)} "
-        f"(the Jaccard index; 95% interval {percent(jaccard.low)} to {percent(jaccard.high)}, "
+        f"(the Jaccard index; 95% interval {at_least(jaccard.low)} to {at_most(jaccard.high)}, "
         f"from {count(found.tasks, 'task')}{', sampled' * found.sampled}). "
         f"In {percent(found.same_tools)} of pairs the tools are the same.{scale}"
     )

@@ -113,8 +113,8 @@ def _index(found: Stability) -> Text:
 def _advice(usage: Usage, found: Stability) -> Iterator[Block]:
     if found.overlap < 0.7:
         yield Text(
-            "Tasks differ too much for one fixed list. Defer tools rather than remove them, or "
-            "let the Router choose for each request.",
+            f"{found.unit.title()}s differ too much for one fixed list. Defer tools rather than "
+            "remove them, or let the Router choose for each request.",
             "notice",
         )
     elif len(found.shaky) or len(found.contenders):
@@ -141,14 +141,15 @@ def _table(usage: Usage, halved: HalfSamples, keep: KeepSet, found: Stability) -
 
 
 def _method(halved: HalfSamples, found: Stability) -> Text:
-    sampled = found.tasks < found.all_tasks // 2
+    samples, unit = halved.samples, halved.unit
+    sampled = samples.groups < halved.all_groups // 2
     return Text(
-        f"The {count(found.all_tasks, 'task')} behind the list were split "
+        f"The {count(halved.all_groups, unit)} behind the list were split "
         f"{len(halved.places) // 2} times into two {'samples' if sampled else 'halves'} of "
-        f"{found.tasks:,}, and each chose its own {count(found.size, 'tool')}, or all that it "
+        f"{samples.groups:,}, and each chose its own {count(found.size, 'tool')}, or all that it "
         f"called if fewer. So the figures describe a log of {count(found.tasks, 'task')}; the "
         "whole log is steadier. The index is Nogueira's, over called tools and without pins, with "
-        "a 95% interval from resampling tasks. It falls below 0 where the two sides mostly call "
+        f"a 95% interval from resampling {unit}s. It falls below 0 where the two sides mostly call "
         "different tools."
     )
 
@@ -182,7 +183,7 @@ def _edges(lambdas: Floats) -> Floats:
 def learning_section(curve: LearningCurve) -> Section:
     tasks, more = curve.extrapolated.index[[0, -1]]
     gain = curve.coverage_gain
-    having = f"{more // tasks} times as many tasks"
+    having = f"{more // tasks} times as many {curve.unit}s"
     answer = (
         f"With {having}, a list this long might cover {100 * gain:.0f} points more of new tasks."
         if gain >= WORTHWHILE
@@ -195,23 +196,27 @@ def learning_section(curve: LearningCurve) -> Section:
         answer,
         [
             Chart(
-                f"A list of {count(curve.size, 'tool')}, chosen from fewer or more tasks",
+                f"A list of {count(curve.size, 'tool')}, chosen from fewer or more {curve.unit}s",
                 partial(_draw_learning, curve),
                 "Solid lines are measured on samples of this log. Dotted lines are extrapolation, "
                 "and can be 10 points off. Only tasks behind the list are counted.",
             ),
-            Details("The figures", [Table("", both.reset_index(names="Tasks"), percent=shares)]),
+            Details(
+                "The figures",
+                [Table("", both.reset_index(names=f"{curve.unit.title()}s"), percent=shares)],
+            ),
         ],
     )
 
 
 def _draw_learning(curve: LearningCurve) -> go.Figure:
-    chart = charts.figure("Tasks in the log", height=340)
+    chart = charts.figure(f"{curve.unit.title()}s in the log", height=340)
     ahead = pd.concat([curve.measured.tail(1), curve.extrapolated])
     for (column, name), colour in zip(MEASURE_NAMES.items(), charts.SERIES, strict=False):
         if column not in curve.measured or curve.measured[column].min() < 0:
             continue
-        shared = {"name": name, "legendgroup": name, "hovertemplate": "%{y:.0%} at %{x:,} tasks"}
+        hover = f"%{{y:.0%}} at %{{x:,}} {curve.unit}s"
+        shared = {"name": name, "legendgroup": name, "hovertemplate": hover}
         chart.add_scatter(
             x=curve.measured.index, y=curve.measured[column], line_color=colour, **shared
         )
@@ -247,7 +252,8 @@ def substitutes_section(found: Substitutes) -> Section:
         ],
         columns=["Tool", "Substitute", "Tasks with a swap", "Descriptions alike", "Evidence"],
     )
-    table = Table("", frame, percent=["Descriptions alike"])
+    frame = frame.dropna(axis=1, how="all")
+    table = Table("", frame, percent=list(frame.columns.intersection(["Descriptions alike"])))
     return Section(
         f"{count(len(found.pairs), 'pair')} of tools {verb} in for each other.",
         [

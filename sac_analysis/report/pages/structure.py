@@ -24,7 +24,7 @@ from sac_analysis.errors import Lacks
 from sac_analysis.features.usage import indicator
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Section, Sections, Table, Text
-from sac_analysis.words import count, listing, number, percent
+from sac_analysis.words import at_least, at_most, count, listing, number, percent
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -100,7 +100,7 @@ def _advice(ranking: ServerRanking) -> list[Block]:
             f"If your client can only switch whole servers, start with "
             f"{listing(list(needed['server']), 10)}: "
             f"{percent(needed[unit].sum() / table[unit].sum())} of the catalog's {unit}, for "
-            f"{percent(keep.coverage.low)} to {percent(keep.coverage.high)} of good episodes."
+            f"{at_least(keep.coverage.low)} to {at_most(keep.coverage.high)} of good episodes."
             if keep.basis == "target"
             else "New tasks keep needing new servers, so choose tools per request: see the Router."
         )
