@@ -9,6 +9,7 @@ from sac_analysis.clients.client import (
     Client,
     Draft,
     Function,
+    Loading,
     McpSettings,
     Plan,
     Tool,
@@ -20,10 +21,11 @@ from sac_analysis.clients.client import (
 )
 from sac_analysis.clients.definitions import Entry, cleaned
 from sac_analysis.errors import Lacks
-from sac_analysis.words import listing
+from sac_analysis.words import code, listing
 
 SEARCH = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
 MOST_DEFERRED = 10_000
+ALWAYS_LOAD = "anthropic/alwaysLoad"
 _ONE_TOOL = re.compile(r"mcp__.+__.+")  # without the last part, a rule denies a whole server
 
 
@@ -34,10 +36,30 @@ def is_hosted(entry: Entry) -> bool:
 
 def _tools_array(plan: Plan) -> Draft:
     functions, notes = array_functions(plan, is_hosted, reserved=[SEARCH["name"]])
-    tools = [_entry(function) for function in functions]
-    searches = any(tool.get("type", "").startswith("tool_search_tool") for tool in tools)
-    search = _search_tools(sum(function.deferred for function in functions))
-    return Draft(as_json({"tools": tools if searches else search + tools}), notes)
+    entries = {function.id: _entry(function) for function in functions}
+    tools = list(entries.values())
+    if not any(tool.get("type", "").startswith("tool_search_tool") for tool in tools):
+        tools = _search_tools(sum(function.deferred for function in functions)) + tools
+    notes += _move_breakpoints(plan, entries, tools[0] if len(tools) > len(entries) else None)
+    return Draft(as_json({"tools": tools}), notes)
+
+
+def _move_breakpoints(plan: Plan, entries: dict[str, Entry], first: Entry | None) -> list[str]:
+    """Put each ``cache_control`` that lost its tool on the last loaded tool before it; and notes.
+
+    A breakpoint caches all that precedes it, so without it every request would pay in full.
+    """
+    loaded, notes = first, []
+    for tool in plan.tools:
+        if tool.verdict == "keep":
+            loaded = entries.get(tool.id, loaded)
+        elif loaded is not None and (control := tool.entry.get("cache_control")):
+            loaded.setdefault("cache_control", control)
+            notes.append(
+                f"The `cache_control` of {code(tool.id)} is now on {code(loaded.get('name'))}, "
+                "the last tool before it that is loaded."
+            )
+    return notes
 
 
 def _search_tools(deferred: int) -> list[Entry]:
@@ -47,7 +69,7 @@ def _search_tools(deferred: int) -> list[Entry]:
             f"Anthropic's API defers at most {MOST_DEFERRED:,} tools, and this verdict defers "
             f"{deferred:,}. Pick tools for each request with the Router instead."
         )
-    return [SEARCH] if deferred else []
+    return [dict(SEARCH)] if deferred else []
 
 
 def _entry(function: Function) -> Entry:
@@ -65,7 +87,7 @@ API = Client(
     language="json",
     where="Send this as `tools` in each Messages request, in place of your array.",
     write=_tools_array,
-    deferral=CAN_DEFER,
+    loading=Loading(CAN_DEFER),
 )
 
 
@@ -92,7 +114,7 @@ MCP_CONNECTOR = Client(
     where="Merge each `configs` into the toolset of that server in `tools`, and add the search "
     "tool if there is one. Keep your `mcp_servers`, and whatever you have already switched off.",
     write=_toolsets,
-    deferral=CAN_DEFER,
+    loading=Loading(CAN_DEFER),
     needs_server=True,
 )
 
@@ -137,7 +159,13 @@ CLAUDE_CODE = Client(
     where="Add these rules to `permissions.deny` in `.claude/settings.json`, or in "
     "`~/.claude/settings.json` for every project. Keep the rules that are there.",
     write=_deny_rules,
-    deferral=ALREADY_DEFERS,
+    loading=Loading(
+        ALREADY_DEFERS,
+        deferred_as="name",
+        own_tokens=12_300,
+        always_key=ALWAYS_LOAD,
+        unless="tool search is off, as it is with another provider's base URL",
+    ),
     needs_server=True,
     spell=_spell,
     builtins="""
@@ -150,5 +178,6 @@ CLAUDE_CODE = Client(
         files=(".mcp.json", "~/.claude.json"),
         servers=lambda file: setting(file, "mcpServers") | setting(_project(file), "mcpServers"),
         is_off=lambda file, name: is_listed(name, _project(file).get("disabledMcpServers")),
+        tool_meta=lambda entry: {ALWAYS_LOAD: True} if entry.get("alwaysLoad") is True else {},
     ),
 )

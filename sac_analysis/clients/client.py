@@ -5,19 +5,21 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sac_analysis.clients.definitions import (
     Entry,
     definition,
     is_function,
     legal_names,
+    schema,
     spoken_names,
 )
 from sac_analysis.errors import Lacks
 from sac_analysis.words import code, count, listing
 
 CANNOT_DEFER, CAN_DEFER, ALREADY_DEFERS = "cannot defer", "can defer", "already defers"
+_BRANCHES = ("anyOf", "oneOf", "allOf")
 
 
 class Tool(NamedTuple):
@@ -31,6 +33,11 @@ class Tool(NamedTuple):
     definition: str = ""  # the catalog's entry as JSON text
     builtin: bool = False
     offered_share: float = 1.0
+
+    @property
+    def entry(self) -> Entry:
+        entry: Entry = json.loads(self.definition or "{}", parse_constant=lambda _: None)
+        return entry
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,21 @@ class Draft:
 
 
 @dataclass(frozen=True)
+class Loading:
+    """What a client puts in a request, and so what a cut saves.
+
+    Sizes are a quarter of the bytes that the real client sent; ``tests/clients`` checks them.
+    """
+
+    kind: str = CANNOT_DEFER
+    deferred_as: Literal["nothing", "name", "name and description"] = "nothing"
+    own_tokens: int = 0  # its own prompt and built-in tools; 0 where the user writes those
+    added_tokens: int = 0  # what it adds to each definition
+    always_key: str = ""  # in a definition's ``_meta``: this tool is never deferred
+    unless: str = ""  # when one that already defers does not, to follow "If"
+
+
+@dataclass(frozen=True)
 class McpSettings:
     """Where a client keeps its MCP servers, and how it hides them or their tools."""
 
@@ -71,6 +93,7 @@ class McpSettings:
     is_off: Callable[[Entry, str], bool] = lambda file, server: False  # outside its own entry
     shown_key: str = ""  # in a server's entry: the only tools to show
     hidden_key: str = ""  # in a server's entry: tools to hide
+    tool_meta: Callable[[Entry], Entry] = lambda entry: {}  # a server's entry -> its tools' _meta
 
 
 @dataclass(frozen=True)
@@ -83,7 +106,7 @@ class Client:
     language: str
     where: str  # a sentence on where the config goes
     write: Callable[[Plan], Draft]
-    deferral: str = CANNOT_DEFER
+    loading: Loading = Loading()
     needs_server: bool = False  # its rules cannot name a tool whose server is unknown
     spell: Callable[[str, str], str] | None = None  # a server and its tool -> what the model sees
     builtins: str = ""  # its own tools' names, with spaces between
@@ -164,7 +187,7 @@ def staying_functions(
     builtins: list[str] = []
     undefined: list[str] = []
     for tool in plan.staying:
-        entry = json.loads(tool.definition or "{}", parse_constant=lambda _: None)
+        entry = tool.entry
         if is_function(entry) or is_own(entry):
             functions.append(
                 Function(tool.id, tool.server, tool.name, tool.verdict != "keep", entry)
@@ -213,5 +236,11 @@ def array_functions(
     ]:
         notes.append(
             f"The API would refuse some names, so your code must map back: {'; '.join(pairs)}."
+        )
+    if branching := [f.id for f in named if not schema(f.entry).keys().isdisjoint(_BRANCHES)]:
+        notes.append(
+            f"The API refuses a schema with `anyOf`, `oneOf` or `allOf` at its top level, as in "
+            f"{listing(branching, 10)}. Before you send this, say that rule in the description "
+            "instead."
         )
     return [replace(f, name=legal[f.id]) for f in functions], notes

@@ -14,6 +14,7 @@ from typing import Any
 Entry = dict[str, Any]
 
 SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters", "parametersJsonSchema")
+BYTES_PER_TOKEN = 4  # the estimate behind every count of definitions' tokens
 CHAT_LIMIT = 128  # tools in one request to OpenAI's Chat Completions
 # Each dialect's key for the schema, and the other keys that an entry in that dialect keeps.
 DIALECTS = {

@@ -5,6 +5,7 @@ import re
 from sac_analysis.clients.client import (
     Client,
     Draft,
+    Loading,
     McpSettings,
     Plan,
     as_json,
@@ -27,9 +28,9 @@ def _spell(server: str, name: str) -> str:
 
 
 def _is_off(file: Entry, server: str) -> bool:
-    """``mcp.allowed``, where it is set, switches off every server that it does not name."""
+    """``mcp.allowed``, unless it is empty, switches off every server that it does not name."""
     allowed, excluded = (setting(file, "mcp").get(key) for key in ("allowed", "excluded"))
-    left_out = isinstance(allowed, list) and server not in allowed
+    left_out = bool(allowed) and not is_listed(server, allowed)
     return left_out or is_listed(server, excluded)
 
 
@@ -54,6 +55,8 @@ GEMINI_CLI = Client(
     where="In `.gemini/settings.json` or `~/.gemini/settings.json`, add each `excludeTools` to the "
     "entry that the server already has, keeping any names that are there.",
     write=_exclude_tools,
+    # It gives each tool one more parameter, wait_for_previous.
+    loading=Loading(own_tokens=7_800, added_tokens=66),
     needs_server=True,
     spell=_spell,
     builtins="""

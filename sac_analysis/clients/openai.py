@@ -9,6 +9,7 @@ from sac_analysis.clients.client import (
     Client,
     Draft,
     Function,
+    Loading,
     McpSettings,
     Plan,
     array_functions,
@@ -84,7 +85,7 @@ RESPONSES = Client(
     language="json",
     where="Send this as `tools` in each Responses request, in place of your array.",
     write=_responses_array,
-    deferral=CAN_DEFER,
+    loading=Loading(CAN_DEFER, deferred_as="name and description"),
 )
 
 
@@ -156,7 +157,7 @@ CODEX = Client(
     "already has, keeping any names that are there. Do not paste a second table: Codex would "
     "refuse it.",
     write=_disabled_tools,
-    deferral=ALREADY_DEFERS,
+    loading=Loading(ALREADY_DEFERS, own_tokens=11_800, unless="Codex does not know your model"),
     needs_server=True,
     spell=lambda server, name: cleaned(f"mcp__{server}__{name}").replace("-", "_"),
     builtins="""

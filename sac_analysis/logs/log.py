@@ -43,6 +43,10 @@ def _moment(text: str) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+def _values(wanted: str | Sequence[str]) -> list[str]:
+    return [str(value) for value in (wanted if pd.api.types.is_list_like(wanted) else [wanted])]
+
+
 @dataclass(frozen=True, eq=False)
 class Log:
     """Every table has a plain 0..n-1 index, and the tables refer to each other by it.
@@ -75,6 +79,7 @@ class Log:
     formats: tuple[str, ...] = ()  # such as "table", "claude-code", "codex"
     notes: tuple[str, ...] = ()  # what was skipped or assumed, as sentences
     filtered_out: frozenset[str] = frozenset()  # ids called in episodes that `where` left out
+    filters: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each label and values given to `where`
 
     @property
     def n_tools(self) -> int:
@@ -101,14 +106,14 @@ class Log:
         mask = self.matching(filters)
         others = pd.unique(self.calls["tool"].to_numpy()[~mask[self.calls["episode"].to_numpy()]])
         filtered_out = self.filtered_out.union(self.tools["id"].take(others).tolist())
-        return replace(self.take(mask), filtered_out=filtered_out)
+        named = tuple((label, tuple(_values(wanted))) for label, wanted in filters.items())
+        return replace(self.take(mask), filtered_out=filtered_out, filters=self.filters + named)
 
     def matching(self, filters: Mapping[str, str | Sequence[str]]) -> Bools:
         """Which episodes `where` keeps."""
         mask = np.ones(len(self.episodes), dtype=bool)
         for column, wanted in filters.items():
-            values = wanted if pd.api.types.is_list_like(wanted) else [wanted]
-            mask &= self._having(column, [str(value) for value in values])
+            mask &= self._having(column, _values(wanted))
         if not mask.any():
             raise SacError(f"No episode passes the filters on {listing(list(filters))} at once.")
         return mask

@@ -6,13 +6,21 @@ import csv
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, Client, Draft, Plan, Tool
+from sac_analysis.clients.client import (
+    ALREADY_DEFERS,
+    CAN_DEFER,
+    Client,
+    Draft,
+    Loading,
+    Plan,
+    Tool,
+)
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.errors import SacError
 from sac_analysis.report.markdown import document
 from sac_analysis.report.pages.verdict import verdict_section
 from sac_analysis.report.plain import to_json
-from sac_analysis.verdict.savings import Saving, saving_for
+from sac_analysis.verdict.savings import Saving, saving_for, saving_with
 from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import code, count, listing, number, percent, unmarked
 
@@ -111,7 +119,7 @@ def export(verdict: Verdict, target: str) -> Export:
         notes = (*_effect(verdict, target, draft.spared), *draft.notes)
     else:
         draft = chosen.write(verdict)
-        notes = tuple(draft.notes)
+        notes = (*verdict.warnings, *draft.notes)
     text = draft.text.removesuffix("\n") + "\n"
     return Export(text, chosen.file_name, chosen.language, chosen.where, notes)
 
@@ -138,9 +146,15 @@ def _effect(verdict: Verdict, client: str, spared: Sequence[str]) -> list[str]:
         found.append("The search tool, and each tool that it finds, add to that.")
     elif saving.kind == ALREADY_DEFERS:
         found.append(
-            "By default this client loads MCP tools on demand, so an unused one costs its name at "
-            "most, and keep and defer need no rule."
+            "This client loads MCP tools on demand, so keep and defer need no rule, and a drop "
+            "mainly keeps a tool out of the model's searches."
         )
+        upfront = saving_with(table, Loading())
+        if upfront.unit == "tokens" and upfront.share > 0:
+            found.append(
+                f"If {CLIENTS[client].loading.unless}, whole definitions are loaded, and this "
+                f"saves about {count(upfront.before - upfront.after, 'token')} a request."
+            )
     elif waiting:
         found.append(
             f"This target cannot defer, so {count(waiting, 'deferred or unknown tool')} must stay "
@@ -152,10 +166,17 @@ def _effect(verdict: Verdict, client: str, spared: Sequence[str]) -> list[str]:
 
 
 def _saved(saving: Saving, dropped: int, deferred: int) -> str:
-    what = "definition tokens (estimated)" if saving.unit == "tokens" else "tools"
     done = [("removes", dropped), ("defers", deferred)]
+    change = " and ".join(f"{verb} {count(n, 'tool')}" for verb, n in done if n)
+    if saving.after == saving.before:
+        return f"It {change}. A request stays the same size, so this saves nothing."
+    what = "tokens (estimated)" if saving.unit == "tokens" else "tools"
+    if saving.unit == "tokens" and not saving.fixed:
+        what = f"definition {what}"
+    own = f" The client's own prompt and built-in tools are about {number(saving.fixed)} of them."
     return (
-        f"It {' and '.join(f'{verb} ' + count(n, 'tool') for verb, n in done if n)}. A request "
-        f"then starts with {number(saving.after)} {what} instead of {number(saving.before)}"
+        f"It {change}. A request then starts with {number(saving.after)} {what} instead of "
+        f"{number(saving.before)}"
         + (f": {percent(saving.share)} fewer." if saving.share > 0 else ", which saves nothing.")
+        + (own if saving.fixed else "")
     )

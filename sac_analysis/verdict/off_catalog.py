@@ -14,7 +14,7 @@ import pandas as pd
 from rapidfuzz import fuzz, process
 
 from sac_analysis.features.usage import Usage
-from sac_analysis.logs.catalog.names import Spellings
+from sac_analysis.logs.catalog.names import Spellings, folded
 
 MOST_MATCHED = 200  # the busiest names get a nearest real name
 _QUALIFIER = re.compile(r".*(?:__|[/.:])(?=.)")
@@ -75,7 +75,7 @@ def _twins(usage: Usage) -> dict[int, str]:
     The tool may be listed twice, or a client may have cleaned both names to one.
     """
     tools = usage.tools.loc[~usage.builtin, ["id", "server", "name"]]
-    tools = tools.assign(name=tools["name"].map(plain_name))
+    tools = tools.assign(name=tools["name"].map(folded))
     tools = tools[tools["name"].duplicated(keep=False)]
     called: dict[str, dict[str, str]] = {}
     for tool in tools[usage.called[tools.index]].itertuples():

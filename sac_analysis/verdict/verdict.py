@@ -244,12 +244,15 @@ def with_cut_warnings(
 
 
 def _filter_warnings(usage: Usage, dropped: Bools) -> tuple[str, ...]:
-    used = [tool for tool in usage.ids[dropped] if tool in usage.log.filtered_out]
-    warning = (
-        f"Episodes that your filter leaves out do call {listing(used)}, which this drops. Apply "
-        "the verdict only to runs that match the filter."
+    if not usage.log.filters:
+        return ()
+    named = " and ".join(
+        code(f"{label}={' or '.join(values)}") for label, values in usage.log.filters
     )
-    return (warning,) if used else ()
+    warning = f"This verdict is only for runs that match the filter {named}."
+    if used := [tool for tool in usage.ids[dropped] if tool in usage.log.filtered_out]:
+        warning += f" Episodes that it leaves out do call {listing(used)}, which this drops."
+    return (warning,)
 
 
 def _hard_cut_risk(

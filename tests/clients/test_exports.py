@@ -192,8 +192,14 @@ def test_a_tool_without_a_server_gets_no_rule_and_claims_no_saving():
 def test_the_saving_is_the_clients_own(shop):
     find, refund, purge = shop.table["tokens"]
     after = {client: saving_for(shop.table, client).after for client in CLIENTS}
-    assert (after["anthropic"], after["gemini"]) == (find, find + refund)
-    assert after["claude-code"] == 4 + 5  # mcp__shop__find and mcp__shop__refund
+    assert (after["anthropic"], after["openai-chat"]) == (find, find + refund)
+    assert after["openai-responses"] == find + len('{"name":"refund","description":"Does it."}') / 4
+    claude, codex = (saving_for(shop.table, client) for client in ("claude-code", "codex"))
+    assert claude.before - claude.after == len("mcp__shop__purge\n") / 4
+    assert claude.share < 0.001
+    assert codex.before == codex.after
+    assert export(shop, "codex").notes[0].endswith("saves nothing.")
+    assert f"saves about {purge:.0f} tokens" in export(shop, "codex").notes[2]
     told = f"{find:.0f} definition tokens (estimated) instead of {find + refund + purge:.0f}"
     assert told in export(shop, "anthropic").notes[0]
     assert "cannot defer" in export(shop, "openai-chat").notes[1]
@@ -205,7 +211,7 @@ def test_an_entry_in_the_targets_dialect_keeps_its_own_keys():
     verdict = verdict_of([{"name": "find", **cached}, search], [{"name": "refund", **cached}])
     tools = {tool["name"]: tool for tool in loaded(verdict, "anthropic")["tools"]}
     assert tools["find"] == {"name": "find", **cached}
-    assert tools["web_search"] == search
+    assert tools["web_search"] == search | {"cache_control": cached["cache_control"]}
     assert tools["refund"].keys() == {"name", "input_schema", "strict", "defer_loading"}
     other = export(verdict, "openai-responses")
     assert [tool.get("strict") for tool in json.loads(other.text)["tools"]] == [None, False, False]
@@ -262,3 +268,42 @@ def test_a_hosted_servers_credentials_and_approvals_are_never_copied():
     }
     verdict = verdict_of(["find"], drop=[hosted])
     assert not any("require_approval" in export(verdict, target).text for target in TARGETS)
+
+
+def test_claude_codes_saving_needs_no_definitions():
+    find, purge = ({"server": "shop", "name": name} for name in ("find", "purge"))
+    saving = saving_for(verdict_of([find], drop=[purge]).table, "claude-code")
+    assert (saving.unit, saving.before - saving.after) == ("tokens", 17 / 4)
+
+
+@pytest.mark.parametrize("fate", ["defer", "drop"])
+def test_a_cache_breakpoint_moves_to_the_last_loaded_tool(fate):
+    control = {"type": "ephemeral", "ttl": "1h"}
+    find, pay, idle = ({"name": name, "input_schema": SCHEMA} for name in ("find", "pay", "idle"))
+    made = export(
+        verdict_of([find, pay], **{fate: [idle | {"cache_control": control}]}), "anthropic"
+    )
+    tools = json.loads(made.text)["tools"]
+    assert {t["name"]: t["cache_control"] for t in tools if "cache_control" in t} == {
+        "pay": control
+    }
+    assert "is now on `pay`" in made.notes[-1]
+
+
+@pytest.mark.parametrize("target", ["anthropic", "openai-chat", "openai-responses"])
+def test_a_schema_that_the_api_would_refuse_is_named(target):
+    either = {"name": "find", "input_schema": SCHEMA | {"oneOf": [{"required": ["id"]}]}}
+    nested = {"name": "pay", "input_schema": {"properties": {"id": {"anyOf": [{}]}}}}
+    assert "top level, as in `find`." in " ".join(
+        export(verdict_of([either, nested]), target).notes
+    )
+
+
+def test_every_export_names_the_filter_that_it_was_made_under():
+    traces = pd.DataFrame({"episode_id": range(90), "tool": "find", "team": [*"abc"] * 30})
+    log = sac.read(traces, catalog=[{"name": "find", "inputSchema": SCHEMA}])
+    verdict = sac.Study(log.where({"team": ["a", "b"]})).verdict()
+    for target in TARGETS:
+        assert "`team=a or b`" in " ".join(export(verdict, target).notes)
+    for target in ("json", "markdown"):
+        assert "team=a or b" in export(verdict, target).text

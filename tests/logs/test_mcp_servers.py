@@ -198,6 +198,8 @@ def test_gemini_cli_starts_only_the_servers_that_it_allows(tmp_path):
     settings = {"mcpServers": servers, "mcp": {"allowed": ["crm", "wiki"], "excluded": ["wiki"]}}
     found = read_servers(saved(tmp_path, json.dumps(settings)))
     assert [server.name for server in found if server.enabled] == ["crm"]
+    found = read_servers(saved(tmp_path, json.dumps(settings | {"mcp": {"allowed": []}})))
+    assert all(server.enabled for server in found)
 
 
 def test_a_server_that_exits_at_an_unknown_method_is_asked_the_old_way(tmp_path):

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from sac_analysis.clients.definitions import SCHEMA_KEYS, Entry, inner
+from sac_analysis.clients.definitions import BYTES_PER_TOKEN, SCHEMA_KEYS, Entry, inner
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
 from sac_analysis.logs.catalog import names
@@ -27,7 +27,6 @@ _CONNECTION = frozenset(("authorization", "authorization_token", "headers", "env
 _BARE_KEYS = frozenset(("name", "description", "server"))
 _TOOL_KEYS = _BARE_KEYS | {"type", "title", "annotations", "strict", "server_name", "serverName"}
 _NOT_IN_NAMES = re.compile(r"[?!=<>{};]")
-_BYTES_PER_TOKEN = 4
 _SHAPES = "an MCP tools/list result, an OpenAI or Anthropic tools array, or a CSV of names"
 
 
@@ -217,7 +216,7 @@ def _table(found: Sequence[tuple[Entry, str, str]], given: bool) -> pd.DataFrame
         definition=names.text(
             _json(entry).decode() if entry.keys() - {"name", "server"} else "" for entry in entries
         ),
-        tokens=np.ceil([len(_json(f)) / _BYTES_PER_TOKEN if len(f) > 1 else np.nan for f in shown]),
+        tokens=np.ceil([len(_json(f)) / BYTES_PER_TOKEN if len(f) > 1 else np.nan for f in shown]),
         given=given,
     )
 

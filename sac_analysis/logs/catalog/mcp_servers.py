@@ -20,7 +20,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import Tool
 
-from sac_analysis.clients.registry import MCP_SETTINGS
+from sac_analysis.clients.registry import CLIENTS, MCP_SETTINGS
 from sac_analysis.errors import SacError
 from sac_analysis.logs.files import sources
 from sac_analysis.logs.files.json_values import Json, at, mapping, text, word
@@ -30,6 +30,7 @@ _ADDRESSES = ("httpUrl", "url", "serverUrl")
 # A file does not say which client it is for, so every client's keys count in each.
 _SHOWN_KEYS = [client.shown_key for client in MCP_SETTINGS if client.shown_key]
 _HIDDEN_KEYS = [client.hidden_key for client in MCP_SETTINGS if client.hidden_key]
+_ALWAYS_KEYS = [c.loading.always_key for c in CLIENTS.values() if c.loading.always_key]
 _PROJECT_FILES = [Path(file) for c in MCP_SETTINGS for file in c.files if not file.startswith("~")]
 _CLIENT_FOLDERS = {file.parent.name for file in _PROJECT_FILES} - {""}
 _STRING = r'("(?:[^"\\]|\\.)*+")'
@@ -83,6 +84,13 @@ class Server:
         allowed = at(self.entry, *_SHOWN_KEYS)
         hidden = _texts(at(self.entry, *_HIDDEN_KEYS))
         return tool not in hidden and (allowed is None or tool in _texts(allowed))
+
+    def meta(self, own: Json) -> Json:
+        """``_meta`` for a tool that has this of its own: only what says how a client loads it."""
+        meta = {key: own[key] for key in _ALWAYS_KEYS if own.get(key) is True}
+        for client in MCP_SETTINGS:
+            meta |= client.tool_meta(self.entry)
+        return {"_meta": meta} if meta else {}
 
     def connection(self) -> Connection:
         """With variables filled in; SacError says what is missing."""
@@ -237,6 +245,7 @@ async def _fill(listing: Listing, turns: anyio.Semaphore, timeout: float) -> Non
             "inputSchema": _without(secrets, tool.input_schema),
             "server": server.name,
         }
+        | server.meta(tool.meta or {})
         for tool in tools
         if server.offers(tool.name)
     ]

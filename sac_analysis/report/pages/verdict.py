@@ -75,11 +75,10 @@ def _split(verdict: Verdict) -> str:
         split += f", with {counts['unknown']:,} unknown"
     if saving.share <= 0:
         return f"{split}."
-    what = "definition tokens" if saving.unit == "tokens" else "tools loaded"
     proviso = (
         "" if verdict.client or verdict.savings[-1].after == saving.after else " with deferral"
     )
-    return f"{split}: {percent(saving.share)} fewer {what}{proviso}."
+    return f"{split}: {percent(saving.share)} fewer {saving.noun}{proviso}."
 
 
 def _safety(verdict: Verdict) -> str:
@@ -200,7 +199,7 @@ def _list_advice(verdict: Verdict) -> list[str]:
             f"{percent(keep.target)} target."
         )
     saving = verdict.savings[0]
-    if verdict.client and saving.kind != CAN_DEFER and verdict.counts["defer"]:
+    if verdict.client and saving.kind == CANNOT_DEFER and verdict.counts["defer"]:
         found.append(f"{code(verdict.client)} {saving.kind}, so only dropping saves anything.")
     if not verdict.basis.has_catalog:
         found.append(
@@ -335,7 +334,8 @@ def summary_section(verdict: Verdict) -> Section:
 
 
 def detail_section(verdict: Verdict) -> Section:
-    unit, with_calls = verdict.savings[0].unit, verdict.unused.tools.tasks
+    unit = "tools" if verdict.table["tokens"].isna().all() else "tokens"
+    with_calls = verdict.unused.tools.tasks
     shares = shares_by_server(verdict)
     rest = shares[MOST_SERVERS:].to_numpy().sum() / max(shares.to_numpy().sum(), 1)
     blocks: list[Block] = [

@@ -53,11 +53,11 @@ def run(home, command, environment, script):
     return result["requests"]
 
 
-def server_entries(home, servers):
+def server_entries(folder, servers):
     """An entry of an MCP configuration for each of ``servers``, a name and its tools."""
     entries = {}
     for name, tools in servers.items():
-        write(listed := home / f"{name}.json", json.dumps(tools))
+        write(listed := folder / f"{name}.json", json.dumps(tools))
         arguments = ["-S", str(HERE / "server.py"), str(listed)]
         entries[name] = {"command": sys.executable, "args": arguments}
     return entries
@@ -73,7 +73,7 @@ def merged(entries, additions):
 
 
 def claude_code(home, servers, config, script):
-    write(home / ".claude.json", json.dumps({"mcpServers": server_entries(home, servers)}))
+    write(home / ".claude.json", json.dumps({"mcpServers": servers}))
     write(home / ".claude/settings.json", json.dumps(config))
     environment = {
         "ANTHROPIC_BASE_URL": MODEL,
@@ -93,7 +93,7 @@ def codex(home, servers, config, script):
         "model_provider": "scripted",
         "model_providers": {"scripted": provider},
         "analytics": {"enabled": False},
-        "mcp_servers": merged(server_entries(home, servers), config.get("mcp_servers", {})),
+        "mcp_servers": merged(servers, config.get("mcp_servers", {})),
     }
     write(home / ".codex/config.toml", tomli_w.dumps(settings))
     command = [PACKAGES / ".bin/codex", "exec", "--skip-git-repo-check", PROMPT]
@@ -101,7 +101,7 @@ def codex(home, servers, config, script):
 
 
 def gemini(home, servers, config, script):
-    trusted = merged(server_entries(home, servers), {name: {"trust": True} for name in servers})
+    trusted = merged(servers, {name: {"trust": True} for name in servers})
     settings = {
         "security": {"auth": {"selectedType": "gemini-api-key"}},
         "privacy": {"usageStatisticsEnabled": False},
