@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.diagnostics.drift.timeline import FEWEST_TASKS, Timeline
+from sac_analysis.diagnostics.drift.timeline import FEWEST_DAYS, FEWEST_EPISODES, Timeline
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.problems import ChoiceProblem
@@ -20,6 +20,7 @@ from sac_analysis.solver.evaluate import gradient, row_losses
 from sac_analysis.solver.fit import Fit, norms, shrink
 from sac_analysis.solver.path import fit_at, fit_path, lambda_grid, lambda_max
 
+MOST_EPISODES = 20_000  # of a larger log, a random sample is used
 MOST_STEPS, LEAST_BATCH = 100, 5
 MOST_WINDOWS, LEAST_WINDOW = 10, 80
 STRAY_CALLS = 2.5  # λ keeps a tool with fewer out of a window's fit, or noise would swamp V_T
@@ -29,29 +30,32 @@ MOST_TRACED = 30
 
 @dataclass(frozen=True, eq=False)
 class Online:
-    """Losses are summed over tasks, in nats for each step of a task."""
+    """The learner's course. Losses are in nats, summed over episodes as the log weighs them."""
 
     lam: float
     step_size: float
     windows: int
-    rows: Ints  # (steps,) of the timeline: the last task that each step has seen
-    tasks: Ints  # (steps,) how many it has seen
+    rows: Ints  # (steps,) of the timeline: the last episode that each step has seen
+    episodes: Ints  # (steps,) how many it has seen
     tools: Ints  # (k,) those with the most weight
     norms: Floats  # (steps, k) their ‖θ‖ after each step
     steady: int  # tools in the support at every step of the last quarter
     regret: Floats  # (steps,) the loss before each step, less that of its window's own fit; summed
     variation: float  # V_T: the ℓ₁,₂ distance from each window's fit to the next, summed
-    shuffled_regret: Floats  # the same two, averaged over random orders: what noise alone gives
+    shuffled_regret: Floats  # the same two, averaged over shuffles: what noise alone gives
     shuffled_variation: float
 
 
 def learn_online(line: Timeline, design: ChoiceDesign, keep: KeepSet, seed: int) -> Online:
-    """Without the request as context, and at a λ where that model is about as large as ``keep``."""
+    """Learn the choice model of ``design``, without the request as context, along ``line``.
+
+    λ is where that model is about as large as ``keep``. ``seed`` fixes the sample and shuffles.
+    """
     chosen: Bools = np.zeros(design.usage.n_episodes, dtype=bool)
-    chosen[line.episodes] = True
-    episodes, task = np.unique(design.steps.episode[design.rows(chosen)], return_inverse=True)
-    if len(episodes) < FEWEST_TASKS:
-        raise Lacks(f"Learning online takes {FEWEST_TASKS} tasks with a time and a good episode.")
+    chosen[np.random.default_rng(seed).permutation(line.episodes)[:MOST_EPISODES]] = True
+    episodes, episode = np.unique(design.steps.episode[design.rows(chosen)], return_inverse=True)
+    if len(episodes) < FEWEST_EPISODES:
+        raise Lacks(f"Learning online takes {FEWEST_EPISODES} good episodes with a time.")
     problem = design.problem(chosen, np.ones((len(chosen), 1)))
     grid = lambda_grid(lambda_max(problem), n=30, ratio=1e-3)
     lam = fit_path(problem, grid, until=lambda fit: len(fit.support) >= keep.size)[-1].lam
@@ -60,17 +64,19 @@ def learn_online(line: Timeline, design: ChoiceDesign, keep: KeepSet, seed: int)
     lam = max(lam, STRAY_CALLS * windows / steps)
     ends = _ends(len(episodes), MOST_STEPS, LEAST_BATCH)
     # The curvature at the optimum is at most the busiest tool's share of the steps; and in a
-    # small batch, no one task may move a weight by more than about 1.
+    # small batch, no one episode may move a weight by more than about 1.
     step_size = float(min(1 / (problem.shares @ problem.used).max(), ends[0]))
-    run = partial(_run, problem, task, ends, lam, step_size)
+    rows = np.searchsorted(line.episodes, episodes)
+    unit = (line.day if line.days >= FEWEST_DAYS else line.task)[rows]
+    run = partial(_run, problem, episode, unit, ends, lam, step_size)
     (fits, regret, variation), *others = each(run, range(1 + SHUFFLES), seed, "Learning online")
     tools, traces = _traces(fits)
     return Online(
         lam=lam,
         step_size=step_size,
         windows=windows,
-        rows=np.searchsorted(line.episodes, episodes[ends - 1]),
-        tasks=ends,
+        rows=rows[ends - 1],
+        episodes=ends,
         tools=tools,
         norms=traces,
         steady=len(reduce(np.intersect1d, (fit.support for fit in fits[3 * len(fits) // 4 :]))),
@@ -90,15 +96,19 @@ def proximal_step(batch: ChoiceProblem, fit: Fit, step_size: float) -> Fit:
 
 def _run(
     problem: ChoiceProblem,
-    task: Ints,
+    episode: Ints,
+    unit: Ints,
     ends: Ints,
     lam: float,
     step_size: float,
     number: int,
     rng: np.random.Generator,
 ) -> tuple[list[Fit], Floats, float]:
-    """Run 0 is in time order, and the others in random ones."""
-    place = rng.permutation(ends[-1])[task] if number else task
+    """Run 0 is in time order, and the others shuffle whole units: days, or a short log's tasks."""
+    place = episode
+    if number:
+        order = np.argsort(rng.permutation(unit.max() + 1)[unit], kind="stable")
+        place = np.argsort(order)[episode]
     best, variation = _refits(problem, place, lam)
     fit = Fit.zero(problem, lam)
     fits, excess, weights = [], [], problem.shares * ends[-1]

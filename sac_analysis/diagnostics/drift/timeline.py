@@ -1,40 +1,72 @@
-"""Tasks in time order, and the tools whose use has risen lately."""
+"""A log's episodes in time order, with the units of evidence that a test for change needs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
-from scipy.special import bdtrc
+from scipy.sparse import csc_array, csr_array
 
-from sac_analysis.arrays import Ints
+from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
-from sac_analysis.features.usage import Usage
-from sac_analysis.intervals import LEVEL
+from sac_analysis.features.usage import Usage, indicator
 from sac_analysis.logs.log import Log
-from sac_analysis.words import code, count, percent
+from sac_analysis.words import code, count
 
-FEWEST_TASKS = 20
-LATELY = (0.02, 0.05, 0.1, 0.2, 0.4)  # shares of the tasks, counted from the end
-LEAST_SHARE, LEAST_RISE = 0.005, 2  # a smaller rise would not change what to keep
+FEWEST_EPISODES = 20
+FEWEST_DAYS = 14  # fewer have too few distinct orders for a shuffle to show anything
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """One run of each task, drawn at random, so that rows are independent.
-
-    Always drawing the first would miss a change between reruns of a fixed set of tasks.
-    """
+    """A row for each episode with a time and a call; a column for each of ``log.tools``."""
 
     episodes: Ints  # (n,) in time order
     times: pd.DatetimeIndex  # (n,)
-    used: csr_array  # (n, M) 0/1
-    tasks: int  # that have a time and a call; more than n where sampled
+    used: csr_array  # (n, tools) 0/1, off-catalog names included
+    weights: Floats  # (n,) 1 in traffic; in a suite, a task's runs of one day share 1
+    day: Ints  # (n,) numbered from 0 without gaps
+    task: Ints  # (n,)
+    user: Ints | None  # (n,)
+    suite: bool
 
     def __len__(self) -> int:
         return len(self.episodes)
+
+    @property
+    def days(self) -> int:
+        """The number of days that have an episode."""
+        return int(self.day[-1]) + 1
+
+    @cached_property
+    def _by_tool(self) -> csc_array:
+        return csc_array(self.used)
+
+    def calls(self, tool: int) -> Ints:
+        """The rows that call a tool, in order."""
+        start, end = self._by_tool.indptr[tool : tool + 2]
+        return self._by_tool.indices[start:end]
+
+    def shares(self, start: int, end: int) -> Floats:
+        """(tools,) the weighted share of these rows that call each tool."""
+        weights = self.weights[start:end]
+        return weights @ self.used[start:end] / weights.sum()
+
+    def between(self, start: int, end: int) -> Timeline:
+        """The rows from ``start`` up to ``end``."""
+        rows = slice(start, end)
+        return Timeline(
+            episodes=self.episodes[rows],
+            times=self.times[rows],
+            used=self.used[rows],
+            weights=self.weights[rows],
+            day=self.day[rows] - self.day[start],
+            task=self.task[rows],
+            user=None if self.user is None else self.user[rows],
+            suite=self.suite,
+        )
 
     def first_at(self, rows: Ints) -> Ints:
         """For each row, the first with the same time: nothing says how those are ordered."""
@@ -47,59 +79,34 @@ class Timeline:
 
 
 def spans_time(log: Log) -> bool:
-    """At a glance: without this, there is no timeline."""
+    """A quick check, without which there is no timeline."""
     times = log.episodes["time"]
-    return bool(times.count() >= FEWEST_TASKS and times.min() < times.max())
+    return bool(times.count() >= FEWEST_EPISODES and times.min() < times.max())
 
 
-def timeline(usage: Usage, seed: int, most_tasks: int | None = None) -> Timeline:
-    """Of the tasks with a time and a call to a catalog tool."""
-    times = usage.log.episodes["time"]
+def timeline(usage: Usage) -> Timeline:
+    """The episodes of ``usage`` that have a time and a call. Raises `Lacks` with too few."""
+    log, evidence, times = usage.log, usage.evidence, usage.log.episodes["time"]
     if times.isna().all():
         raise Lacks(
             "This log has no times, and the order of a file need not be the order of events. With "
             f"a {code('timestamp')} column, this would show which tools rose and fell, and when."
         )
-    rng = np.random.default_rng(seed)
-    shuffled = rng.permutation(np.flatnonzero(times.notna().to_numpy() & usage.counted))
-    drawn = np.full(usage.n_tasks, -1)
-    drawn[usage.task[shuffled]] = shuffled
-    drawn = rng.permutation(drawn[drawn >= 0])
-    episodes = np.sort(drawn[:most_tasks])
-    line = Timeline(
-        episodes, pd.DatetimeIndex(times.iloc[episodes]), usage.used[episodes], len(drawn)
-    )
-    if len(line) < FEWEST_TASKS:
+    episode, tool = log.calls["episode"].to_numpy(), log.calls["tool"].to_numpy()
+    used = indicator(episode, tool, (usage.n_episodes, len(log.tools)))
+    episodes = np.flatnonzero(times.notna().to_numpy() & (np.diff(used.indptr) > 0))
+    if len(episodes) < FEWEST_EPISODES:
         raise Lacks(
-            f"Only {count(len(line), 'task')} here have both a time and a call, and it takes "
-            f"{FEWEST_TASKS} to look for a change. Reruns of a task count once."
+            f"It takes {FEWEST_EPISODES} episodes with both a time and a call to look for a "
+            f"change, and this log has {count(len(episodes), 'episode')} with both."
         )
-    if line.times[0] == line.times[-1]:
-        raise Lacks(f"Every task has the same {code('timestamp')}, so no change can be placed.")
-    return line
-
-
-def rising_tools(usage: Usage, seed: int) -> dict[int, str]:
-    """A sentence for each tool whose use has clearly risen lately; none where that is unknown."""
-    try:
-        line = timeline(usage, seed)
-    except Lacks:
-        return {}
-    n, totals = len(line), line.used.sum(axis=0)
-    starts = np.unique(line.first_at(np.array([n - max(int(n * s), 1) for s in LATELY])))
-    best: dict[int, float] = {}
-    limit, found = LEVEL / (np.count_nonzero(totals) * len(LATELY)), {}
-    for start in starts[starts > 0].tolist():
-        late = line.used[start:].sum(axis=0)
-        now, before = late / (n - start), (totals - late) / start
-        for tool in np.flatnonzero((now >= LEAST_SHARE) & (now >= LEAST_RISE * before)).tolist():
-            # Without a change, each of a tool's tasks is as likely to be late as any other task.
-            chance = bdtrc(int(late[tool]) - 1, int(totals[tool]), 1 - start / n)
-            if chance < best.get(tool, limit):
-                best[tool] = chance
-                found[tool] = (
-                    f"{code(usage.ids[tool])} is rising: {percent(now[tool])} of tasks have called "
-                    f"it since {line.when(start)}, against {percent(before[tool])} before. Older "
-                    "data may outvote it, so pin it or see Drift."
-                )
-    return found
+    ordered = pd.DatetimeIndex(times.iloc[episodes])
+    if ordered[0] == ordered[-1]:
+        raise Lacks(f"Every episode has the same {code('timestamp')}, so no change can be placed.")
+    day = pd.factorize(ordered.normalize())[0]
+    task, weights = usage.task[episodes], np.ones(len(episodes))
+    if evidence.suite:
+        visit = pd.factorize(day * usage.n_tasks + task)[0]
+        weights /= np.bincount(visit)[visit]
+    user = None if evidence.user is None else evidence.user[episodes]
+    return Timeline(episodes, ordered, used[episodes], weights, day, task, user, evidence.suite)
