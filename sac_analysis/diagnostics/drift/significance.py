@@ -25,7 +25,6 @@ SHUFFLES = 399
 # tool would set the threshold for all.
 OWN_QUANTILE = 0.975
 FULL_DAY = 0.8  # no day outweighs this quantile of the days, so that a flood hides nothing
-FEWEST_GROUPS = 3  # fewer tasks or users have no spread to measure
 
 
 class Scan:
@@ -136,7 +135,8 @@ class Groups:
     def within(self, tool: int, without_largest: bool = False) -> float:
         """Did the same groups change? The Cochran–Mantel–Haenszel test, stratified by group.
 
-        ``without_largest`` leaves out the group that changed most.
+        ``without_largest`` leaves out the group that changed most, unless it is most of the log
+        on both sides.
         """
         weights, sizes = self._visits
         hits = self._sums(self.line.calls(tool), weights)
@@ -146,7 +146,8 @@ class Groups:
         variance = sizes[0] * sizes[1] * share * (1 - share) / np.maximum(n - 1, 1)
         if without_largest:
             largest = np.argmax(excess * np.sign(excess.sum()))
-            excess[largest] = variance[largest] = 0
+            if (self.sizes[:, largest] < self.sizes.sum(axis=1) / 2).any():
+                excess[largest] = variance[largest] = 0
         return float(2 * ndtr(-abs(excess.sum()) / np.sqrt(max(variance.sum(), 1e-9))))
 
     def across(self, tool: int) -> float:
@@ -188,7 +189,7 @@ class Confirmation:
     @cached_property
     def _users(self) -> Groups | None:
         users = None if self.line.user is None else Groups(self.line, self.line.user, self.cut)
-        return users if users and users.count >= FEWEST_GROUPS else None
+        return users if users and users.count > 1 else None
 
     def widespread(self, tool: int) -> bool:
         """It is more than a few tasks or users that came or went, or one user who changed."""

@@ -11,6 +11,7 @@ from scipy.sparse import csc_array, csr_array
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
+from sac_analysis.features.evidence import renumbered
 from sac_analysis.features.usage import Usage, indicator
 from sac_analysis.logs.log import Log
 from sac_analysis.words import code, count
@@ -87,10 +88,11 @@ def spans_time(log: Log) -> bool:
 def timeline(usage: Usage) -> Timeline:
     """The episodes of ``usage`` that have a time and a call. Raises `Lacks` with too few."""
     log, evidence, times = usage.log, usage.evidence, usage.log.episodes["time"]
-    if times.isna().all():
+    if evidence.day is None:
         raise Lacks(
-            "This log has no times, and the order of a file need not be the order of events. With "
-            f"a {code('timestamp')} column, this would show which tools rose and fell, and when."
+            "This log has no times for most episodes, and the order of a file need not be the "
+            f"order of events. With a {code('timestamp')} column, this would show which tools rose "
+            "and fell, and when."
         )
     episode, tool = log.calls["episode"].to_numpy(), log.calls["tool"].to_numpy()
     used = indicator(episode, tool, (usage.n_episodes, len(log.tools)))
@@ -103,7 +105,7 @@ def timeline(usage: Usage) -> Timeline:
     ordered = pd.DatetimeIndex(times.iloc[episodes])
     if ordered[0] == ordered[-1]:
         raise Lacks(f"Every episode has the same {code('timestamp')}, so no change can be placed.")
-    day = pd.factorize(ordered.normalize())[0]
+    day = renumbered(evidence.day[episodes])
     task, weights = usage.task[episodes], np.ones(len(episodes))
     if evidence.suite:
         visit = pd.factorize(day * usage.n_tasks + task)[0]

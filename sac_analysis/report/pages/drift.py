@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from sac_analysis.diagnostics.drift.changes import LEVEL, MOST_CHANGES, MOST_TOOLS, Change, Changes
+from sac_analysis.diagnostics.drift.changes import LEVEL, MOST_CHANGES, Change, Changes
 from sac_analysis.diagnostics.drift.online import Online
-from sac_analysis.diagnostics.drift.timeline import Timeline, spans_time
+from sac_analysis.diagnostics.drift.significance import MOST_TOOLS
+from sac_analysis.diagnostics.drift.timeline import FEWEST_DAYS, Timeline, spans_time
 from sac_analysis.features.usage import Usage
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import (
@@ -34,13 +35,14 @@ if TYPE_CHECKING:
 
 
 def changes_section(changes: Changes) -> Section:
-    title = "Tools that moved" if changes.found else "The busiest tools"
+    title = "Tools that moved" if _shown(changes) else "The busiest tools"
     blocks: list[Block] = [
+        *_notices(changes),
         Chart(f"{title}, over time", partial(draw_shares, changes)),
         Table(
             "What rose and fell",
             _moves(changes),
-            "Shares of tasks, between this change and the ones next to it.",
+            f"Shares of {_unit(changes)}s, between this change and the ones next to it.",
             percent=["Before", "After"],
         ),
         Details("How this was tested", [Text(sentence) for sentence in _method(changes)]),
@@ -48,20 +50,53 @@ def changes_section(changes: Changes) -> Section:
     return Section(_answer(changes), blocks)
 
 
+def _shown(changes: Changes) -> list[Change]:
+    return [changes.unconfirmed] if changes.unconfirmed else changes.found
+
+
+def _unit(changes: Changes) -> str:
+    return "task" if changes.suite else "episode"
+
+
 def _answer(changes: Changes) -> str:
-    if not changes.found:
+    days = count(changes.days, "day")
+    if changes.found:
+        last, n = changes.found[-1], len(changes.found)
+        times = f" {'at least ' if n == MOST_CHANGES else ''}{n} times, last" if n > 1 else ""
+        return f"Tool use changed{times} around {last.when}: {_rose_and_fell(last)}."
+    if shift := changes.unconfirmed:
         return (
-            f"No change is shown in {count(changes.tasks, 'task')} from {changes.span[0]} to "
-            f"{changes.span[1]}: the ups and downs are within noise."
+            f"Around {shift.when}, {_rose_and_fell(shift)}. With only {days} of use, that may be "
+            "an ordinary difference between days."
         )
-    last, n = changes.found[-1], len(changes.found)
-    times = f" {'at least ' if n == MOST_CHANGES else ''}{n} times, last" if n > 1 else ""
-    moves = [
-        f"{listing(ids, 2)} {verb}"
-        for verb, ids in (("rose", last.rose), ("fell", last.fell))
-        if ids
-    ]
-    return f"Tool use changed{times} around {last.when}: {', and '.join(moves)}."
+    seen = f"{count(changes.episodes, 'episode')} from {changes.span[0]} to {changes.span[1]}"
+    if changes.few_days:
+        return f"No change is shown in {seen}, but with only {days} of use one could be missed."
+    return f"No lasting change is shown in {seen}."
+
+
+def _rose_and_fell(change: Change) -> str:
+    moves = (("rose", change.rose), ("fell", change.fell))
+    return ", and ".join(f"{listing(ids, 2)} {verb}" for verb, ids in moves if ids)
+
+
+def _notices(changes: Changes) -> list[Block]:
+    if not changes.found:
+        limit = (
+            f"It takes {FEWEST_DAYS} days of use to tell a lasting change from a weekend or an "
+            f"unusual day: log {count(FEWEST_DAYS - changes.days, 'more day')}."
+            if changes.few_days
+            else f"A change in the last few of these {changes.days:,} days of use may not show yet."
+        )
+        return [Text(limit, "aside")]
+    moves = changes.found[-1].moves
+    if unknown := moves.loc[~moves["known"] & (moves["after"] > moves["before"]), "id"].tolist():
+        advice = (
+            f"In growing use, but not in the catalog: {listing(unknown)}. Add any that is a real "
+            "tool, or no verdict can keep it."
+        )
+        return [Text(advice, "notice")]
+    return []
 
 
 def _moves(changes: Changes) -> pd.DataFrame:
@@ -73,14 +108,14 @@ def _moves(changes: Changes) -> pd.DataFrame:
             move.before,
             move.after,
         )
-        for change in reversed(changes.found)
+        for change in reversed(_shown(changes))
         for move in change.moves.itertuples()
     ]
     return pd.DataFrame(rows, columns=["Tool", "Use", "Around", "Before", "After"])
 
 
 def draw_shares(changes: Changes) -> go.Figure:
-    chart = charts.figure("Time (UTC)", "Share of tasks that call it")
+    chart = charts.figure("Time (UTC)", f"Share of {_unit(changes)}s that call it")
     for tool, shares in changes.shares.items():
         chart.add_scatter(
             x=shares.index, y=shares.to_numpy(), name=charts.label(tool), mode="lines+markers",
@@ -99,18 +134,24 @@ def mark_changes(chart: go.Figure, found: list[Change]) -> None:
 
 
 def _method(changes: Changes) -> list[str]:
-    found = [
-        "Each task with a time and a call is represented by one of its runs, drawn at random, "
-        f"since reruns are not independent. For each of the {MOST_TOOLS} busiest tools and each "
-        "place to cut the log, a likelihood ratio measures how much the tool's share differs "
-        "across the cut.",
-        "A change is reported when the largest ratio is one that shuffling the tasks reaches at "
-        f"most {percent(LEVEL)} of the time. Each side is then searched again. A slow trend shows "
-        "as one change or a few.",
-    ]
-    if changes.tasks_tested < changes.tasks:
-        found.append(f"A random {changes.tasks_tested:,} of {changes.tasks:,} tasks were tested.")
-    return found
+    measure = (
+        f"For up to {MOST_TOOLS} tools, in the catalog or not, and each place to cut the log, a "
+        f"likelihood ratio measures how much the tool's share of {_unit(changes)}s differs across "
+        "the cut."
+    )
+    test = (
+        "These are too few days to shuffle. So a change is reported only where the same tasks were "
+        f"run on both sides of the cut, and differ by more than chance at {percent(LEVEL)}."
+        if changes.few_days
+        else "Episodes of one day are alike, so whole days are shuffled: weekdays with weekdays, "
+        "and weekend days with weekend days. A change is reported when shuffling gives as clear a "
+        f"one at most {percent(LEVEL)} of the time."
+    )
+    groups = (
+        "A difference that comes from a few tasks or users arriving or leaving does not count. "
+        "Each side of a change is searched again, so a slow trend shows as one change or a few."
+    )
+    return [measure, test, groups]
 
 
 def since_section(changes: Changes, whole: Verdict, recent: Verdict | None) -> Section:
@@ -158,20 +199,20 @@ def online_section(usage: Usage, line: Timeline, online: Online) -> Section:
         Metric(
             "Variation: how far the best fit moves",
             number(online.variation),
-            f"{number(online.shuffled_variation)} with the tasks shuffled, from noise alone",
+            f"{number(online.shuffled_variation)} with the log shuffled, from noise alone",
         ),
         Metric(
             "Regret: the loss from learning as you go",
             number(online.regret[-1]),
-            f"{number(online.shuffled_regret[-1])} with the tasks shuffled",
+            f"{number(online.shuffled_regret[-1])} with the log shuffled",
         ),
     ]
     method = (
         f"The model of which tools are called, without the request, starts empty and takes "
-        f"{count(len(online.rows), 'proximal gradient step')} through {online.tasks[-1]:,} good "
-        f"tasks (step size {number(online.step_size)}, λ = {number(online.lam)}). It is also "
-        f"refitted on each of {online.windows} windows. Variation sums the distance from each "
-        "refit to the next. Regret sums the learner's loss on tasks that it has not yet seen, "
+        f"{count(len(online.rows), 'proximal gradient step')} through {online.episodes[-1]:,} "
+        f"good episodes (step size {number(online.step_size)}, λ = {number(online.lam)}). It is "
+        f"also refitted on each of {online.windows} windows. Variation sums the distance from each "
+        "refit to the next. Regret sums the learner's loss on episodes not yet seen, "
         "less the loss of their window's refit. Both sum over all tools, so a change in a few can "
         "be lost in their noise; the permutation test is the one to go by."
     )
@@ -212,10 +253,10 @@ def draw_weights(weights: pd.DataFrame) -> go.Figure:
 
 
 def draw_regret(online: Online) -> go.Figure:
-    chart = charts.figure("Good tasks seen", "Regret")
-    chart.add_scatter(x=online.tasks, y=online.regret, name="In time order", mode="lines")
+    chart = charts.figure("Good episodes seen", "Regret")
+    chart.add_scatter(x=online.episodes, y=online.regret, name="In time order", mode="lines")
     chart.add_scatter(
-        x=online.tasks, y=online.shuffled_regret, name="Shuffled", mode="lines",
+        x=online.episodes, y=online.shuffled_regret, name="Shuffled", mode="lines",
         line={"color": charts.GREY, "dash": "dash"},
     )  # fmt: skip
     return chart
