@@ -5,11 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csr_array
+from scipy.stats import chi2_contingency, norm, t, ttest_ind
 
 import sac_analysis as sac
-from benchmarks.claims.change import shares
-from benchmarks.claims.drift import trial
+from benchmarks.claims import drift as generated
 from sac_analysis.diagnostics.drift.online import proximal_step
+from sac_analysis.diagnostics.drift.significance import Groups, Scan
+from sac_analysis.diagnostics.drift.timeline import Timeline
 from sac_analysis.report.blocks import Chart
 from sac_analysis.report.pages import drift as drift_page
 from sac_analysis.report.plain import to_json
@@ -25,6 +27,11 @@ def study(tools, **columns):
     times = pd.date_range("2026-01-01", periods=len(tools), freq="h")
     rows = {"episode_id": range(len(tools)), "tool": tools, "timestamp": times, **columns}
     return sac.Study(sac.read(pd.DataFrame(rows)))
+
+
+def days(n, daily):
+    """From a Monday on."""
+    return pd.date_range("2026-01-05", periods=n).repeat(daily)
 
 
 def drawn(seed, *periods):
@@ -55,9 +62,107 @@ def test_the_sections_draw_and_advise(example):
     assert {trace.name for trace in drawings[0].data} == {TRUTH.rose, TRUTH.fell}
 
 
-def test_planted_changes_are_placed_and_steady_logs_left_alone():
-    for name, share in shares([*map(trial, range(4))])["mean"].items():
-        assert share == ("placed" in name)
+@pytest.mark.parametrize("shape", generated.SHAPES)
+def test_on_dependent_traffic_a_swap_is_placed_and_nothing_else_is_found(shape):
+    trials = pd.DataFrame([generated.trial(generated.SHAPES[shape], seed) for seed in (1, 2)])
+    assert trials["Found, within two days"].all()
+    assert not trials["False change"].any()
+
+
+def test_the_shuffle_holds_its_level_when_each_day_has_its_own_mix():
+    p_values = []
+    for seed in range(30):
+        log = generated.daily_mix(np.random.default_rng(seed), 21, 20)
+        scan = Scan(generated.study(log).timeline(), by_day=True)
+        p_values.append(scan.test(np.arange(1, 21), 0.01, seed)[1].min())
+    assert 0.35 < np.mean(p_values) < 0.65  # uniform; the mean's standard error is 0.05
+
+
+def test_the_statistics_match_a_hand_count():
+    # Three users call once a day for four days. Of the last two days, "b" takes 2, 1 and 1.
+    times, b = days(4, 3), 1
+    used = csr_array(np.eye(2)[[0, 0, 1, 0, 0, 0, 1, 1, 1, 1, 0, 0]])
+    rows = np.arange(12)
+    line = Timeline(rows, times, used, np.ones(12), rows // 3, rows, None, suite=False)
+    users = Groups(line, np.arange(12) % 3, cut=6)
+    # Excess calls after the cut: 1, 1/2 and 0. Hypergeometric variances: 1/3, 1/4 and 1/3.
+    assert users.within(b) == pytest.approx(2 * norm.sf(1.5 / np.sqrt(11 / 12)))
+    assert users.within(b, without_largest=True) == pytest.approx(
+        2 * norm.sf(0.5 / np.sqrt(7 / 12))
+    )
+    # The users' differences are 1, 1/2 and 0, so the standard error is 1/2 over √3.
+    assert users.across(b) == pytest.approx(2 * t.sf(np.sqrt(3), 2))
+    assert Groups(line, line.day, 6).pooled(b) == pytest.approx(ttest_ind([1, 0], [3, 1]).pvalue)
+    g = chi2_contingency([[1, 5], [4, 2]], correction=False, lambda_="log-likelihood").statistic
+    assert Scan(line, by_day=True).ratios(np.array([2]))[0] == pytest.approx([g, g])
+
+
+def test_one_flooded_day_hides_no_change():
+    log = generated.independent(np.random.default_rng(0), 40, 30)
+    flood = pd.DataFrame({"day": np.linspace(30, 30.9, 20_000), "first": 41, "second": 42})
+    (change,) = generated.study(generated.swapped(pd.concat([log, flood]), 20)).changes().found
+    assert (change.rose, change.fell) == (["t59"], ["t2"])
+
+
+def test_a_weekend_tool_that_is_swapped_is_found():
+    log = generated.weekly(np.random.default_rng(0), 70, 20)
+    log.loc[(log["day"] > 35) & (log["second"] == generated.EXTRA), "second"] = generated.NEW
+    (change,) = generated.study(log).changes().found
+    assert (change.rose, change.fell) == (["t59"], ["t40"])
+
+
+def test_one_users_new_habit_is_no_change_unless_they_are_most_of_the_log():
+    tools = drawn(0, ("ab", 1000))
+    for users, changes in ((np.arange(1000) % 4, 0), (np.arange(1000) % 4 // 3, 1)):
+        habit = (users == 0) & (np.arange(1000) >= 750)
+        found = study(np.where(habit, "c", tools), user_id=users)
+        assert (len(found.changes().found), len(found.recent_use())) == (changes, changes)
+
+
+def test_many_new_users_with_a_new_tool_are_a_change():
+    (change,) = (
+        study(drawn(0, ("ab", 400), ("ac", 400)), user_id=np.arange(800) // 5).changes().found
+    )
+    assert (change.rose, change.fell) == (["c"], ["b"])
+
+
+def test_a_tool_outside_the_catalog_is_seen_and_named():
+    log = generated.swapped(generated.independent(np.random.default_rng(0), 30, 30), 20)
+    found = generated.study(log, generated.CATALOG[:-1])
+    assert (found.changes().found[0].rose, found.recent_use()) == (["t59"], {})
+    assert "not in the catalog: `t59`" in found.drift_sections()["Changes"]().blocks[0].text
+
+
+def test_a_few_days_of_traffic_say_what_they_cannot_show():
+    found = study(drawn(0, ("ab", 120), ("ac", 48)))
+    changes, section = found.changes(), found.drift_sections()["Changes"]()
+    assert (changes.found, changes.unconfirmed.rose, found.recent_use()) == ([], ["c"], {})
+    assert "only 7 days" in section.answer
+    assert "log 7 more days" in section.blocks[0].text
+    assert "could be missed" in study(drawn(0, ("ab", 168))).drift_sections()["Changes"]().answer
+
+
+def test_two_runs_of_a_suite_are_compared_task_by_task():
+    first = drawn(0, ("abc", 90))
+    tools, tasks = np.append(first, np.where(first == "c", "d", first)), np.arange(180) % 90
+    for times in (days(2, 90), pd.date_range("2026-01-01", periods=180, freq="s")):
+        (change,) = study(tools, task_id=tasks, timestamp=times).changes().found
+        assert (change.rose, change.fell) == (["d"], ["c"])
+    assert not study(tools, task_id=range(180), timestamp=days(2, 90)).changes().found
+
+
+def test_a_short_suite_whose_days_differ_anyway_shows_no_change():
+    shares = np.repeat([0.1, 0.5, 0.2, 0.3, 0.8, 0.4, 0.9, 0.5], 100)
+    tools = np.where(np.random.default_rng(0).random(800) < shares, "a", "b")
+    assert not study(tools, task_id=np.arange(800) % 100, timestamp=days(8, 100)).changes().found
+
+
+def test_under_a_week_since_a_change_drops_nothing():
+    log = generated.swapped(generated.independent(np.random.default_rng(0), 40, 100), 35)
+    found = generated.study(log)
+    assert found.verdict().ids("drop")
+    assert "t59" in found.verdict_since_change().ids("keep")
+    assert not found.verdict_since_change().ids("drop")
 
 
 def test_two_changes_each_get_their_own_tools():
@@ -67,9 +172,9 @@ def test_two_changes_each_get_their_own_tools():
 
 
 def test_a_burst_of_reruns_is_no_change():
-    tools = np.append(drawn(0, ("ab", 200)), ["c"] * 100)
-    assert study(tools).changes().found
-    reruns = study(tools, task_id=np.minimum(np.arange(300), 200))
+    tools = np.append(drawn(0, ("ab", 600)), ["c"] * 200)
+    assert study(tools, task_id=range(800)).changes().found
+    reruns = study(tools, task_id=np.minimum(np.arange(800), 600))
     assert (reruns.changes().found, reruns.recent_use()) == ([], {})
 
 
@@ -92,12 +197,12 @@ def test_file_order_is_never_read_as_time():
 
 
 def test_a_tool_in_recent_use_is_flagged_in_the_verdict():
-    table = study(drawn(0, ("ab", 1960), ("abc", 40))).verdict().table.set_index("id")
+    table = study(drawn(0, ("ab", 1900), ("aaabbbc", 100))).verdict().table.set_index("id")
     assert (table.loc["c", "verdict"], table.loc["c", "flags"]) == ("defer", ["rising"])
 
 
 def test_a_log_without_success_still_shows_its_changes():
-    drift = study(drawn(0, ("ab", 100), ("ac", 100)), reward=0).drift()
+    drift = study(drawn(0, ("ab", 300), ("ac", 300)), reward=0).drift()
     assert (len(drift.changes.found), drift.online) == (1, None)
 
 
@@ -128,9 +233,9 @@ def test_the_sections_compute_nothing_until_asked():
 
 
 def test_the_verdict_since_a_change_keeps_the_whole_logs_level_of_success(tmp_path):
-    tools = drawn(0, ("ab", 200), ("cd", 100))
+    tools = drawn(0, ("ab", 400), ("cd", 200))
     log = study(
-        tools, reward=np.where((tools < "c") | (np.arange(300) == 299), 9, [2, 3] * 150)
+        tools, reward=np.where((tools < "c") | (np.arange(600) == 599), 9, [2, 3] * 300)
     ).log
     recent = sac.Study(log, cache=tmp_path).verdict_since_change()
     assert (recent.basis.success_at, "median" in recent.basis.success_rule) == (9, True)
