@@ -15,7 +15,8 @@ from sac_analysis.diagnostics.drift.online import Online
 from sac_analysis.diagnostics.drift.significance import MOST_CUTS, Confirmation, Scan
 from sac_analysis.diagnostics.drift.timeline import FEWEST_DAYS, Timeline, timeline
 from sac_analysis.errors import Lacks
-from sac_analysis.features.usage import Usage, largest_first
+from sac_analysis.features.incidence import largest_first
+from sac_analysis.features.usage import Usage
 from sac_analysis.words import code, percent
 
 # Neighbouring days are more alike than shuffled ones, so the level is stricter than elsewhere.

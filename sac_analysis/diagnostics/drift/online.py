@@ -12,8 +12,8 @@ from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.diagnostics.drift.timeline import FEWEST_DAYS, FEWEST_EPISODES, Timeline
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
+from sac_analysis.features.incidence import largest_first
 from sac_analysis.features.problems import ChoiceProblem
-from sac_analysis.features.usage import largest_first
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.resample import each
 from sac_analysis.solver.evaluate import gradient, row_losses

@@ -15,7 +15,7 @@ from scipy.special import ndtr, ndtri, stdtr
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.diagnostics.drift.timeline import Timeline
-from sac_analysis.features.usage import largest_first, row_of_entries
+from sac_analysis.features.incidence import largest_first, row_of_entries
 
 MOST_TOOLS = 500  # those whose share varies most from period to period are tested
 FEWEST_CALLS = 5

@@ -12,7 +12,8 @@ from scipy.sparse import csc_array, csr_array
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.evidence import renumbered
-from sac_analysis.features.usage import Usage, indicator
+from sac_analysis.features.incidence import indicator
+from sac_analysis.features.usage import Usage
 from sac_analysis.logs.log import Log
 from sac_analysis.words import code, count
 

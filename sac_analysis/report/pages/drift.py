@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from sac_analysis.diagnostics.drift.changes import LEVEL, MOST_CHANGES, Change, Changes
+from sac_analysis.diagnostics.drift.changes import LEVEL, MOST_CHANGES, MOST_MOVED, Change, Changes
 from sac_analysis.diagnostics.drift.online import Online
 from sac_analysis.diagnostics.drift.significance import MOST_TOOLS
 from sac_analysis.diagnostics.drift.timeline import FEWEST_DAYS, Timeline, spans_time
@@ -42,7 +42,8 @@ def changes_section(changes: Changes) -> Section:
         Table(
             "What rose and fell",
             _moves(changes),
-            f"Shares of {_unit(changes)}s, between this change and the ones next to it.",
+            f"Shares of {_unit(changes)}s, between this change and the ones next to it. At most "
+            f"{MOST_MOVED} tools are named for each change.",
             percent=["Before", "After"],
         ),
         Details("How this was tested", [Text(sentence) for sentence in _method(changes)]),
@@ -66,8 +67,8 @@ def _answer(changes: Changes) -> str:
         return f"Tool use changed{times} around {last.when}: {_rose_and_fell(last)}."
     if shift := changes.unconfirmed:
         return (
-            f"Around {shift.when}, {_rose_and_fell(shift)}. With only {days} of use, that may be "
-            "an ordinary difference between days."
+            f"Around {shift.when}, {_rose_and_fell(shift)}. With only {days} of use, that may "
+            "not last."
         )
     seen = f"{count(changes.episodes, 'episode')} from {changes.span[0]} to {changes.span[1]}"
     if changes.few_days:
