@@ -97,6 +97,41 @@ def test_the_statistics_match_a_hand_count():
     assert Scan(line, by_day=True).ratios(np.array([2]))[0] == pytest.approx([g, g])
 
 
+def test_retries_add_no_evidence_that_a_task_changed():
+    def p_value(retries):
+        tools = np.repeat(list("aaaaab" * 2 + "bbbbba" * 2), retries)
+        tasks = np.repeat(np.arange(24) % 6, retries)
+        line = study(tools, task_id=tasks, timestamp=days(4, 6 * retries)).timeline()
+        return Groups(line, line.task, 12 * retries).within(0)
+
+    assert p_value(5) == pytest.approx(p_value(1))
+
+
+def test_a_suites_tasks_weigh_equally_however_often_each_runs():
+    tasks = np.concatenate([range(10)] * 10 + [[*range(10), *[0] * 20]] * 10)
+    times = days(20, 1).repeat([10] * 10 + [30] * 10)
+    changes = study(np.where(tasks, "a", "b"), task_id=tasks, timestamp=times).changes()
+    assert changes.found == []
+    assert np.average(changes.shares["b"]) < 0.2  # 1 task in 10, but 22 episodes in 40
+
+
+def test_a_handful_of_new_users_with_a_tool_of_their_own_is_no_change():
+    rng = np.random.default_rng(0)
+    log = generated.independent(rng, 40, 50).assign(user_id=rng.integers(200, size=2000))
+    guests = (log["day"] > 20) & (rng.random(2000) < 0.1)
+    log.loc[guests, "second"] = generated.EXTRA
+    for users, changes in ((8, 0), (30, 1)):
+        log.loc[guests, "user_id"] = 200 + np.arange(guests.sum()) % users
+        assert len(generated.study(log).changes().found) == changes
+
+
+def test_the_online_learners_noise_includes_each_days_own_mix():
+    rng = np.random.default_rng(0)
+    tools = [rng.choice(list("abcdef"), 100, p=rng.dirichlet(np.ones(6))) for _ in range(20)]
+    online = study(np.concatenate(tools), timestamp=days(20, 100)).online()
+    assert online.variation == pytest.approx(online.shuffled_variation, rel=0.4)
+
+
 def test_one_flooded_day_hides_no_change():
     log = generated.independent(np.random.default_rng(0), 40, 30)
     flood = pd.DataFrame({"day": np.linspace(30, 30.9, 20_000), "first": 41, "second": 42})
