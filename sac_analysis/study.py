@@ -36,9 +36,9 @@ from sac_analysis.compare.sides import Side, split_log, two_logs
 from sac_analysis.diagnostics import stability, structure
 from sac_analysis.diagnostics.belief import routing, sensitivity, states
 from sac_analysis.diagnostics.conditions import on_log
-from sac_analysis.diagnostics.drift.changes import MOST_TASKS, Changes, Drift, find_changes
+from sac_analysis.diagnostics.drift.changes import Changes, Drift, find_changes, rising_tools
 from sac_analysis.diagnostics.drift.online import Online, learn_online
-from sac_analysis.diagnostics.drift.timeline import Timeline, rising_tools, timeline
+from sac_analysis.diagnostics.drift.timeline import Timeline, timeline
 from sac_analysis.diagnostics.runs import suspects
 from sac_analysis.diagnostics.runs.flags import Flags, flag_tools
 from sac_analysis.diagnostics.runs.repeatability import Repeatability, agent_repeatability
@@ -610,8 +610,8 @@ class Study:
 
     @cached
     def timeline(self) -> Timeline:
-        """The tasks in time order, with the tools that each called."""
-        return timeline(self.usage(), self.setting.seed, MOST_TASKS)
+        """The episodes in time order, with the tools that each called."""
+        return timeline(self.usage())
 
     @stored
     def changes(self) -> Changes:

@@ -165,16 +165,19 @@ def test_a_tool_outside_the_catalog_is_seen_and_named():
     log = generated.swapped(generated.independent(np.random.default_rng(0), 30, 30), 20)
     found = generated.study(log, generated.CATALOG[:-1])
     assert (found.changes().found[0].rose, found.recent_use()) == (["t59"], {})
-    assert "not in the catalog: `t59`" in found.drift_sections()["Changes"]().blocks[0].text
+    assert "not in the catalog: `t59`" in drift_page.changes_section(found.changes()).blocks[0].text
 
 
 def test_a_few_days_of_traffic_say_what_they_cannot_show():
     found = study(drawn(0, ("ab", 120), ("ac", 48)))
-    changes, section = found.changes(), found.drift_sections()["Changes"]()
+    changes, section = found.changes(), drift_page.changes_section(found.changes())
     assert (changes.found, changes.unconfirmed.rose, found.recent_use()) == ([], ["c"], {})
     assert "only 7 days" in section.answer
     assert "log 7 more days" in section.blocks[0].text
-    assert "could be missed" in study(drawn(0, ("ab", 168))).drift_sections()["Changes"]().answer
+    assert (
+        "could be missed"
+        in drift_page.changes_section(study(drawn(0, ("ab", 168))).changes()).answer
+    )
 
 
 def test_two_runs_of_a_suite_are_compared_task_by_task():

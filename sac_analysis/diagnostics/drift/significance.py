@@ -41,7 +41,7 @@ class Scan:
         else:
             self.starts = np.unique(line.first_at(np.arange(MOST_CUTS) * n // MOST_CUTS))
         period = np.searchsorted(self.starts, np.arange(n), side="right") - 1
-        sizes = np.bincount(period, line.weights)
+        sizes = np.bincount(period, line.weights).astype(float)
         self.sizes = np.minimum(sizes, np.quantile(sizes, FULL_DAY)) if by_day else sizes
         weights = line.weights * (self.sizes / sizes)[period]
         hits = csr_array((weights, (period, np.arange(n)))) @ line.used
