@@ -195,6 +195,14 @@ def test_a_short_suite_whose_days_differ_anyway_shows_no_change():
     assert not study(tools, task_id=np.arange(800) % 100, timestamp=days(8, 100)).changes().found
 
 
+def test_under_a_week_since_a_change_drops_nothing():
+    log = generated.swapped(generated.independent(np.random.default_rng(0), 40, 100), 35)
+    found = generated.study(log)
+    assert found.verdict().ids("drop")
+    assert "t59" in found.verdict_since_change().ids("keep")
+    assert not found.verdict_since_change().ids("drop")
+
+
 def test_two_changes_each_get_their_own_tools():
     found = study(drawn(0, ("abc", 200), ("abd", 200), ("ebd", 200))).changes().found
     assert [(change.fell, change.rose) for change in found] == [(["c"], ["d"]), (["a"], ["e"])]
