@@ -169,10 +169,12 @@ CLAUDE_CODE = Client(
     needs_server=True,
     spell=_spell,
     builtins="""
-        Agent AskUserQuestion Bash BashOutput Edit EnterPlanMode ExitPlanMode Glob Grep KillShell
-        LS LSP ListMcpResourcesTool MultiEdit NotebookEdit NotebookRead Read ReadMcpResourceTool
-        Skill SlashCommand Task TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate
-        TodoWrite ToolSearch WebFetch WebSearch Write
+        Agent AskUserQuestion Bash BashOutput CronCreate CronDelete CronList Edit EnterPlanMode
+        EnterWorktree ExitPlanMode ExitWorktree Glob Grep KillShell LS LSP ListAgents
+        ListMcpResourcesTool Monitor MultiEdit NotebookEdit NotebookRead Read ReadMcpResourceTool
+        ReportFindings ScheduleWakeup SendMessage Skill SlashCommand Task TaskCreate TaskGet
+        TaskList TaskOutput TaskStop TaskUpdate TodoWrite ToolSearch WebFetch WebSearch Workflow
+        Write
     """,
     settings=McpSettings(
         files=(".mcp.json", "~/.claude.json"),

@@ -14,10 +14,10 @@ from msgspec import Meta, Struct
 from scipy.special import bdtrc, stdtr, stdtrit
 
 from sac_analysis.arrays import Bools, Floats
-from sac_analysis.clients.definitions import legal_names, spoken_names
 from sac_analysis.errors import SacError
 from sac_analysis.features.usage import Usage, indicator, row_of_entries
 from sac_analysis.intervals import LEVEL
+from sac_analysis.logs.catalog.names import match
 from sac_analysis.verdict.off_catalog import plain_name
 from sac_analysis.words import Status, code
 
@@ -151,14 +151,14 @@ def check(usage: Usage, saved: SavedVerdict) -> Check:
 
 
 def _verdicts(tools: pd.DataFrame, saved: SavedVerdict) -> np.ndarray:
-    """Each name's verdict, or "": by id, by its name in an export, or by a like spelling of id."""
+    """Each name's verdict, or "": as in a catalog, by an alias, or by a like spelling of id."""
     ids, servers, names, verdicts = (
         [getattr(tool, key) for tool in saved.tools] for key in ("id", "server", "name", "verdict")
     )
     by_id = dict(zip(ids, verdicts, strict=True))
-    spoken = spoken_names(servers, names, [""] * len(ids))
-    known = dict(zip(legal_names(ids, spoken), verdicts, strict=True))
-    known |= dict(zip(spoken, verdicts, strict=True)) | by_id
+    listed = pd.DataFrame({"id": ids, "server": servers, "name": names, "logged_name": ""})
+    rows = match(tools, listed.assign(given=True))
+    known = {tool: verdicts[row] for tool, row in zip(tools["id"], rows, strict=True) if row >= 0}
     known |= {name: by_id.get(real, "") for name, real in saved.settings.aliases}
     alike = pd.Series(verdicts, [*map(plain_name, ids)])
     respelt = alike[~alike.index.duplicated(keep=False)].to_dict()

@@ -57,6 +57,12 @@ def test_dropped_tools_get_an_exact_test_however_they_are_spelt(saved):
             assert (found.status, found.p_value) == ("fails", pytest.approx(exact))
 
 
+@pytest.mark.parametrize("spelling", ["mcp_shop_purge", "shop.Purge"])
+def test_a_clients_spelling_of_a_dropped_tool_is_seen_without_a_catalog(saved, spelling):
+    rows = traces(purge=20, server="").replace({"tool": {"purge": spelling}})
+    assert checked(saved, rows).dropped.status == "fails"
+
+
 def test_it_says_when_it_cannot_see_dropped_tools(saved):
     def status(offered):
         table = pd.DataFrame({"variant": "a", "tool": offered})
