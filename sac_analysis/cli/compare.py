@@ -52,6 +52,9 @@ def compare(
 def check(
     against: Annotated[Path, Option(metavar="VERDICT.json", help="From `sac export --to json`.")],
     study: Any = uses(any_study),
+    strict: Annotated[
+        bool, Option("--strict", help="Also exit with 1 if a test could not have failed.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Hold a new log against a saved verdict, and exit with 1 if that no longer holds."""
@@ -60,10 +63,10 @@ def check(
 
     result = study.check(against)
     if as_json:
-        print_json(result.summary())
+        print_json(result.summary(strict))
     else:
         print_section(check_section(result))
-    if not result.passed:
+    if not result.passed or (strict and result.blind):
         raise Exit(FAILED)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,11 +11,13 @@ import msgspec
 import numpy as np
 import pandas as pd
 from msgspec import Meta, Struct
-from scipy.special import bdtrc, stdtr, stdtrit
+from scipy.special import betainc, stdtrit
 
-from sac_analysis.arrays import Bools, Floats
+from sac_analysis.arrays import Bools
 from sac_analysis.errors import SacError
-from sac_analysis.features.usage import Usage, indicator, row_of_entries
+from sac_analysis.features.incidence import indicator, row_of_entries
+from sac_analysis.features.spread import Noise, Overlap, Spread, group_noise, spreads
+from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import LEVEL
 from sac_analysis.logs.catalog.names import match
 from sac_analysis.verdict.off_catalog import plain_name
@@ -23,9 +25,13 @@ from sac_analysis.words import Status, code
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0)]
+Spreads = dict[str, Spread]
 
-EACH_LEVEL = LEVEL / 3
+EACH_LEVEL = LEVEL / 3  # Bonferroni's correction
 MOST_BLAMED = 10
+SHARED_TEXT = 0.2  # see `_by_request`
+_EXACT = Spread(groups=0, concentration=0, freedom=0, clustered=0, between=0, within=0)
 
 
 class SavedTool(Struct):
@@ -45,6 +51,8 @@ class SavedMean(Struct):
 
 
 class SavedLog(Struct):
+    episodes: Count
+    tasks: Count
     has_catalog: bool
     success_at: float | None
     outcome: SavedMean | None
@@ -53,6 +61,16 @@ class SavedLog(Struct):
 
 class SavedSettings(Struct):
     aliases: list[tuple[str, str]] = []
+    same_users: bool = False
+
+
+class SavedSpread(Struct):
+    groups: Count
+    concentration: Annotated[float, Meta(gt=0)]
+    freedom: Amount
+    clustered: Amount
+    between: Amount
+    within: Amount
 
 
 class SavedVerdict(Struct):
@@ -63,6 +81,7 @@ class SavedVerdict(Struct):
     drop_risk: Share
     log: SavedLog
     settings: SavedSettings
+    spread: dict[str, dict[str, SavedSpread]] = {}  # by measure, then unit; older files have none
 
 
 def load_verdict(path: str | Path) -> SavedVerdict:
@@ -86,24 +105,40 @@ class Test:
     expected: float | None = None
     observed: float | None = None
     tasks: int = 0
+    episodes: int = 0
     p_value: float | None = None
+    detectable: float | None = None  # the fall that the test would show four times in five
     tools: dict[str, int] = field(default_factory=dict)  # to blame: id -> tasks that call it
+    too_few: list[str] = field(default_factory=list)  # "user" or "day", to show how they vary
 
 
 @dataclass(frozen=True)
 class Check:
-    dropped: Test  # the share of tasks that call a dropped tool, against the risk allowed
+    dropped: Test  # the share that calls a dropped tool, against the risk allowed
     coverage: Test
     outcome: Test
     unlisted: list[str]  # called names that the verdict does not know, busiest first
+    suite: bool  # shares are of tasks, and not of episodes
+    lacks_spread: bool  # the log is traffic, and the verdict's file has no spread
+
+    @property
+    def tests(self) -> dict[str, Test]:
+        return {"dropped": self.dropped, "coverage": self.coverage, "outcome": self.outcome}
 
     @property
     def passed(self) -> bool:
-        return all(test.status != "fails" for test in (self.dropped, self.coverage, self.outcome))
+        """No test failed. Some may have been `blind`."""
+        return all(test.status != "fails" for test in self.tests.values())
 
-    def summary(self) -> dict[str, Any]:
-        """What ``sac check --json`` prints."""
-        return {"passed": self.passed, **vars(self)}
+    @property
+    def blind(self) -> list[str]:
+        """The names of the tests that could not have failed."""
+        return [name for name, test in self.tests.items() if test.status == "undecided"]
+
+    def summary(self, strict: bool = False) -> dict[str, Any]:
+        """What ``sac check --json`` prints. With ``strict``, a blind test does not pass."""
+        passed = self.passed and not (strict and self.blind)
+        return {"passed": passed, "blind": self.blind, **self.tests, "unlisted": self.unlisted}
 
 
 class _Calls:
@@ -120,9 +155,10 @@ class _Calls:
             log.has_catalog or not saved.log.has_catalog
         )
         self.listed = ((self.verdicts != "") | real) & ~self.builtin
-        self.counted = self.calling(
-            self.listed if self.calling(self.listed).any() else self.builtin
-        )
+        self.counted = self.calling(self.listed)
+        # A verdict without a spread counted built-in tools only in a log that calls no others.
+        if saved.spread or not self.counted.any():
+            self.counted |= self.calling(self.builtin)
 
     def calling(self, tools: Bools) -> Bools:
         return self.used @ tools.astype(float) > 0
@@ -137,17 +173,43 @@ class _Calls:
 
 
 def check(usage: Usage, saved: SavedVerdict) -> Check:
+    suite = usage.evidence.suite
+    if saved.settings.same_users or usage.evidence.same_users:  # their differences then cancel
+        usage = replace(usage, evidence=replace(usage.evidence, user=None))
+        others = {
+            name: {u: own[u] for u in own if u != "user"} for name, own in saved.spread.items()
+        }
+        saved = msgspec.structs.replace(saved, spread=others)
     calls = _Calls(usage, saved)
     if not calls.calling(calls.verdicts != "").any():
         raise SacError(
             "No episode calls a tool that the verdict lists, so there is nothing to check. Make "
             "sure that both come from the same agent, with servers spelt the same way."
         )
+    falls = [_coverage(calls, saved), _outcome(usage, saved)]
+    lacks_spread = not (saved.spread or suite)
+    if lacks_spread and saved.log.tasks < saved.log.episodes:
+        # Only like may be held against like. A fall that this hides is neither shown nor ruled out.
+        alike = _Calls(_by_request(usage), saved)
+        by_request = [_coverage(alike, saved), _outcome(alike.usage, saved)]
+        falls = [
+            replace(test, status="undecided")
+            if (test.status, by_episode.status) == ("holds", "fails")
+            else test
+            for test, by_episode in zip(by_request, falls, strict=True)
+        ]
     everywhere = np.ones(usage.n_episodes, dtype=bool)
     unlisted = calls.busiest((calls.verdicts == "") & ~calls.builtin, everywhere)
-    return Check(
-        _dropped(calls, saved), _coverage(calls, saved), _outcome(usage, saved), [*unlisted]
-    )
+    return Check(_dropped(calls, saved), falls[0], falls[1], [*unlisted], suite, lacks_spread)
+
+
+def _by_request(usage: Usage) -> Usage:
+    """Weighed as in a verdict without a spread: a request counts once, unless it is very common."""
+    text = usage.log.episodes["task_text"]
+    request = pd.factorize(text)[0]
+    once = (text != "").to_numpy() & (np.bincount(request)[request] <= SHARED_TEXT * len(text))
+    task = pd.factorize(np.where(once, request, -1 - np.arange(len(text))))[0]
+    return replace(usage, evidence=replace(usage.evidence, suite=True, task=task))
 
 
 def _verdicts(tools: pd.DataFrame, saved: SavedVerdict) -> np.ndarray:
@@ -166,14 +228,33 @@ def _verdicts(tools: pd.DataFrame, saved: SavedVerdict) -> np.ndarray:
 
 
 def _dropped(calls: _Calls, saved: SavedVerdict) -> Test:
+    """An exact binomial test over tasks, which Student's t over users and days must confirm."""
     if all(tool.verdict != "drop" for tool in saved.tools):
         return Test("not_applicable")
-    usage, dropped = calls.usage, calls.verdicts == "drop"
-    hits, n = len(usage.tasks_in(calls.calling(dropped))), len(usage.tasks_in(calls.counted))
+    usage, dropped, counted = calls.usage, calls.verdicts == "drop", calls.counted
+    hit = calls.calling(dropped) & counted
+    if usage.evidence.suite:  # one run is enough for a task to have wanted the tool
+        hit = usage.episodes_of(usage.tasks_in(hit))
     allowed = max(saved.risk, saved.drop_risk)  # a hard cut may accept more than the risk
-    p_value = float(bdtrc(hits - 1, n, allowed)) if hits else 1.0
-    status = _status(p_value, could_fail=allowed**n < EACH_LEVEL and _was_offered(calls, dropped))
-    return Test(status, allowed, hits / n, n, p_value, calls.busiest(dropped, calls.counted))
+    observed, now = _mean(usage, hit, counted), spreads(usage, hit, counted)
+    size = 1 / now["task"].concentration  # Kish's effective number of tasks
+    noises, too_few = _group_noises(dict.fromkeys(now, _EXACT), now)
+
+    def p_value(share: float) -> float:
+        exact = betainc(share * size, (1 - share) * size + 1, allowed) if share else 1.0
+        return float(max([exact, *(noise.chance_below(allowed - share) for noise in noises)]))
+
+    could_fail = p_value(1.0) < EACH_LEVEL and _was_offered(calls, dropped)
+    return Test(
+        _status(p_value(observed), could_fail),
+        allowed,
+        observed,
+        now["task"].groups,
+        int(counted.sum()),
+        p_value(observed),
+        tools=calls.busiest(dropped, counted),
+        too_few=too_few,
+    )
 
 
 def _was_offered(calls: _Calls, dropped: Bools) -> bool:
@@ -189,33 +270,92 @@ def _coverage(calls: _Calls, saved: SavedVerdict) -> Test:
     usage, level, before = calls.usage, saved.log.success_at, saved.coverage.estimate
     scored = calls.counted & (usage.good if level is None else ~(usage.reward < level))
     missing = calls.listed & (calls.verdicts != "keep")
-    served = usage.task_means(~calls.calling(missing), scored)
-    blamed = calls.busiest(missing, scored)
-    return _fall(served, before, before * (1 - before), saved.coverage_tasks, blamed)
+    then = _saved_spreads(saved, "coverage", saved.coverage_tasks, 0.0)
+    # The estimate is from held-out tasks, which vary more than those that chose the kept tools.
+    variance = max(then["task"].clustered, before * (1 - before) * then["task"].concentration)
+    then["task"] = replace(then["task"], clustered=variance)
+    test = _fall(usage, ~calls.calling(missing), scored, before, then)
+    return replace(test, tools=calls.busiest(missing, scored))
 
 
 def _outcome(usage: Usage, saved: SavedVerdict) -> Test:
-    before, n = saved.log.outcome, saved.log.outcome_tasks
+    before, tasks = saved.log.outcome, saved.log.outcome_tasks
     if before is None:
         return Test("not_applicable")
     half = 0.0 if before.high is None else before.high - before.estimate
-    variance = n * (half / stdtrit(max(n - 1, 1), 1 - LEVEL / 2)) ** 2
-    return _fall(usage.task_rewards, before.estimate, variance, n, {})
+    variance = (half / stdtrit(max(tasks - 1, 1), 1 - LEVEL / 2)) ** 2
+    then = _saved_spreads(saved, "outcome", tasks, variance)
+    return _fall(usage, usage.reward, usage.has_outcome, before.estimate, then)
 
 
-def _fall(values: Floats, before: float, variance: float, n: int, tools: dict[str, int]) -> Test:
-    """Whether the tasks' values are lower than an earlier mean of n, allowing for noise in both.
+def _saved_spreads(saved: SavedVerdict, measure: str, tasks: int, variance: float) -> Spreads:
+    """Those in the file; without them, that of a mean of so many tasks with this variance."""
+    alike = Spread(tasks, 1 / max(tasks, 1), max(tasks - 1, 0), variance, 0.0, variance)
+    found = saved.spread.get(measure, {})
+    return {"task": alike} | {unit: Spread(**msgspec.structs.asdict(found[unit])) for unit in found}
 
-    The larger variance serves for both, since a small log can show none by chance.
+
+def _fall(usage: Usage, values: np.ndarray, episodes: Bools, before: float, then: Spreads) -> Test:
+    """Whether the values' mean is below an earlier one, allowing for the noise in both logs."""
+    if not (now := spreads(usage, values, episodes)):
+        return Test("undecided", before)
+    observed = _mean(usage, values, episodes)
+    seen = Test("undecided", before, observed, now["task"].groups, int(episodes.sum()))
+    if not (then["task"].freedom and now["task"].freedom):
+        return seen
+    noises, too_few = fall_noises(then, now)
+
+    def p_value(mean: float) -> float:
+        change = mean - before + 1e-9 * abs(before)  # rounding is no fall
+        return float(max(noise.chance_below(change) for noise in noises))
+
+    worst = 0.0 if min(before, values[episodes].min()) >= 0 else -np.inf
+    status = _status(p_value(observed), could_fail=p_value(worst) < EACH_LEVEL)
+    detectable = max(noise.detectable(EACH_LEVEL) for noise in noises)
+    return replace(
+        seen, status=status, p_value=p_value(observed), detectable=detectable, too_few=too_few
+    )
+
+
+def fall_noises(then: Spreads, now: Spreads) -> tuple[list[Noise], list[str]]:
+    """As `_group_noises`, with that of the tasks, of which each log needs two."""
+    old, new = then["task"], now["task"]
+    # The larger variance serves for both logs, since a small one can show none by chance.
+    variance = max(old.clustered / old.concentration, new.clustered / new.concentration)
+    error = np.sqrt(variance * (old.concentration + new.concentration))
+    noises, too_few = _group_noises(then, now)
+    return [Noise("task", error, min(old.freedom, new.freedom)), *noises], too_few
+
+
+def _group_noises(then: Spreads, now: Spreads) -> tuple[list[Noise], list[str]]:
+    """What users and days add, and those of the two that are too few to measure.
+
+    The saved verdict names no user, so none is taken to be in both logs.
     """
-    observed = float(values.mean()) if len(values) else None
-    if observed is None or min(n, len(values)) < 2:
-        return Test("undecided", before, observed, len(values))
-    error = np.sqrt(max(variance, values.var(ddof=1)) * (1 / n + 1 / len(values)))
-    error += 1e-9 * abs(before) + 1e-300  # rounding is no fall
-    p_value = float(stdtr(min(n, len(values)) - 1, (observed - before) / error))
-    return Test(_status(p_value), before, observed, len(values), p_value, tools)
+    found: list[Noise] = []
+    too_few: list[str] = []
+    for unit in ("user", "day"):
+        if unit in then or unit in now:
+            old, new = _known_or_like(unit, then, now), _known_or_like(unit, now, then)
+            noises, enough = group_noise(unit, old, new, Overlap())
+            found += noises
+            if not enough:
+                too_few.append(unit)
+    return found, too_few
 
 
-def _status(p_value: float, could_fail: bool = True) -> Status:
+def _known_or_like(unit: str, own: Spreads, other: Spreads) -> Spread:
+    """A log that does not give its users or days is taken to have ones of the other log's size."""
+    if unit in own:
+        return own[unit]
+    fewer = own["task"].concentration / other["task"].concentration
+    concentration = min(other[unit].concentration * fewer, 1)
+    return replace(_EXACT, concentration=concentration, within=own["task"].clustered)
+
+
+def _mean(usage: Usage, values: np.ndarray, episodes: Bools) -> float:
+    return float(np.average(values[episodes], weights=usage.weights(episodes)[episodes]))
+
+
+def _status(p_value: float, could_fail: bool) -> Status:
     return "fails" if p_value < EACH_LEVEL else "holds" if could_fail else "undecided"

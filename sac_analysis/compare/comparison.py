@@ -9,125 +9,49 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
-from scipy.special import chdtri
 
 from sac_analysis.arrays import Floats
-from sac_analysis.compare.contrast import Contrast, paired, unpaired
+from sac_analysis.compare.contrast import Contrast, paired, share_p_values, unpaired
 from sac_analysis.compare.sides import Side
 from sac_analysis.errors import SacError
-from sac_analysis.features.usage import Usage, indicator
-from sac_analysis.intervals import LEVEL, likelihood_ratio
+from sac_analysis.features.incidence import indicator
+from sac_analysis.features.usage import Usage
+from sac_analysis.intervals import LEVEL
 from sac_analysis.selection.keep import definition_tokens
 from sac_analysis.words import code
 
-LEAST_GAP = 0.1  # in one value's share of a side
-LEAST_EVIDENCE = 9.0  # as a likelihood ratio: three standard errors
-
+# The sides differ in another label if one value's share differs by this much, at this p-value.
+LEAST_GAP, LABEL_LEVEL = 0.1, 0.0027  # three standard errors
+MOST_GROUPS = 12  # a label with more values gets no result for each
 TOKENS, TOOLS = "Definition tokens on offer", "Tools on offer"
-MOST_GROUPS = 12
+
 Held = Mapping[str, str | None]
 
 
 @dataclass(frozen=True)
 class Mismatch:
+    """Another label in which the sides differ."""
+
     label: str
     value: str  # the one whose shares differ most
     shares: tuple[float, float]
     shared: list[str]  # the values that both sides have
 
 
-def mismatches(a: Side, b: Side) -> list[Mismatch]:
-    found, sizes = [], np.array([len(a.task_keys), len(b.task_keys)])
-    for label in _other_labels(a, b):
-        tasks = _tasks_by_value(a, b, label)
-        shares = tasks / sizes
-        gap = (shares["a"] - shares["b"]).abs()
-        evidence = likelihood_ratio(tasks["a"], sizes[0], tasks["b"], sizes[1])
-        if (clear := (gap >= LEAST_GAP) & (evidence >= LEAST_EVIDENCE)).any():
-            value = gap[clear].idxmax()
-            found.append(Mismatch(label, value, tuple(shares.loc[value]), _shared(tasks)))
-    return found
-
-
-def shared_labels(a: Side, b: Side) -> dict[str, list[str]]:
-    """For each label, the values that both sides have."""
-    return {label: _shared(_tasks_by_value(a, b, label)) for label in _other_labels(a, b)}
-
-
-def held_alike(
-    sides: tuple[Side, Side], label: str, value: str | None
-) -> tuple[tuple[Side, Side], list[str]]:
-    """The episodes with this value, or with any that both sides have; and the values kept."""
-    values = [v for v in _shared(_tasks_by_value(*sides, label)) if value in (None, v)]
-    if not values:
-        raise SacError(f"The sides share no such value of {code(label)}, so it cannot be held.")
-    return (sides[0].having(label, values), sides[1].having(label, values)), values
-
-
-def _other_labels(a: Side, b: Side) -> list[str]:
-    """Those of both logs, but for one that just names the sides."""
-    return [
-        label
-        for label in a.usage.log.labels.columns.intersection(b.usage.log.labels.columns)
-        if not all((s.usage.log.labels[label][s.episodes] == s.name).all() for s in (a, b))
-    ]
-
-
-def _tasks_by_value(a: Side, b: Side, label: str) -> pd.DataFrame:
-    columns = {}
-    for name, side in (("a", a), ("b", b)):
-        values = side.usage.log.label(label).astype("category").cat
-        tasks = np.bincount(values.codes, side.usage.weights(side.episodes), len(values.categories))
-        columns[name] = pd.Series(tasks, values.categories)
-    return pd.DataFrame(columns).fillna(0)
-
-
-def _shared(tasks: pd.DataFrame) -> list[str]:
-    return tasks.index[(tasks > 0).all(axis="columns")].tolist()
-
-
-def moved_tools(a: Side, b: Side, is_paired: bool) -> pd.DataFrame:
-    """A row for each name that either side called, off-catalog ones too; clear changes first.
-
-    Columns: id; a and b, the shares of episodes that call it, tasks weighed equally; and clear,
-    whether the change stands after allowing for the number of tools.
-    """
-    ids = pd.Index(pd.concat([side.usage.log.tools["id"] for side in (a, b)]).unique())
-    first, second = _use_by_task(a, ids), _use_by_task(b, ids)
-    (hits_a, n_a), (hits_b, n_b) = ((use.sum(axis=0), use.shape[0]) for use in (first, second))
-    if is_paired:  # McNemar's statistic, for shares of runs as well as 0 and 1
-        evidence = (hits_b - hits_a) ** 2 / np.maximum(((second - first) ** 2).sum(axis=0), 1e-12)
-    else:
-        evidence = likelihood_ratio(hits_a, n_a, hits_b, n_b)
-    called = hits_a + hits_b > 0
-    clear = evidence > chdtri(1, LEVEL / max(called.sum(), 1))
-    table = pd.DataFrame({"id": ids, "a": hits_a / n_a, "b": hits_b / n_b, "clear": clear})[called]
-    order = np.lexsort((-(table["b"] - table["a"]).abs(), ~table["clear"]))
-    return table.iloc[order].reset_index(drop=True)
-
-
-def _use_by_task(side: Side, ids: pd.Index) -> csr_array:
-    """(the side's tasks by key, ids) the share of each task's runs that call each tool."""
-    usage, calls = side.usage, side.usage.log.calls
-    tool = ids.get_indexer(usage.log.tools["id"])[calls["tool"].to_numpy()]
-    used = indicator(calls["episode"].to_numpy(), tool, (usage.n_episodes, len(ids)))
-    episodes = np.flatnonzero(side.episodes)
-    keys, row = np.unique(side.keys[usage.task[episodes]], return_inverse=True)
-    weights = usage.weights(side.episodes)[episodes]
-    return csr_array((weights, (row, episodes)), shape=(len(keys), usage.n_episodes)) @ used
-
-
 @dataclass(frozen=True, eq=False)
 class Comparison:
     names: tuple[str, str]
-    paired: bool
+    paired: bool  # both sides are suites, and mostly ran the same tasks
+    suite: bool  # tasks weigh equally on both sides
+    same_tasks: bool  # most tasks of the smaller side are on both
+    ids_clash: bool  # two logs give the same task ids to different requests
     tasks: int  # compared; where not paired, those of either side
     left_out: int  # tasks that only one side ran, where paired
     outcome: Contrast | None  # None without outcomes on both sides
     is_rate: bool  # every reward is 0 or 1
     costs: dict[str, Contrast]  # what an episode takes, by name
-    moved: pd.DataFrame  # see `moved_tools`
-    mismatches: list[Mismatch]  # other labels in which the sides differ
+    moved: pd.DataFrame  # see `_moved_tools`
+    mismatches: list[Mismatch]
     held: dict[str, list[str]]  # labels held alike, and the values that this kept
     groups: dict[str, dict[str, Contrast]]  # the outcome for each value of another label
 
@@ -135,6 +59,22 @@ class Comparison:
     def unfair(self) -> list[Mismatch]:
         """Those that a filter would take out. A label with no value in common is the change."""
         return [mismatch for mismatch in self.mismatches if mismatch.shared]
+
+    @property
+    def exceptions(self) -> dict[str, list[str]]:
+        """By label, the values that went against the overall result, after Bonferroni."""
+        if self.outcome is None or not self.outcome.direction:
+            return {}
+        opposite, tests = -self.outcome.direction, sum(map(len, self.groups.values()))
+        found = {
+            label: [
+                value
+                for value, contrast in groups.items()
+                if contrast.direction == opposite and contrast.interval_p_value < LEVEL / tests
+            ]
+            for label, groups in self.groups.items()
+        }
+        return {label: values for label, values in found.items() if values}
 
     def summary(self) -> dict[str, Any]:
         """What ``sac compare --json`` prints."""
@@ -145,7 +85,7 @@ class Comparison:
             "sides": self.names,
             "paired": self.paired,
             "tasks": self.tasks,
-            **{key: getattr(self.outcome, key, None) for key in keys},
+            **{key: getattr(self.outcome, key, None) for key in (*keys, "limited_by", "too_few")},
             "finding": "not_comparable" if self.unfair else finding,
             "also_differs_in": [mismatch.label for mismatch in self.mismatches],
             "held": self.held,
@@ -159,39 +99,40 @@ def compare(sides: tuple[Side, Side], hold: Held | None = None) -> Comparison:
     """``hold`` fixes other labels: each at a value, or with None at those that both sides have."""
     held = {}
     for label, value in (hold or {}).items():
-        sides, held[label] = held_alike(sides, label, value)
+        sides, held[label] = _held_alike(sides, label, value)
     scored = _where_known(sides, [side.usage.reward for side in sides])
     a, b = scored if all(side.episodes.any() for side in scored) else sides
-    is_paired, either = _mostly_shared(a, b), len(np.union1d(a.task_keys, b.task_keys))
+    shared = int(np.isin(a.tasks, b.tasks).sum())
+    either = len(a.tasks) + len(b.tasks) - shared
+    suite = a.usage.evidence.suite and b.usage.evidence.suite
+    # Pairing on a few shared tasks would throw away nearly all of the evidence.
+    same_tasks = 2 * shared >= min(len(a.tasks), len(b.tasks))
+    is_paired = suite and same_tasks
     a, b = _on_shared_tasks(a, b) if is_paired else (a, b)
-    tasks = len(a.task_keys) if is_paired else either
     rewards = np.concatenate([side.usage.reward[side.episodes] for side in (a, b)])
     outcome = _contrast((a, b), is_paired, _reward)
     costs = {name: _contrast((a, b), is_paired, values) for name, values in _COSTS.items()}
+    labels = {label: _shares_by_value(a, b, label) for label in _other_labels(a, b)}
     return Comparison(
         names=(a.name, b.name),
         paired=is_paired,
-        tasks=tasks,
-        left_out=either - tasks,
+        suite=suite,
+        same_tasks=same_tasks,
+        ids_clash=a.ids_clash,
+        tasks=shared if is_paired else either,
+        left_out=either - shared if is_paired else 0,
         outcome=outcome,
         is_rate=bool(np.isin(rewards, (0, 1)).all()),
         costs={name: found for name, found in costs.items() if found and (found.a or found.b)},
-        moved=moved_tools(a, b, is_paired),
-        mismatches=mismatches(a, b),
+        moved=_moved_tools(a, b, is_paired),
+        mismatches=list(_mismatches(a, b, is_paired, labels)),
         held=held,
-        groups=dict(_groups(a, b, is_paired)) if outcome else {},
+        groups=dict(_groups(a, b, is_paired, labels)) if outcome else {},
     )
 
 
-def _mostly_shared(a: Side, b: Side) -> bool:
-    """Pairing on a few repeated requests would throw away nearly all of the evidence."""
-    shared = len(np.intersect1d(a.task_keys, b.task_keys, assume_unique=True))
-    return 2 * shared >= min(len(a.task_keys), len(b.task_keys))
-
-
 def _on_shared_tasks(a: Side, b: Side) -> tuple[Side, Side]:
-    in_b, in_a = np.isin(a.keys, b.task_keys), np.isin(b.keys, a.task_keys)
-    return a.only(in_b[a.usage.task]), b.only(in_a[b.usage.task])
+    return a.only(np.isin(a.groups["task"], b.tasks)), b.only(np.isin(b.groups["task"], a.tasks))
 
 
 def _where_known(sides: tuple[Side, Side], values: list[Floats]) -> tuple[Side, Side]:
@@ -207,16 +148,94 @@ def _contrast(
     sides = _on_shared_tasks(*sides) if is_paired else sides
     if not all(side.episodes.any() for side in sides):
         return None
-    a, b = (
-        side.usage.task_means(own, side.episodes)[np.argsort(side.task_keys)]
-        for side, own in zip(sides, values, strict=True)
-    )
-    return paired(a, b) if is_paired else unpaired(a, b)
+    a, b = (side.sample(own) for side, own in zip(sides, values, strict=True))
+    return paired(a.task_means(), b.task_means()) if is_paired else unpaired(a, b)
 
 
-def _groups(a: Side, b: Side, is_paired: bool) -> Iterator[tuple[str, dict[str, Contrast]]]:
-    for label, values in shared_labels(a, b).items():
-        if 1 < len(values) <= MOST_GROUPS:
+def _moved_tools(a: Side, b: Side, is_paired: bool) -> pd.DataFrame:
+    """A row for each name that either side called, off-catalog ones too; clear changes first.
+
+    Columns: id; a and b, the weighted shares of episodes that call it; and clear, whether the
+    change stands after Bonferroni's correction for the number of tools.
+    """
+    ids = pd.Index(pd.concat([side.usage.log.tools["id"] for side in (a, b)]).unique())
+    first, second = (side.sample(_calls_to(ids, side.usage)) for side in (a, b))
+    called = first.mean + second.mean > 0
+    clear = share_p_values(first, second, is_paired) < LEVEL / max(called.sum(), 1)
+    table = pd.DataFrame({"id": ids, "a": first.mean, "b": second.mean, "clear": clear})[called]
+    order = np.lexsort((-(table["b"] - table["a"]).abs(), ~table["clear"]))
+    return table.iloc[order].reset_index(drop=True)
+
+
+def _calls_to(ids: pd.Index, usage: Usage) -> csr_array:
+    """(E, ids) 0/1."""
+    calls = usage.log.calls
+    tool = ids.get_indexer(usage.log.tools["id"])[calls["tool"].to_numpy()]
+    return indicator(calls["episode"].to_numpy(), tool, (usage.n_episodes, len(ids)))
+
+
+def _other_labels(a: Side, b: Side) -> list[str]:
+    """Those of both logs, but for one that just names the sides."""
+    return [
+        label
+        for label in a.usage.log.labels.columns.intersection(b.usage.log.labels.columns)
+        if not all((s.usage.log.labels[label][s.episodes] == s.name).all() for s in (a, b))
+    ]
+
+
+def _shares_by_value(a: Side, b: Side, label: str) -> pd.DataFrame:
+    """A row for each of the label's values, with its weighted share of side "a" and of "b"."""
+    columns = {}
+    for name, side in (("a", a), ("b", b)):
+        values = side.usage.log.label(label).astype("category").cat
+        weight = np.bincount(
+            values.codes, side.usage.weights(side.episodes), len(values.categories)
+        )
+        columns[name] = pd.Series(weight / weight.sum(), values.categories)
+    return pd.DataFrame(columns).fillna(0)
+
+
+def _on_both_sides(shares: pd.DataFrame) -> list[str]:
+    return shares.index[(shares > 0).all(axis="columns")].tolist()
+
+
+def _held_alike(
+    sides: tuple[Side, Side], label: str, value: str | None
+) -> tuple[tuple[Side, Side], list[str]]:
+    """The episodes with this value, or with any that both sides have; and the values kept."""
+    values = [v for v in _on_both_sides(_shares_by_value(*sides, label)) if value in (None, v)]
+    if not values:
+        raise SacError(f"The sides share no such value of {code(label)}, so it cannot be held.")
+    return (sides[0].having(label, values), sides[1].having(label, values)), values
+
+
+def _mismatches(
+    a: Side, b: Side, is_paired: bool, labels: dict[str, pd.DataFrame]
+) -> Iterator[Mismatch]:
+    for label, shares in labels.items():
+        gap = (shares["a"] - shares["b"]).abs()
+        if (gap := gap[gap >= LEAST_GAP]).empty:
+            continue
+        first, second = (side.sample(_has_value(gap.index, label, side.usage)) for side in (a, b))
+        # A value that is all of one side and none of the other needs no test.
+        clear = (share_p_values(first, second, is_paired) < LABEL_LEVEL) | (gap == 1)
+        if clear.any():
+            value = gap[clear].idxmax()
+            yield Mismatch(label, value, tuple(shares.loc[value]), _on_both_sides(shares))
+
+
+def _has_value(values: pd.Index, label: str, usage: Usage) -> csr_array:
+    """(E, values) 0/1."""
+    column = values.get_indexer(usage.log.label(label))
+    rows = np.flatnonzero(column >= 0)
+    return indicator(rows, column[rows], (usage.n_episodes, len(values)))
+
+
+def _groups(
+    a: Side, b: Side, is_paired: bool, labels: dict[str, pd.DataFrame]
+) -> Iterator[tuple[str, dict[str, Contrast]]]:
+    for label, shares in labels.items():
+        if 1 < len(values := _on_both_sides(shares)) <= MOST_GROUPS:
             found = {
                 value: _contrast(
                     (a.having(label, [value]), b.having(label, [value])), is_paired, _reward

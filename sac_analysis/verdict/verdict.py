@@ -13,8 +13,9 @@ import pandas as pd
 from sac_analysis.arrays import Bools, Floats
 from sac_analysis.errors import SacError
 from sac_analysis.features.evidence import Scope
+from sac_analysis.features.spread import Spread, verdict_spreads
 from sac_analysis.features.usage import Usage
-from sac_analysis.intervals import Interval, mean_interval, upper_limit
+from sac_analysis.intervals import Interval, upper_limit
 from sac_analysis.selection.coverage import held_out_coverage
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.sweep import Sweep
@@ -45,7 +46,7 @@ class Basis:
     simplified: bool  # the log is large, so the model ignored the requests
     success_at: float
     success_rule: str
-    outcome: Interval | None  # mean reward, over tasks
+    outcome: Interval | None  # the weighted mean reward
     outcome_tasks: int
     outcome_note: str  # how tools were tested against outcomes
 
@@ -76,6 +77,7 @@ class Verdict:
     basis: Basis
     scope: Scope
     settings: Settings
+    spread: dict[str, dict[str, Spread]]  # for a later check
     warnings: tuple[str, ...] = ()
     stability: str = ""  # a clause on whether another log would give this list, once resampled
 
@@ -128,6 +130,7 @@ class Verdict:
             "lambda": self.keep.lam,
             "warnings": self.warnings,
             "log": self.basis,
+            "spread": self.spread,
             "settings": changed(self.settings),
             "off_catalog": dict(zip(names["id"], names["calls"].tolist(), strict=True)),
             "servers": self.servers,
@@ -205,6 +208,7 @@ def decide(
         basis=_basis(usage, sweep, flags),
         scope=usage.evidence.scope,
         settings=settings,
+        spread=verdict_spreads(usage, kept),
         warnings=_filter_warnings(usage, dropped),
     )
 
@@ -297,7 +301,7 @@ def _basis(usage: Usage, sweep: Sweep, flags: Flags) -> Basis:
         simplified=sweep.simplified,
         success_at=usage.success_at,
         success_rule=usage.success_rule,
-        outcome=mean_interval(rewards) if len(rewards) else None,
+        outcome=usage.mean(usage.reward, usage.has_outcome) if len(rewards) else None,
         outcome_tasks=len(rewards),
         outcome_note=flags.note,
     )

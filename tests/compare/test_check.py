@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,8 @@ from scipy import stats
 
 import sac_analysis as sac
 from benchmarks.claims.change import check_trial, shares
+from sac_analysis.report.pages.compare import check_section
+from tests.logs_by_hand import sentences
 
 CATALOG = [{"server": "shop", "name": name} for name in ("find", "refund", "purge")]
 
@@ -15,7 +18,7 @@ def traces(find=196, refund=4, purge=0, success=0.8, server="shop"):
     tools = ["find"] * find + ["refund"] * refund + ["purge"] * purge
     reward = np.arange(len(tools)) % 10 < 10 * success
     frame = pd.DataFrame({"server": server, "tool": tools, "reward": reward.astype(int)})
-    return frame.assign(episode_id=frame.index)
+    return frame.assign(episode_id=frame.index, task_id=frame.index)
 
 
 @pytest.fixture(scope="module")
@@ -103,3 +106,113 @@ def test_bad_input_is_not_a_failed_check(sac_command, saved, tmp_path):
 def test_it_catches_planted_changes_and_raises_no_false_alarm():
     for name, share in shares([*map(check_trial, range(3))])["mean"].items():
         assert share == name.startswith("Caught")
+
+
+@pytest.mark.parametrize(("hits", "status"), [(17, "holds"), (18, "fails")])
+def test_each_test_gets_a_third_of_the_level(saved, hits, status):
+    """Of 200 at a risk of 5%, 17 or more have p = 0.024, and 18 or more p = 0.012."""
+    assert checked(saved, traces(200 - hits, 0, hits), catalog=CATALOG).dropped.status == status
+
+
+def test_blind_tests_are_named_and_fail_a_strict_check(sac_command, saved, tmp_path):
+    traces().drop(columns="reward").to_csv(path := tmp_path / "new.csv", index=False)
+    command = ("check", path, "--against", saved)
+    status, out, _ = sac_command(*command)
+    assert status == 0
+    assert "It is blind to dropped tools and the outcome" in " ".join(out.split())
+    status, out, _ = sac_command(*command, "--strict", "--json")
+    found = json.loads(out)
+    assert (status, found["passed"], found["blind"]) == (1, False, ["dropped", "outcome"])
+    traces(purge=1).to_csv(path, index=False)
+    assert sac_command(*command, "--strict")[0] == 0
+    assert check_section(checked(saved, traces(1, 0))).answer.startswith("This log cannot check")
+
+
+def test_a_log_too_small_to_show_even_total_failure_is_blind(saved):
+    assert [checked(saved, traces(n, 0)).outcome.status for n in (3, 30)] == ["undecided", "holds"]
+
+
+def groups(successes, column="timestamp", first=0, deferred=0):
+    """Traffic in days, or from users, of 50 episodes each."""
+    place, row = np.divmod(np.arange(50 * len(successes)), 50)
+    names = pd.Timestamp("2026-03-02") + pd.to_timedelta(first + place, "D")
+    return pd.DataFrame(
+        {
+            "episode_id": range(len(row)),
+            "task_text": sentences(len(row)),
+            "server": "shop",
+            "tool": np.where(
+                row < np.broadcast_to(deferred, len(successes))[place], "refund", "find"
+            ),
+            "reward": (row < np.array(successes)[place]) * 1,
+            column: names if column == "timestamp" else [f"person{first + k}" for k in place],
+        }
+    )
+
+
+def save(rows, folder):
+    path = folder / "verdict.json"
+    path.write_text(sac.Study(sac.read(rows, catalog=CATALOG)).export("json").text)
+    return path
+
+
+WEEK = np.array([45, 25, 35, 20, 40, 30, 50, 35])
+
+
+@pytest.mark.parametrize("column", ["timestamp", "user_id"])
+def test_the_outcome_is_tested_on_the_means_of_days_or_users(tmp_path, column):
+    path = save(groups(WEEK, column), tmp_path)
+    found = checked(path, groups(WEEK - 8, column, first=8)).outcome
+    expected = stats.ttest_ind(WEEK - 8, WEEK, alternative="less").pvalue
+    assert (found.status, found.p_value) == ("holds", pytest.approx(expected, rel=0.02))
+    assert checked(path, groups(WEEK - 20, column, first=8)).outcome.status == "fails"
+    assert "person" not in path.read_text()
+
+
+def test_the_same_users_differences_are_no_noise(tmp_path):
+    path = save(groups(WEEK, "user_id"), tmp_path)
+    later = sac.Study(sac.read(groups(WEEK - 8, "user_id")), same_users=True)
+    assert later.check(path).outcome.status == "fails"
+
+
+def test_one_new_day_is_held_against_the_saved_days(tmp_path):
+    path = save(groups([50] * 8, deferred=[0, 0, 12, 0, 0, 0, 12, 0]), tmp_path)
+    found = [checked(path, groups([50], first=8, deferred=n)).coverage.status for n in (12, 30)]
+    assert found == ["holds", "fails"]
+
+
+def test_one_day_against_one_day_narrows_the_headline(tmp_path):
+    found = checked(save(groups([45]), tmp_path), groups([20], first=1))
+    assert check_section(found).answer.startswith(
+        "The verdict no longer holds, for these days only"
+    )
+
+
+def test_one_users_calls_to_a_dropped_tool_are_one_piece_of_evidence(saved):
+    rows = groups([40] * 8, "user_id")
+    for wanted, status in ((rows.index < 50, "holds"), (rows.index % 8 == 0, "fails")):
+        found = checked(saved, rows.assign(tool=np.where(wanted, "purge", "find"))).dropped
+        assert (found.observed, found.status) == (pytest.approx(0.125), status)
+
+
+def test_a_verdict_saved_without_a_spread_is_checked_like_for_like():
+    """The first release wrote this file, of 200 requests (80% good) and 5 that failed 40 times."""
+    path = Path(__file__).with_name("verdict_without_spread.json")
+
+    def log(success=0.8, nightly=200, refund=4):
+        rows = traces(200 - refund, refund, success=success).assign(task_text=sentences(200))
+        jobs = traces(nightly, 0, success=0)
+        jobs["task_text"] = [f"Nightly {'abcde'[k % 5]}" for k in range(nightly)]
+        rows = pd.concat([rows, jobs], ignore_index=True).drop(columns="task_id")
+        return rows.assign(episode_id=rows.index)
+
+    same = checked(path, log())
+    assert (same.passed, same.outcome.observed) == (True, pytest.approx(160 / 205))
+    assert (same.coverage.status, same.outcome.status) == ("holds", "undecided")
+    assert "Export it again" in repr(check_section(same))
+    assert checked(path, log(nightly=5)).outcome.status == "holds"
+    assert checked(path, log(success=0.5)).outcome.status == "fails"
+    assert checked(path, log(refund=40)).coverage.status == "fails"
+    # The new log's days stand in for those that the file does not have.
+    assert checked(path, groups(WEEK - 2)).outcome.status == "holds"
+    assert checked(path, groups([33] * 8)).outcome.status == "fails"

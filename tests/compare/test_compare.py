@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import sac_analysis as sac
-from benchmarks.claims.change import interval_trial, shares
-from sac_analysis.compare.contrast import paired, unpaired
-from sac_analysis.compare.sides import likely_sides
-from sac_analysis.intervals import likelihood_ratio
-from sac_analysis.report.pages.compare import compare_section
+from benchmarks.claims.change import TRAFFIC, interval_trial, shares, traffic_trial
+from benchmarks.claims.change import unpaired_tasks as unpaired
+from sac_analysis.compare.contrast import paired
+from sac_analysis.compare.sides import comes_after, likely_sides
+from sac_analysis.intervals import Interval, likelihood_ratio
+from sac_analysis.report.pages.compare import Units, compare_section
+from tests.logs_by_hand import sentences
 
 BY_VARIANT = ("variant", "all_tools", "task_toolkits_only")
 
@@ -24,6 +27,25 @@ def runs(tasks, reward, tool="find", **labels):
 def study(*parts):
     rows = pd.concat(parts, ignore_index=True)
     return sac.Study(sac.read(rows.assign(episode_id=rows.index)))
+
+
+def traffic(successes, size=50, tool="find", **labels):
+    """Episodes without task ids, of which so many succeed."""
+    return pd.DataFrame({"reward": (np.arange(size) < successes) * 1, "tool": tool, **labels})
+
+
+def days(successes, first=0, **labels):
+    start = pd.Timestamp("2026-03-02") + pd.Timedelta(days=first)
+    times = pd.date_range(start, periods=len(successes))
+    return [traffic(n, timestamp=time, **labels) for n, time in zip(successes, times, strict=True)]
+
+
+def by_variant(*parts):
+    return study(*parts).compare("variant", "a", "b")
+
+
+def limits(interval):
+    return interval.low, interval.high
 
 
 def words(comparison):
@@ -126,8 +148,8 @@ def test_two_logs_pair_by_task_and_never_by_episode_id():
 
 
 def test_periods_split_at_the_time_given():
-    days = pd.date_range("2026-01-01", periods=40)
-    found = study(runs(range(40), [1] * 10 + [0] * 30, timestamp=days))
+    times = pd.date_range("2026-01-01", periods=40)
+    found = study(runs(range(40), [1] * 10 + [0] * 30, timestamp=times))
     comparison = found.compare("time", "..2026-01-11", "2026-01-11..")
     assert (comparison.outcome.a, comparison.outcome.b, comparison.outcome.tasks_a) == (1, 0, 10)
     assert "Undo the change" in words(comparison)
@@ -166,3 +188,203 @@ def test_the_default_sides_put_the_baseline_first(a, b, days):
     later = runs(range(3), 1, variant=b, timestamp=start + pd.Timedelta(days=days))
     log = study(later, runs(range(3), 1, variant=a, timestamp=start)).log
     assert likely_sides(log, "variant") == (a, b)
+
+
+def test_two_logs_are_ordered_by_time_then_by_name():
+    def log(name, **columns):
+        return replace(study(runs(range(3), 1, **columns)).log, name=name)
+
+    early, late = log("new", timestamp="2026-01-01"), log("old", timestamp="2026-02-01")
+    assert (comes_after(late, early, False), comes_after(early, late, True)) == (True, False)
+    assert not comes_after(log("baseline"), log("trial"), True)
+    assert [comes_after(log("x"), log("y"), default) for default in (True, False)] == [True, False]
+
+
+def test_the_interval_decides_where_the_sign_test_sees_nothing():
+    """Of 100 tasks run 4 times, 15 break altogether and 20 gain one run."""
+    before = np.array([4] * 15 + [3] * 20 + [3] * 65)
+    after = np.array([0] * 15 + [4] * 20 + [3] * 65)
+    comparison = by_variant(
+        *(
+            runs(range(100), (passed > run) * 1, variant=variant)
+            for variant, passed in (("a", before), ("b", after))
+            for run in range(4)
+        )
+    )
+    found = comparison.summary()
+    assert (found["finding"], found["gained"], found["lost"]) == ("worse", 20, 15)
+    assert found["p_value"] == pytest.approx(stats.binomtest(15, 35).pvalue)
+    padded = stats.ttest_1samp([-1] * 16 + [0.25] * 20 + [0] * 65 + [1], 0)
+    assert limits(found["difference"]) == pytest.approx(padded.confidence_interval())
+    assert "Undo the change" in words(comparison)
+
+
+def test_many_tiny_losses_do_not_outvote_large_gains():
+    after = [1.0] * 25 + [0.49] * 75
+    comparison = by_variant(
+        runs(range(100), 0.5, variant="a"), runs(range(100), after, variant="b")
+    )
+    assert comparison.summary()["finding"] == "better"
+    assert "p =" not in repr(compare_section(comparison))
+
+
+def test_limits_are_rounded_outward():
+    assert Units(True).span(Interval(0.1, 0.03599, 0.16001)) == "+3.5 to +16.1 points"
+    assert Units(True).span(Interval(0, -0.00001, 0.07)) == "−0.1 to +7.0 points"
+    assert Units(False).span(Interval(0, -1234.1, -0.012349)) == "−1,235 to −0.0123"
+    after = [0] * 4 + [1] * 4 + [0] * 16 + [1] * 16
+    before = [1] * 4 + [0] * 4 + [0] * 16 + [1] * 16
+    comparison = by_variant(
+        runs(range(40), before, variant="a"), runs(range(40), after, variant="b")
+    )
+    assert comparison.outcome.difference.low == pytest.approx(-0.15390, abs=1e-5)
+    assert "at worst it loses 15.4 points" in words(comparison)
+
+
+def test_ids_that_stand_for_other_requests_do_not_pair_two_logs():
+    def suite(requests):
+        return study(runs(range(30), [1, 0] * 15, task_text=requests))
+
+    ours, theirs = np.reshape(sentences(60), (2, 30))
+    other = suite(ours).compare_with(suite(theirs))
+    assert (other.paired, other.tasks) == (False, 60)
+    assert "same task ids to different requests" in words(other)
+    numbered = [suite([f"{text} {i}" for i in range(30)]) for text in ("Old job", "New job")]
+    assert not numbered[0].compare_with(numbered[1]).paired
+    reworded = suite(ours).compare_with(suite([f"Hello, could you {text}?" for text in ours]))
+    assert (reworded.paired, reworded.outcome.gained) == (True, 0)
+    renumbered = suite(ours).compare_with(suite(ours[::-1]))
+    assert (renumbered.paired, renumbered.outcome.gained) == (True, 15)
+
+
+def test_a_simulated_users_wordings_still_pair(shared):
+    log = sac.read(shared / "logs" / "tau_bench")
+    first = ~log.episodes["task_id"].duplicated().to_numpy()
+    assert sac.Study(log.take(first)).compare_with(sac.Study(log.take(~first))).paired
+
+
+def test_traffic_weighs_episodes_equally():
+    def side(variant, works):
+        nightly = traffic(90 * works, 90, task_text="Nightly report", variant=variant)
+        return pd.concat([nightly, traffic(5, 10, task_text=sentences(10), variant=variant)])
+
+    rows = pd.concat([side("a", True), side("b", False)]).sample(frac=1, random_state=0)
+    found = by_variant(rows).summary()
+    assert (found["a"], found["b"], found["finding"]) == (
+        pytest.approx(0.95),
+        pytest.approx(0.05),
+        "worse",
+    )
+
+
+WEEK, NEXT = np.array([45, 25, 35, 20, 40, 30, 50]), np.array([30, 18, 42, 22, 35, 15, 27])
+
+
+def test_equal_days_give_students_interval_for_their_means():
+    found = by_variant(*days(WEEK, variant="a"), *days(WEEK[::-1] - 8, 7, variant="b"))
+    expected = stats.ttest_ind((WEEK - 8) / 50, WEEK / 50)
+    assert limits(found.outcome.difference) == pytest.approx(
+        [*expected.confidence_interval()], abs=2e-3
+    )
+    assert found.outcome.p_value == pytest.approx(expected.pvalue, rel=0.02)
+    assert "four times as many days" in words(found)
+
+
+def test_days_on_both_sides_are_paired_also_between_two_logs():
+    a, b = days(WEEK, variant="a"), days(NEXT, variant="b")
+    expected = stats.ttest_rel(NEXT / 50, WEEK / 50).confidence_interval()
+    for found in (by_variant(*a, *b), study(*a).compare_with(study(*b))):
+        assert limits(found.outcome.difference) == pytest.approx(expected)
+    assert by_variant(*a, *days(WEEK - 8, variant="b")).outcome.direction == -1
+
+
+def test_users_are_matched_by_name_between_two_logs():
+    def log(successes, names):
+        return study(*(traffic(n, user_id=name) for n, name in zip(successes, names, strict=True)))
+
+    before = log(WEEK, "abcdefg")
+    assert before.compare_with(log(WEEK - 8, "abcdefg")).outcome.direction == -1
+    assert before.compare_with(log(WEEK - 8, "hijklmn")).outcome.direction == 0
+
+
+def test_one_new_day_is_held_against_the_spread_of_earlier_days():
+    found = by_variant(*days(WEEK, variant="a"), *days([20], 7, variant="b")).outcome
+    prediction = stats.t.ppf(0.975, 6) * np.std(WEEK / 50, ddof=1) * np.sqrt(1 + 1 / 7)
+    assert found.difference.high - found.difference.estimate == pytest.approx(prediction, rel=0.02)
+    assert (found.direction, found.too_few) == (0, {})
+
+
+def test_too_few_groups_narrow_the_headline_and_do_not_veto():
+    found = by_variant(*days([45], variant="a", user="u"), *days([20], 1, variant="b", user="u"))
+    assert "`b` did worse than `a`, for this one user and these 2 days only" in words(found)
+    assert found.summary()["too_few"] == {"user": 1, "day": 2}
+    shared_days = by_variant(*days([45, 35], variant="a"), *days([25, 28], variant="b"))
+    assert (shared_days.outcome.direction, shared_days.outcome.too_few) == (-1, {"day": 2})
+    two_a_side = by_variant(*days([45, 35], variant="a"), *days([25, 28], 2, variant="b"))
+    assert (two_a_side.outcome.direction, two_a_side.outcome.too_few) == (0, {})
+
+
+def test_a_few_episodes_after_midnight_are_not_a_second_day():
+    late = [
+        traffic(n, 1, timestamp=pd.Timestamp(f"2026-04-0{n + 1}"), variant=v)
+        for n, v in enumerate("ab")
+    ]
+    found = by_variant(*days([45], variant="a"), *days([20], 1, variant="b"), *late).outcome
+    assert (found.direction, found.too_few) == (-1, {"day": 4})
+
+
+def test_a_suite_is_paired_whenever_it_ran():
+    a = runs(range(70), 1, variant="a", timestamp=pd.date_range("2026-01-01", periods=70, freq="h"))
+    b = a.assign(variant="b", reward=[0] * 10 + [1] * 60, timestamp=pd.Timestamp("2026-02-01"))
+    found = by_variant(a, b)
+    assert (found.paired, found.outcome.direction, found.outcome.too_few) == (True, -1, {})
+
+
+def test_one_users_habits_are_neither_a_moved_tool_nor_a_difference_in_labels():
+    def side(variant, odd_users):
+        return [
+            traffic(25, variant=variant, user_id=f"{variant}{k}", tool=habit, plan=habit)
+            for k, habit in enumerate(["rare"] * odd_users + ["find"] * (8 - odd_users))
+        ]
+
+    one, most = (by_variant(*side("a", 0), *side("b", n)) for n in (1, 7))
+    assert (one.moved["clear"].any(), one.mismatches) == (False, [])
+    assert (most.moved["clear"].all(), [m.label for m in most.unfair]) == (True, ["plan"])
+
+
+@pytest.mark.parametrize(("tools", "clear"), [(3, True), (4, False)])
+def test_a_moved_tool_allows_for_the_number_of_tools(tools, clear):
+    """Six tasks take up a tool: McNemar's p is 0.0143, between 0.05/4 and 0.05/3."""
+    usual = [f"t{task % (tools - 1)}" for task in range(30)]
+    rows = pd.concat([runs(range(30), 1, usual, variant=variant) for variant in "ab"])
+    rows = rows.assign(episode_id=range(60))
+    rows = pd.concat([rows, rows.tail(6).assign(tool="new")])
+    moved = sac.Study(sac.read(rows)).compare("variant", "a", "b").moved
+    assert dict(zip(moved["id"], moved["clear"], strict=True))["new"] == clear
+
+
+def test_a_small_side_that_misses_a_common_tool_shows_no_move():
+    """None of 12 episodes calls a tool that 20% of others do: one time in 15, by chance."""
+    tools = np.where(np.random.default_rng(0).permutation(1000) < 200, "get", "find")
+    found = by_variant(traffic(0, 1000, tools, variant="a"), traffic(0, 12, variant="b"))
+    assert not found.moved["clear"].any()
+
+
+@pytest.mark.parametrize(("lost", "named"), [(6, False), (10, True)])
+def test_a_group_against_the_trend_allows_for_the_number_of_groups(lost, named):
+    kinds = [*np.repeat(list("pqrst"), 20), *["chat"] * 20]
+    before = runs(range(120), [0] * 100 + [1] * 20, variant="a", kind=kinds)
+    after = before.assign(variant="b", reward=[1] * (120 - lost) + [0] * lost)
+    found = by_variant(before, after)
+    assert found.groups["kind"]["chat"].direction == -1
+    assert found.exceptions == ({"kind": ["chat"]} if named else {})
+
+
+@pytest.mark.parametrize("shape", TRAFFIC)
+def test_intervals_cover_on_dependent_traffic(shape):
+    """The limits are those that 200 trials at the claimed rates pass 99 times in 100."""
+    found = shares([traffic_trial(TRAFFIC[shape], seed) for seed in range(200)])["mean"]
+    assert found["Covers"] >= 0.91
+    assert found["False difference"] <= 0.09
+    assert found["Check: false alarm"] <= 0.04
+    assert found["Fall found"] >= (0.1 if "a side" in shape else 0.65)

@@ -39,6 +39,18 @@ def test_compare_holds_the_model_and_offers_periods_and_datasets():
     assert "`later` did better than `trial`" in pick(app, "Compare by", "Another dataset")
 
 
+def test_the_earlier_dataset_is_before_whichever_is_open_and_can_be_swapped():
+    save("first", runs("find", 0, "2026-01-01").drop(columns="timestamp"))
+    save("second", runs("find", 1, "2026-01-01").drop(columns="timestamp"))
+    for name in ("first", "second"):
+        app = start(dataset=name).run().switch_page("views/compare.py")
+        finished(app)
+        assert "`second` did better than `first`" in pick(app, "Compare by", "Another dataset")
+    (swap,) = (toggle for toggle in app.toggle if toggle.label.startswith("Swap"))
+    swap.set_value(True)
+    assert "`first` did worse than `second`" in finished(app)
+
+
 def test_drift_offers_the_verdict_since_the_change():
     later = runs(ODD, 1, "2026-02-01", task_id=range(40, 80))
     save("moved", runs("find", 1, "2026-01-01"), later)

@@ -5,14 +5,15 @@ from datetime import timedelta
 import streamlit as st
 
 from sac_analysis.compare.comparison import Comparison, Held
-from sac_analysis.compare.sides import TIME, likely_sides, splitting_labels
+from sac_analysis.compare.sides import TIME, comes_after, likely_sides, splitting_labels
 from sac_analysis.logs.store.datasets import datasets
 from sac_analysis.report.blocks import Section
 from sac_analysis.report.pages.compare import compare_section
 from sac_analysis.study import Study
 from sac_dashboard import jobs, state, widgets
 
-Sides = tuple[str, str, str] | Study  # a label and two of its values, or the study of side B
+# A label and two of its values; or another study, and whether that is side A.
+Sides = tuple[str, str, str] | tuple[Study, bool]
 WIDTH = 220
 
 
@@ -38,14 +39,19 @@ def two_periods(study: Study) -> Sides:
     return TIME, f"..{moment}", f"{moment}.."
 
 
-def two_datasets(others: list[str]) -> Sides:
-    name = st.selectbox("After (B)", others, format_func=lambda n: n or state.EXAMPLE, width=WIDTH)
-    return state.study_of(name).where(state.filters())
+def two_datasets(study: Study, saved: list[str], others: list[str]) -> Sides:
+    """``saved`` names all datasets, the latest import first."""
+    name = st.selectbox("Other dataset", others, width=WIDTH)
+    other = state.study_of(name).where(state.filters())
+    imported_later = state.dataset() in saved[: saved.index(name)]
+    swapped = st.toggle("Swap before and after", key=f"swap {state.dataset()} {name}")
+    return other, comes_after(study.log, other.log, imported_later) != swapped
 
 
 def choose_sides(study: Study) -> Sides | None:
     labels = study.step(lambda s: splitting_labels(s.log))()
-    others = [saved.name for saved in datasets() if saved.name != state.dataset()]
+    saved = [dataset.name for dataset in datasets()]
+    others = [name for name in saved if name != state.dataset()]
     ways = {("label", label): label for label in labels}
     if study.log.episodes["time"].notna().any() and TIME not in study.log.labels:
         ways["periods", ""] = "Two periods"
@@ -61,7 +67,7 @@ def choose_sides(study: Study) -> Sides | None:
         return None
     if way[0] == "label":
         return two_values(study, way[1], labels[way[1]])
-    return two_periods(study) if way[0] == "periods" else two_datasets(others)
+    return two_periods(study) if way[0] == "periods" else two_datasets(study, saved, others)
 
 
 def choose_held(comparison: Comparison, key: str) -> Held:
@@ -78,9 +84,10 @@ def choose_held(comparison: Comparison, key: str) -> Held:
 
 
 def compared(study: Study, sides: Sides, held: Held) -> Comparison:
-    if isinstance(sides, Study):
-        return study.compare_with(sides, held)
-    return study.compare(*sides, held)
+    if len(sides) == 3:
+        return study.compare(*sides, held)
+    other, is_before = sides
+    return other.compare_with(study, held) if is_before else study.compare_with(other, held)
 
 
 def section(study: Study, sides: Sides, held: Held) -> Section:
@@ -89,7 +96,7 @@ def section(study: Study, sides: Sides, held: Held) -> Section:
 
 widgets.heading("Did my change help?")
 study = state.current_study()
-controls = st.container(horizontal=True)
+controls = st.container(horizontal=True, vertical_alignment="bottom")
 with controls:
     sides = choose_sides(study)
 if sides is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ import plotly.graph_objects as go
 from sac_analysis.compare.check import Check, Test
 from sac_analysis.compare.comparison import TOKENS, TOOLS, Comparison, Mismatch
 from sac_analysis.compare.contrast import Contrast
-from sac_analysis.intervals import LEVEL
+from sac_analysis.intervals import Interval
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import (
     Block,
@@ -25,12 +26,13 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.words import code, count, listing, number, percent
+from sac_analysis.words import at_most, code, count, listing, number, percent
 
 WORTH_SAVING = 0.05
-FEWEST_TASKS = 6  # a sign test on fewer can show nothing
+FEWEST_TASKS = 6  # fewer can hardly show anything
 
 _SHOWN = ("no difference shown", "B is higher", "B is lower")
+_TESTS = {"dropped": "dropped tools", "coverage": "coverage", "outcome": "the outcome"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,18 @@ class Units:
     def change(self, value: float) -> str:
         return ("−" if value < 0 else "+") + self.size(value)
 
-    def span(self, low: float, high: float) -> str:
+    def limits(self, interval: Interval) -> tuple[float, float]:
+        """Its ends, rounded outward to the digits that `size` shows."""
+
+        def rounded(value: float, way: str) -> float:
+            exact = Decimal(f"{value:.12g}")
+            digit = -3 if self.is_rate else min(exact.adjusted() - 2, 0)
+            return float(exact.scaleb(-digit).to_integral_value(way).scaleb(digit))
+
+        return rounded(interval.low, ROUND_FLOOR), rounded(interval.high, ROUND_CEILING)
+
+    def span(self, interval: Interval) -> str:
+        low, high = self.limits(interval)
         return f"{self.change(low).removesuffix(' points')} to {self.change(high)}"
 
 
@@ -71,24 +84,48 @@ def headline(comparison: Comparison) -> str:
             f"Not a fair comparison yet: from {a} to {b}, {levels}, but the sides also differ in "
             f"{listing([mismatch.label for mismatch in mixed])}."
         )
+    scope = _and([_these(n, unit) for unit, n in outcome.too_few.items()])
+    scope = f", for {scope} only" if scope else ""
     if not outcome.direction:
-        return f"No difference is shown between {a} and {b}: {levels}, which is within noise."
-    return f"{b} did {'better' if outcome.direction > 0 else 'worse'} than {a}: {levels}."
+        return (
+            f"No difference is shown between {a} and {b}{scope}: {levels}, which is within noise."
+        )
+    return f"{b} did {'better' if outcome.direction > 0 else 'worse'} than {a}{scope}: {levels}."
+
+
+def _these(n: int, unit: str) -> str:
+    return f"this one {unit}" if n == 1 else f"these {count(n, unit)}"
+
+
+def _and(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def advice(comparison: Comparison) -> list[Text]:
     found = [Text(_mismatch(mismatch), "warning") for mismatch in comparison.mismatches]
-    if comparison.outcome is None:
+    if (outcome := comparison.outcome) is None:
         found.append(
             Text("Add a `reward` to both sides to see whether the change helped.", "notice")
         )
     elif not comparison.unfair:
-        found.append(Text(_action(comparison, comparison.outcome), "notice"))
-    if not comparison.paired:
+        found.append(Text(_action(comparison, outcome), "notice"))
+        found += [
+            Text(
+                f"Nearly all episodes are from too few {unit}s to show how {unit}s differ, so "
+                f"other {unit}s may answer otherwise. Two on each side would settle that.",
+                "aside",
+            )
+            for unit in outcome.too_few
+        ]
+    if comparison.ids_clash:
+        clash = "The logs give the same task ids to different requests, so the ids were not used."
+        found.append(Text(clash, "aside"))
+    if not comparison.same_tasks:
         found.append(
             Text(
                 "The sides ran different tasks, so this is unpaired, and an easier mix of tasks "
-                "would look like a gain. Run the same tasks on both for a sharper answer.",
+                "would look like a gain. For a sharper answer, run the same tasks on both, each "
+                "with its `task_id`.",
                 "aside",
             )
         )
@@ -117,11 +154,11 @@ def command_line(comparison: Comparison) -> list[Text]:
 
 def _action(comparison: Comparison, outcome: Contrast) -> str:
     b, units = code(comparison.names[1]), Units(comparison.is_rate)
-    low, high, saving = outcome.difference.low, outcome.difference.high, _saving(comparison)
+    (low, high), saving = units.limits(outcome.difference), _saving(comparison)
     if outcome.direction > 0:
         gain = f"{b} gains {units.size(low).removesuffix(' points')} to {units.size(high)}"
         gain += f", and {saving}" if saving else ""
-        return f"Keep the change: {gain}.{_exceptions(comparison, 1)}"
+        return f"Keep the change: {gain}.{_exceptions(comparison)}"
     if outcome.direction < 0:
         moved = comparison.moved
         fell = moved.loc[moved["clear"] & (moved["b"] < moved["a"]), "id"].tolist()
@@ -129,14 +166,14 @@ def _action(comparison: Comparison, outcome: Contrast) -> str:
             f"Undo the change: {b} loses {units.size(high).removesuffix(' points')} to "
             f"{units.size(low)}."
             + (f" Start by asking why it calls {listing(fell)} less." if fell else "")
-            + _exceptions(comparison, -1)
+            + _exceptions(comparison)
         )
     if comparison.tasks < FEWEST_TASKS:
         return f"It takes more than {count(comparison.tasks, 'task')} to tell. Run more on both."
     worst = f"at worst it loses {units.size(min(low, 0))}"
     more = (
-        f"These tasks can show a difference of about {units.size(outcome.detectable)}; half that "
-        "takes four times as many."
+        f"This log can show a difference of about {units.size(outcome.detectable)}; half that "
+        f"takes four times as many {outcome.limited_by}s."
     )
     if saving:
         return f"{b} {saving}, and {worst}. Keep the change if you can accept that. {more}"
@@ -150,19 +187,10 @@ def _saving(comparison: Comparison) -> str:
     return ""
 
 
-def _exceptions(comparison: Comparison, direction: int) -> str:
-    """Where a group clearly went the other way, allowing for how many there are."""
-    tests = sum(map(len, comparison.groups.values()))
+def _exceptions(comparison: Comparison) -> str:
     return "".join(
         f" It is the other way round where {code(label)} is {listing(values)}."
-        for label, groups in comparison.groups.items()
-        if (
-            values := [
-                value
-                for value, found in groups.items()
-                if found.direction == -direction and found.p_value * tests < LEVEL
-            ]
-        )
+        for label, values in comparison.exceptions.items()
     )
 
 
@@ -185,14 +213,13 @@ def compare_section(comparison: Comparison, with_options: bool = True) -> Sectio
 
 
 def _figures(comparison: Comparison, outcome: Contrast, units: Units) -> Metrics:
-    low, high = outcome.difference.low, outcome.difference.high
     items = [
         Metric(f"{units.name}, A", units.level(outcome.a), code(comparison.names[0])),
         Metric(f"{units.name}, B", units.level(outcome.b), code(comparison.names[1])),
         Metric(
             "Difference",
             units.change(outcome.difference.estimate),
-            f"95% interval: {units.span(low, high)}",
+            f"95% interval: {units.span(outcome.difference)}",
         ),
     ]
     if comparison.paired:
@@ -203,7 +230,7 @@ def _figures(comparison: Comparison, outcome: Contrast, units: Units) -> Metrics
 
 def differences(comparison: Comparison) -> pd.DataFrame:
     """The overall difference, then that for each value of the likeliest other label."""
-    contrasts = [("All tasks", comparison.outcome)]
+    contrasts = [("Overall", comparison.outcome)]
     for label, groups in list(comparison.groups.items())[:1]:
         contrasts += [(f"{label}: {value or '(none)'}", found) for value, found in groups.items()]
     return pd.DataFrame([{"name": name, **vars(c.difference)} for name, c in contrasts if c])
@@ -260,8 +287,7 @@ def _group_table(groups: dict[str, Contrast], units: Units) -> Table:
             "A": units.level(found.a),
             "B": units.level(found.b),
             "Difference": units.change(found.difference.estimate),
-            "95% interval": units.span(found.difference.low, found.difference.high),
-            "p": found.p_value,
+            "95% interval": units.span(found.difference),
             "Finding": _SHOWN[found.direction],
         }
         for value, found in groups.items()
@@ -270,20 +296,24 @@ def _group_table(groups: dict[str, Contrast], units: Units) -> Table:
 
 
 def _method(comparison: Comparison, units: Units) -> list[str]:
-    found = ["Runs of one task are averaged, and each task counts once."]
     if comparison.paired:
-        found.append(
-            f"Both sides ran {count(comparison.tasks, 'task')}, which are compared one by one; "
-            f"{comparison.left_out:,} that only one side ran are left out. A difference is shown "
-            "when an exact sign test on the tasks gained and lost is under 0.05 and the interval "
-            "for the mean difference excludes zero."
-        )
+        found = [
+            f"Both sides ran {count(comparison.tasks, 'task')}, which are compared in pairs; "
+            f"{comparison.left_out:,} that only one side ran are left out. Runs of one task are "
+            "averaged, and each task counts once."
+        ]
     else:
-        found.append("The sides' means over tasks are compared by Welch's test.")
+        found = [
+            f"Each {'task' if comparison.suite else 'episode'} counts once. Episodes of one task, "
+            "user or day may rise and fall together, so errors are clustered by each of those "
+            "that the log has, and the widest interval is used."
+        ]
     if outcome := comparison.outcome:
+        widest = "" if comparison.paired else f"Here that is the one over {outcome.limited_by}s. "
         found.append(
-            f"p = {number(outcome.p_value)}. This many tasks would show a true difference of "
-            f"{units.size(outcome.detectable)} four times in five, and may miss a smaller one."
+            f"{widest}A difference is shown when the 95% interval excludes zero. This log would "
+            f"show a true difference of {units.size(outcome.detectable)} four times in five, and "
+            "may miss a smaller one."
         )
     found += [
         f"To hold {code(label)} fixed, only episodes with {listing(values, 6)} are used."
@@ -293,60 +323,102 @@ def _method(comparison: Comparison, units: Units) -> list[str]:
 
 
 def check_section(check: Check) -> Section:
-    parts = (
-        ("Dropped tools", check.dropped, _dropped, "dropped tools are wanted too often"),
-        ("Coverage", check.coverage, _coverage, "coverage has fallen"),
-        ("Outcome", check.outcome, _outcome, "the outcome has fallen"),
-    )
     blocks: list[Block] = [
-        Card(title, test.status, [Text(describe(test))]) for title, test, describe, _ in parts
+        Card("Dropped tools", check.dropped.status, [Text(_dropped(check.dropped, check.suite))]),
+        Card("Coverage", check.coverage.status, [Text(_coverage(check.coverage, check.suite))]),
+        Card("Outcome", check.outcome.status, [Text(_outcome(check.outcome, check.suite))]),
     ]
     if check.unlisted:
         blocks.append(Text(f"Called, but not in the verdict: {listing(check.unlisted)}.", "aside"))
-    if failed := [reason for _, test, _, reason in parts if test.status == "fails"]:
-        return Section(f"The verdict no longer holds: {', and '.join(failed)}.", blocks)
-    blind = sum(test.status == "undecided" for _, test, _, _ in parts)
-    caveat = f" It cannot decide {blind} of the 3 tests." if blind else ""
-    return Section(f"This log shows no break of the verdict beyond noise.{caveat}", blocks)
+    if check.lacks_spread:
+        blocks.append(
+            Text(
+                "An earlier version of SAC saved this verdict. It counted a repeated request once, "
+                "and does not say how days and users differed. Export it again for a surer check.",
+                "aside",
+            )
+        )
+    return Section(_check_headline(check), blocks)
 
 
-def _dropped(test: Test) -> str:
+def _check_headline(check: Check) -> str:
+    failures = {
+        "dropped": "dropped tools are wanted too often",
+        "coverage": "coverage has fallen",
+        "outcome": "the outcome has fallen",
+    }
+    failed, held = (
+        [name for name, test in check.tests.items() if test.status == status]
+        for status in ("fails", "holds")
+    )
+    too_few = dict.fromkeys(unit for name in failed or held for unit in check.tests[name].too_few)
+    scope = f", for these {_and([f'{unit}s' for unit in too_few])} only" if too_few else ""
+    scope *= not check.suite  # its tasks are the same, whenever it runs
+    if failed:
+        answer = f"The verdict no longer holds{scope}: {_and([failures[n] for n in failed])}."
+    elif held:
+        answer = f"This log shows no break of the verdict beyond noise{scope}."
+    else:
+        answer = "This log cannot check the verdict."
+    if not check.blind:
+        return answer
+    tests = "that test" if len(check.blind) == 1 else "those tests"
+    blind = _and([_TESTS[name] for name in check.blind])
+    return f"{answer} It is blind to {blind}: {tests} could not have failed."
+
+
+def _size(test: Test, suite: bool) -> str:
+    return count(test.tasks, "task") if suite else count(test.episodes, "episode")
+
+
+def _reach(test: Test, units: Units) -> str:
+    """How much a test that did not fail could have seen."""
+    if test.status == "undecided" or test.detectable is None:
+        return "The two logs are too small, or too unlike, to show a fall."
+    return f"A fall of under {units.size(test.detectable)} could be missed." * (
+        test.detectable > 1e-6
+    )
+
+
+def _dropped(test: Test, suite: bool) -> str:
     if test.expected is None or test.observed is None:
         return "The verdict dropped nothing."
     seen = (
-        f"{percent(test.observed)} of {count(test.tasks, 'task')} called a dropped tool, and the "
-        f"verdict allowed {percent(test.expected)}."
+        f"{percent(test.observed)} of {_size(test, suite)} called a dropped tool, and the "
+        f"verdict allowed {at_most(test.expected)}."
     )
     if test.status == "fails":
         return f"{seen} Bring back {listing([*test.tools])}."
     if test.status == "undecided":
         return (
             f"{seen} But this test is blind if the drop is deployed, since the agent cannot call "
-            "what it is not shown; watch the outcome instead. It sees in a log of several tasks "
+            "what it is not shown; watch the outcome instead. It needs a log of several tasks "
             "that shows these tools on offer (--offered)."
         )
     return f"{seen} That is within noise." if test.observed > test.expected else seen
 
 
-def _coverage(test: Test) -> str:
-    if test.status == "undecided" or test.expected is None or test.observed is None:
-        return "It takes good episodes with calls, from two tasks or more in each log."
+def _coverage(test: Test, suite: bool) -> str:
+    if test.expected is None or test.observed is None:
+        return "This log has no good episode with a call."
     seen = (
-        f"The kept tools serve {percent(test.observed)} of good episodes in "
-        f"{count(test.tasks, 'task')}, against {percent(test.expected)} then."
+        f"The kept tools serve {percent(test.observed)} of {_size(test, suite)} that went well, "
+        f"against {percent(test.expected)} then."
     )
     if test.status == "fails":
         return f"{seen} They lack {listing([*test.tools])}: pin those, or make a new verdict."
-    return seen
+    return f"{seen} {_reach(test, Units(is_rate=True))}".strip()
 
 
-def _outcome(test: Test) -> str:
+def _outcome(test: Test, suite: bool) -> str:
     if test.status == "not_applicable":
         return "The verdict's log had no outcomes."
-    if test.status == "undecided":
-        return "It takes a `reward` in two tasks or more in each log."
+    if test.observed is None:
+        return "This log has no `reward`."
     seen = (
-        f"The mean outcome is {number(test.observed)} in {count(test.tasks, 'task')}, against "
+        f"The mean outcome is {number(test.observed)} in {_size(test, suite)}, against "
         f"{number(test.expected)} then."
     )
-    return f"{seen} `sac compare --with` shows what moved." if test.status == "fails" else seen
+    if test.status == "fails":
+        return f"{seen} `sac compare --with` shows what moved."
+    return f"{seen} {_reach(test, Units(is_rate=False))}".strip()
