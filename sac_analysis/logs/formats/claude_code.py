@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from sys import intern
+from typing import Any
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
@@ -22,7 +23,6 @@ from sac_analysis.logs.records import Call, Episode, SourceFile
 FORMATS = ("claude-code",)
 
 _BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "messageId"}
-_CALLS = frozenset({"tool_use", "server_tool_use", "mcp_tool_use"})
 _COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)")
 _ASIDES = (
     "<ide_", "<local-command-", "<bash-", "<task-notification>", "[Request interrupted",
@@ -39,7 +39,7 @@ class _Block(Struct, gc=False):
     text: Raw = Raw()
     tool_use_id: str | None = None
     is_error: bool | None = None
-    content: Raw = Raw()
+    content: Any = None
 
 
 class _Lifetimes(Struct, gc=False):
@@ -142,6 +142,7 @@ class _Transcripts:
         self.session: Session
         self.deferring: dict[Session, None] = {}
         self._by_first_line: dict[str, Session] = {}
+        self._last_reply: object = None
 
     def add(self, lines: list[_Line]) -> None:
         session = self.session
@@ -156,26 +157,31 @@ class _Transcripts:
                 self._add_other(line, session)
 
     def _add_message(self, line: _Line, message: _Message, session: Session) -> None:
-        time, thread = seconds(line.timestamp), line.thread()
+        time = seconds(line.timestamp)
+        thread = line.thread() if line.isSidechain or line.parent_tool_use_id else ""
         reply = message.id or line.uuid or ""
         if not thread:
             if session.start is None:
                 self._begin(line, session, time)
             session.end = time or session.end
-        if line.type == "assistant":
+        # Each block of a reply has a line, which repeats the usage.
+        if line.type == "assistant" and self._last_reply != (reply, message.usage, session):
+            self._last_reply = reply, message.usage, session
             model = "" if message.model == _NO_MODEL else intern(message.model or "")
             session.turn(reply, model, time, _tokens(message.usage), thread)
         if message.parts and b'"functionCall"' in bytes(message.parts):
             self._reading.unnamed(bytes(message.parts).count(b'"functionCall"'))
+        has_text = type(message.content) is str
         for block in message.content if type(message.content) is list else ():
             if block.tool_use_id:
-                result = Result(block.tool_use_id, bool(block.is_error), block.content)
-                session.result(result, time)
-            elif block.type in _CALLS or looks_like_call(block.type):
-                request = _request(block.id, block.name, block.input)
+                session.result(Result(block.tool_use_id, bool(block.is_error), block.content), time)
+            elif block.text:
+                has_text = True
+            elif looks_like_call(block.type):
                 own = line.uuid if is_unique(line.uuid or "") else (session.id, line.uuid)
-                session.call(request, reply, time, thread, place=(own, time))
-        if line.type == "user" and not (thread or line.isMeta or line.isCompactSummary):
+                request = _request(block.id, block.name, block.input)
+                session.call(request, reply, time, thread, (own, time))
+        if has_text and line.type == "user" and not (thread or line.isMeta or line.isCompactSummary):
             _add_said(line, message, session, time)
 
     def _begin(self, line: _Line, session: Session, time: float | None) -> None:
@@ -242,8 +248,6 @@ def _add_said(line: _Line, message: _Message, session: Session, time: float | No
         if isinstance(content, str)
         else [text(value_of(b.text)) for b in content if b.text]
     )
-    if not texts:
-        return
     if texts[0].startswith("<local-command-stdout>"):
         session.retract_command()  # /clear, /model and their like never reach the model.
     said = "\n".join(said for said in texts if not said.startswith(_ASIDES))

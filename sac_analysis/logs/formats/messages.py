@@ -212,7 +212,8 @@ def value_of(value: Any) -> Any:
 
 def result_text(content: Any) -> str:
     """A result as the model reads it. Images and other media count as nothing."""
-    content = value_of(content)
+    if type(content := value_of(content)) is str:
+        return content
     if isinstance(content, dict) and isinstance(inner := content.get("content"), list):
         content = inner or content.get("structuredContent") or ""  # an MCP result
     elif isinstance(content, dict) and content.get("type") == "text":

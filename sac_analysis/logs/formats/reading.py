@@ -172,7 +172,7 @@ class Reading(Watcher):
 
     def answer(self, call: Call, result: Result) -> None:
         """Note how a call ended. Of several reports of it, any one can make it a failure."""
-        said = result_text(result.content)
+        said = result.content if type(result.content) is str else result_text(result.content)
         if said or (call.result_size is None and result.content is not None):
             call.result_size = len(said)
         if said and self._keep_content:

@@ -13,6 +13,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import count
 from operator import attrgetter, itemgetter
 
+from msgspec import Struct
+
 from sac_analysis.logs.files.json_values import milliseconds
 from sac_analysis.logs.formats.messages import Message, Reply, Request, Result, Tokens, user_words
 from sac_analysis.logs.formats.reading import Reading, digest, is_unique, tool_id
@@ -22,6 +24,13 @@ _NEVER = float("inf")
 _fresh_key = count(1).__next__
 
 Event = Call | Turn | UserMessage
+
+
+class _Seen(Struct, gc=False):
+    """Where an event was first met."""
+
+    session: "Session"
+    event: Event
 
 
 class Session:
@@ -188,13 +197,13 @@ class Session:
     def _earlier(self, key: int) -> Event | None:
         if (seen := self._seen.get(key)) is None:
             return None
-        if seen[0] is not self and type(seen[1]) is Call:
-            self.join(seen[0])
-        return seen[1]
+        if seen.session is not self and type(seen.event) is Call:
+            self.join(seen.session)
+        return seen.event
 
     def _keep(self, key: int, event: Event) -> None:
         self.events.append(event)
-        self._seen[key] = self, event
+        self._seen[key] = _Seen(self, event)
 
 
 class Sessions(dict[str, Session]):
@@ -202,7 +211,7 @@ class Sessions(dict[str, Session]):
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
-        self.seen: dict[int, tuple[Session, Event]] = {}  # where each event was first met
+        self.seen: dict[int, _Seen] = {}
         self._unnamed: set[Session] = set()
 
     def __missing__(self, name: str) -> Session:
