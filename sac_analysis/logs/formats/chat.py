@@ -115,14 +115,20 @@ class Conversations:
                 self._halves[exchange.half, _asks(exchange)] = conversation
         self._describe(conversation.episode, exchange)
         answered = bool(exchange.follows)
-        for message, turn, prefix in zip(messages, keys, prefixes, strict=True):
+        for place, (message, turn, prefix) in enumerate(zip(messages, keys, prefixes, strict=True)):
             step = self._take(conversation, message, turn, exchange.about.time)
             if answered and message.role == "user":
-                _add_said(conversation, message, prefix, step)
+                _add_said(
+                    conversation, UserMessage(f"@{place}", step, user_words(message.text)), prefix
+                )
             answered |= message.role == "assistant"
             reply = exchange.reply if message is messages[-1] else None
             if reply := reply or message.reply:
-                _add_turn(conversation, reply, prefix, step, exchange.about.time)
+                name = reply.id if is_unique(reply.id) else f"{reply.id}@{place}"
+                billed = Turn(name, step, reply.model, exchange.about.time, *reply.tokens)
+                _add_turn(
+                    conversation, billed, reply.id if is_unique(reply.id) else ("turn", prefix)
+                )
         links = filter(None, [exchange.name, exchange.response, *unique])
         self._by_key.update(dict.fromkeys(links, conversation))
         self._by_end[conversation.end].pop(conversation, None)
@@ -194,23 +200,19 @@ class Conversations:
         return step
 
 
-def _add_said(conversation: _Conversation, message: Message, prefix: int, step: int) -> None:
-    """A message is known by its words and by the call before it, which survive trimming."""
-    episode, said = conversation.episode, user_words(message.text)
+def _add_said(conversation: _Conversation, said: UserMessage, prefix: int) -> None:
+    """A message is known by its place, or by its words and the call before it, if trimmed."""
     last = next(iter(conversation.waiting), "")
-    keys = {prefix, (last, said)} if is_unique(last) else {prefix}
-    if said and conversation.seen.isdisjoint(keys):
-        episode.messages.append(UserMessage("", step, said))
+    keys = {prefix, (last, said.text)} if is_unique(last) else {prefix}
+    if said.text and conversation.seen.isdisjoint(keys):
+        conversation.episode.messages.append(said)
     conversation.seen |= keys
 
 
-def _add_turn(
-    conversation: _Conversation, reply: Reply, prefix: int, step: int, time: float | None
-) -> None:
-    key = reply.id if is_unique(reply.id) else ("turn", prefix)
+def _add_turn(conversation: _Conversation, turn: Turn, key: Hashable) -> None:
     if key not in conversation.seen:
         conversation.seen.add(key)
-        conversation.episode.turns.append(Turn(reply.id, step, reply.model, time, *reply.tokens))
+        conversation.episode.turns.append(turn)
 
 
 def _digest(exchange: Exchange) -> str:

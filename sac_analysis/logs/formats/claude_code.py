@@ -16,7 +16,7 @@ from msgspec.json import Decoder
 from sac_analysis.logs.files.documents import Row, typed
 from sac_analysis.logs.files.json_values import Json, at, mapping, seconds, text, word
 from sac_analysis.logs.formats.messages import Request, Result, Tokens, looks_like_call, value_of
-from sac_analysis.logs.formats.reading import Reading, is_unique
+from sac_analysis.logs.formats.reading import Reading, digest, is_unique
 from sac_analysis.logs.formats.sessions import Session, Sessions
 from sac_analysis.logs.records import Call, Episode, SourceFile
 
@@ -133,12 +133,16 @@ def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
             for lines in typed(file, _Line, reading):
                 transcripts.add(lines)
     _offer_loaded_servers(transcripts.deferring, reading)
+    # A session's transcript holds all that its hooks saw.
+    transcribed = {name for name, session in transcripts.sessions.items() if session.start}
+    yield from (e for e in transcripts.hooked.episodes(FORMATS[0]) if e.id not in transcribed)
     yield from transcripts.sessions.episodes(FORMATS[0])
 
 
 class _Transcripts:
     def __init__(self, reading: Reading) -> None:
         self.sessions, self._reading = Sessions(reading), reading
+        self.hooked = Sessions(reading)
         self.session: Session
         self.deferring: dict[Session, None] = {}
         self._by_first_line: dict[str, Session] = {}
@@ -151,8 +155,8 @@ class _Transcripts:
                 session = self.session = self.sessions[name]
             if type(message := line.message) is _Message:
                 self._add_message(line, message, session)
-            elif line.hook_event_name:
-                _add_hook_event(line, session)
+            elif line.hook_event_name and name:
+                _add_hook_event(line, self.hooked[session.id])
             else:
                 self._add_other(line, session)
 
@@ -181,7 +185,11 @@ class _Transcripts:
                 own = line.uuid if is_unique(line.uuid or "") else (session.id, line.uuid)
                 request = _request(block.id, block.name, block.input)
                 session.call(request, reply, time, thread, (own, time))
-        if has_text and line.type == "user" and not (thread or line.isMeta or line.isCompactSummary):
+        if (
+            has_text
+            and line.type == "user"
+            and not (thread or line.isMeta or line.isCompactSummary)
+        ):
             _add_said(line, message, session, time)
 
     def _begin(self, line: _Line, session: Session, time: float | None) -> None:
@@ -261,7 +269,8 @@ def _add_hook_event(line: _Line, session: Session) -> None:
     call_id, thread = line.tool_use_id or "", line.agent_id or ""
     session.begin(time, text(value_of(line.cwd)))
     if event == "UserPromptSubmit":
-        session.user("", text(value_of(line.prompt)), time)
+        said = text(value_of(line.prompt))
+        session.user(digest(said, time, len(session.events)), said, time)
     elif event == "PreToolUse" or event in _HOOK_ENDS:
         request = _request(call_id, line.tool_name, line.tool_input)
         call_id = call_id or request.name  # Early versions gave hooks no id.

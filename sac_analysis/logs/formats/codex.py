@@ -40,6 +40,7 @@ _ITEMS = {
     "websearch": ("web_search", "query"),
     "todolist": ("update_plan", "items"),
 }
+_SKILL = re.compile(rb"[\w.-]{1,64}")
 _INVOCABLE = re.compile(r"^- ([\w:.-]+): .*\(file: .*SKILL\.md\)$", re.MULTILINE)
 
 
@@ -199,7 +200,12 @@ class _Rollout:
             name = f"{item.namespace.rstrip('_')}__{name.lstrip('_')}"
         builtin = "__" not in name and name not in self._own_tools
         arguments = item.arguments or item.input or item.action
-        self._add_call(Request(item.call_id or "", intern(name), arguments, "", builtin), time)
+        call = self._add_call(
+            Request(item.call_id or "", intern(name), arguments, "", builtin), time
+        )
+        if name != "apply_patch" and (end := bytes(arguments).find(b"/SKILL.md")) > 0:
+            folder = bytes(arguments)[:end].rpartition(b"/")[2]  # It uses a skill by reading it.
+            call.invokes = f"skill:{folder.decode()}" if _SKILL.fullmatch(folder) else ""
         if name in _SCRIPTS:
             self._script = item.call_id or ""
 

@@ -164,7 +164,8 @@ class Reading(Watcher):
             self._nameless[id(call)] = call, self._file.name
         elif name in _INVOKERS and not server:
             kind, *keys = _INVOKERS[name]
-            if invoked := word(given, *keys).removeprefix("/"):
+            default = "general-purpose" if builtin and name in ("Task", "Agent") else ""
+            if invoked := word(given, *keys).removeprefix("/") or default:
                 call.invokes = f"{kind}:{invoked[:_LONGEST_LABEL]}"
         if self.dispatch:
             self._redirect(call, given)

@@ -1,11 +1,12 @@
 """Logs of requests and responses, and the dialects of messages."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from sac_analysis.errors import SacError
-from sac_analysis.logs.formats.messages import read_messages
+from sac_analysis.logs.formats.messages import Tokens, read_messages, tokens_in
 from tests.logs.formats.reading import episodes_in, found_in, steps, steps_in
 from tests.logs.formats.writers import Run, anthropic_messages, chat_messages, response_items
 
@@ -181,3 +182,68 @@ USE = {"type": "tool_use", "id": "1", "name": "a", "input": {}}
 def test_each_dialect_gives_its_one_call(output):
     (message,) = read_messages(output, "assistant")
     assert [request.name for request in message.requests] == ["a"]
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {
+            "prompt_tokens": 90,
+            "completion_tokens": 9,
+            "prompt_tokens_details": {"cached_tokens": 60},
+        },
+        {"input_tokens": 90, "output_tokens": 9, "input_tokens_details": {"cached_tokens": 60}},
+        {"input_tokens": 90, "output_tokens": 9, "input_token_details": {"cache_read": 60}},
+        {"input_tokens": 30, "output_tokens": 9, "cache_read_input_tokens": 60},
+        {"inputTokens": 30, "outputTokens": 9, "cacheReadInputTokens": 60},
+        {"prompt_tokens": "90", "completion_tokens": 9.0, "cache_read_input_tokens": 60},
+        {"promptTokenCount": 90, "cachedContentTokenCount": 60}
+        | {"candidatesTokenCount": 4, "thoughtsTokenCount": 5},
+    ],
+)
+def test_each_dialect_gives_the_same_disjoint_counts(usage):
+    assert tokens_in(usage) == Tokens(input=30, cache_read=60, output=9)
+
+
+def test_a_log_of_requests_gives_each_turn_and_message_once_and_the_same_ids_in_any_part():
+    messages = chat(0, "a|b")
+    messages.insert(4, {"role": "user", "content": "And b."})
+    log = [
+        {
+            "request": {"messages": messages[:end], "user": "pat"},
+            "response": {"model": "m", "choices": [{"message": messages[end]}]}
+            | {"usage": {"prompt_tokens": end}},
+        }
+        for end in (2, 5, 5, 7)
+    ]
+    (episode,), (part,) = episodes_in(log), episodes_in(log[2:])
+    assert [(turn.step, turn.input) for turn in episode.turns] == [(0, 2), (1, 5), (2, 7)]
+    assert [(message.step, message.text) for message in episode.messages] == [(1, "And b.")]
+    assert [call.result_size for call in episode.calls] == [4, 4]
+    assert episode.labels == {"model": "m", "user_id": "pat"}
+    assert part == replace(episode, turns=episode.turns[1:])
+
+
+def test_a_long_id_that_one_history_repeats_is_two_calls():
+    messages = chat(0, "a")
+    (episode,) = episodes_in(snapshots(messages[:4] + messages[2:]))
+    assert len({call.id for call in episode.calls}) == 2
+
+
+def test_a_block_of_an_unknown_dialect_is_read_or_counted():
+    blocks = [{"type": "ToolInvocation", "name": "a"}, {"type": "tool_request", "which": "b"}]
+    (episode,), info = found_in({"messages": [{"role": "assistant", "content": blocks}]})
+    assert ([call.name for call in episode.calls], info.unreadable[0].calls) == (["a"], 1)
+
+
+def test_tau_runs_have_expected_tools_and_ids_that_tell_two_agents_apart():
+    actions = [{"name": "a"}, {"name": "b"}, {"name": "a"}, {"name": "c", "requestor": "user"}]
+    runs = [
+        [{"task_id": 0, "trial": 0, "info": {"task": {"actions": actions}}, "traj": chat(0, spelt)}]
+        for spelt in "ab"
+    ]
+    first, second = episodes_in(*runs)
+    assert (first.expected_tools, first.id != second.id) == (("a", "b"), True)
+    tasks = [{"id": "7", "evaluation_criteria": {"actions": actions}}]
+    tau2 = {"tasks": tasks, "simulations": [{"task_id": "7", "messages": chat(0, "a")}]}
+    assert episodes_in(tau2)[0].expected_tools == ("a", "b")

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from sac_analysis.errors import SacError
+from sac_analysis.logs.formats.messages import Tokens
 from tests.logs.formats import writers
 from tests.logs.formats.reading import episodes_in, found_in, steps, steps_in
 from tests.logs.formats.writers import Run, flat_spans, langsmith_runs, observations, otlp, score
@@ -188,3 +189,116 @@ def test_langsmith_trees_threads_examples_and_feedback():
     assert episode.scores == {"correct": 1, "liked": 0}
     assert steps_in(root) == ["a! b!|a"]
     assert episodes_in(root | {"extra": {"metadata": {"thread_id": "t"}}})[0].id == "t"
+
+
+def model(number, *names, parent=None, operation="chat", **more):
+    parts = [{"type": "tool_call", "id": f"{number}{name}", "name": name} for name in names]
+    said = json.dumps([{"role": "assistant", "parts": parts}])
+    return span(
+        number, parent, gen_ai__operation__name=operation, gen_ai__output__messages=said, **more
+    )
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"mlflow.spanType": '"TOOL"', "mlflow.spanOutputs": "done"},
+        {"lmnr.span.type": "TOOL", "lmnr.span.output": "done"},
+        {"langfuse.observation.type": "tool", "langfuse.observation.output": "done"},
+        {"acme.span.kind": "tool", "acme.tool.name": "find", "acme.tool.output": "done"},
+    ],
+)
+def test_tool_spans_under_a_vendors_own_attributes(attributes):
+    traffic = span(2, trace="other", acme__span__kind="client")
+    (episode,) = episodes_in([span(1, **attributes) | {"name": "find"}, traffic])
+    assert [(call.name, call.result_size) for call in episode.calls] == [("find", 4)]
+
+
+def test_claude_codes_own_spans():
+    def named(name, number, parent=None, **attributes):
+        return span(number, parent, span__type=name, **attributes) | {"name": f"claude_code.{name}"}
+
+    usage = {"input_tokens": 5, "cache_read_tokens": 2, "output_tokens": 1}
+    flat = [named("llm_request", 0, **usage), named("tool", 5, tool_name="mcp_tool")]
+    flat += [named("tool", 1, tool_name="Bash"), named("tool.execution", 2, "1", success=False)]
+    flat += [named("tool", 3, tool_name="Edit")]
+    flat += [named("tool.blocked_on_user", 4, "3", tool_name="Edit", decision="reject")]
+    (episode,), info = found_in(flat)
+    found = [(call.name, call.error, call.declined, call.builtin) for call in episode.calls]
+    assert found == [("Bash", True, False, True), ("Edit", None, True, True)]
+    assert (Tokens.of(episode.turns[0]), info.unreadable[0].calls) == ((5, 0, 0, 2, 1), 1)
+
+
+@pytest.mark.parametrize("asked", [["find", "transfer_to_sales_desk"], ["escalate"], []])
+def test_a_handoff_is_a_call_of_the_tool_that_the_model_named(asked):
+    handoff = span(2, openinference__span__kind="TOOL") | {"name": "handoff to Sales desk"}
+    assert steps_in([model(1, *asked), handoff]) == (asked[-1:] or ["transfer_to_sales_desk"])
+
+
+def test_failures_that_only_the_mcp_span_or_the_returned_message_shows():
+    wire = span(2, "1", mcp__method__name="tools/call", error__type="tool_error")
+    flat = [tool(1, "shop_find", output__value="no"), wire | {"name": "MCP send tools/call find"}]
+    handled = {"type": "tool", "data": {"content": "bad", "status": "error"}}
+    (episode,) = episodes_in([*flat, tool(3, "add", output__value=json.dumps(handled))])
+    found = [(call.name, call.error, call.error_text) for call in episode.calls]
+    assert found == [("shop_find", True, "no"), ("add", True, "bad")]
+
+
+def test_a_client_and_its_server_trace_calls_side_by_side():
+    flat = [tool(1, "a"), tool(4, "a")]
+    for number, name in ((2, "a"), (5, "a"), (7, "b")):
+        flat += [span(number, traceloop__span__kind="server"), tool(number + 1, name, str(number))]
+    assert steps_in(flat) == ["a|a|b"]
+
+
+def test_litellms_operations_and_phoenixs_unknown_kind():
+    handshake = span(2, trace="other") | {"span_kind": "UNKNOWN"}
+    assert steps_in([model(1, "a", operation="acompletion"), handshake]) == ["a"]
+
+
+def test_an_output_that_was_not_recorded_is_no_proof_of_no_call():
+    hidden = span(2, trace="u", gen_ai__operation__name="chat", output__value="__REDACTED__")
+    with pytest.raises(SacError, match="content capture"):
+        episodes_in([hidden])
+    hidden["attributes"]["gen_ai.response.finish_reasons"] = ["tool_calls"]
+    assert found_in([model(1, "a"), hidden])[1].unreadable[0].calls == 1
+    assert not found_in([hidden, tool(3, "a", trace="u")])[1].unreadable
+
+
+def test_turns_count_once_and_sub_agents_and_later_messages_are_told_apart():
+    usage = {"gen_ai__usage__input_tokens": 10, "gen_ai__usage__cache_read__input_tokens": 4}
+    first = {"session__id": "s", "gen_ai__prompt": "Hi", "user__id": "pat"}
+    flat = [model(1, "task", **first, **usage), model(2, "task", parent="1", **usage)]
+    flat += [tool(3, "task"), model(4, "b", parent="3", **usage), tool(5, "b", "3")]
+    flat.append(model(6, trace="u", **first | {"gen_ai__prompt": "More"}, **usage))
+    (episode,) = episodes_in(flat)
+    assert [(call.name, call.thread) for call in episode.calls] == [("task", ""), ("b", "3")]
+    assert [(turn.step, turn.thread) for turn in episode.turns] == [(0, ""), (1, "3"), (2, "")]
+    assert set(map(Tokens.of, episode.turns)) == {(6, 0, 0, 4, 0)}
+    assert [(message.step, message.text) for message in episode.messages] == [(2, "More")]
+    assert episode.labels["user_id"] == "pat"
+
+
+def test_langfuse_titles_invokers_usage_and_scores_with_a_subject():
+    def row(number, kind, name, **more):
+        ids = {"id": str(number), "traceId": "t", "startTime": RUN.iso(number)}
+        return ids | {"type": kind, "name": name} | more
+
+    usage = {"input": 5, "input_cache_read": 20, "output": 2, "output_reasoning": 3, "total": 30}
+    rows = [row(0, "GENERATION", "chat", usageDetails=usage), row(1, "TOOL", "Tool: Read")]
+    rows.append(row(2, "TOOL", "invoker - ['a (x2)', 'b']"))
+    scored = {"id": "s", "name": "qa", "dataType": "CATEGORICAL", "value": "correct"}
+    (episode,) = episodes_in(rows, {"data": [scored | {"subject": {"kind": "trace", "id": "t"}}]})
+    assert [call.name for call in episode.calls] == ["Read", "a", "a", "b"]
+    assert (Tokens.of(episode.turns[0]), episode.scores) == ((5, 0, 0, 20, 5), {"qa": 1})
+
+
+def test_langsmith_runs_from_the_query_api():
+    runs = list(langsmith_runs(RUN))
+    for run in runs:
+        run["run_type"], run["thread_id"] = run["run_type"].upper(), "thread"
+        run["parent_run_ids"] = list(filter(None, [run.pop("parent_run_id", None)]))
+    runs[0] |= {"prompt_tokens": 9, "prompt_token_details": {"raw": {"cache_read": 4}}}
+    (episode,) = episodes_in(runs)
+    assert (steps_in(runs), episode.id) == (["a b!|a"], "thread")
+    assert list(map(Tokens.of, episode.turns)) == [(5, 0, 0, 4, 0)]

@@ -1,13 +1,19 @@
 """Claude Code, Codex and MCP traffic."""
 
+import contextlib
 import itertools
 import json
+import random
 
 import pytest
 
 from benchmarks import transcripts
 from sac_analysis import progress, read
+from sac_analysis.errors import SacError
+from sac_analysis.logs.formats import claude_code, registry
+from sac_analysis.logs.formats.messages import Tokens
 from tests.logs.formats.reading import episodes_in, file_of, found_in, steps, steps_in, steps_of
+from tests.logs.formats.test_damage import mutated
 from tests.logs.formats.writers import Run, Use, claude_lines, codex_lines, lines, mcp_messages
 
 
@@ -189,3 +195,230 @@ def test_the_benchmarks_folder_is_read_whole_with_progress(client, tmp_path):
     assert len(log.calls) == written.count(b'"tool_use",') + written.count(b'"function_call",') > 0
     assert shares == sorted(shares)
     assert shares[0] < 0.1 < 1 == shares[-1]
+
+
+def said(number, content, kind="user", session=0, **more):
+    """A line of Claude Code's, at second ``number``."""
+    message = {"content": content} | more.pop("message", {})
+    ids = {"sessionId": Run(session, []).id, "uuid": Run(100 + number, []).id}
+    return {"type": kind, "timestamp": Run(0, []).iso(number), "message": message} | ids | more
+
+
+def reply(number, *blocks, name=None, output=1, **more):
+    usage = {"input_tokens": 3, "cache_read_input_tokens": 100, "output_tokens": output}
+    usage["cache_creation_input_tokens"] = 30
+    usage["cache_creation"] = {"ephemeral_1h_input_tokens": 20}
+    message = {"id": f"msg_{name or number:020}", "model": "opus", "usage": usage}
+    return said(number, list(blocks), "assistant", message=message, **more)
+
+
+def use(number, name, **arguments):
+    return {"type": "tool_use", "id": f"toolu_{number:020}", "name": name, "input": arguments}
+
+
+def returned(number, content, error=False):
+    block = {"type": "tool_result", "tool_use_id": f"toolu_{number:020}", "content": content}
+    return [block | {"is_error": error}]
+
+
+SESSION = [
+    said(0, "<system_instruction>You work in Studio.</system_instruction>\n\nShip it."),
+    said(0, None, "attachment", attachment={"type": "skill_listing", "names": ["lint", "idle"]})
+    | {"message": None},
+    reply(1, use(1, "Skill", skill="lint")),
+    reply(2, use(2, "Agent", subagent_type="Explore"), name=1, output=50),
+    said(3, returned(1, "héllo\n")),
+    said(4, "Look around.", isSidechain=True, agentId="a1"),
+    reply(5, use(3, "Bash"), isSidechain=True, agentId="a1"),
+    said(6, returned(3, "Exit code 1", True), isSidechain=True, agentId="a1"),
+    said(7, returned(2, [{"type": "text", "text": "ab"}, {"type": "image", "source": {}}])),
+    said(8, "<task-notification>Done</task-notification>"),
+    said(9, None, "system", subtype="compact_boundary") | {"message": None},
+    said(10, "Summary so far", isCompactSummary=True),
+    said(11, "Now tag it."),
+    reply(12, use(4, "Edit")),
+    said(13, returned(4, "The user doesn't want to proceed with this tool use. Stop.", True)),
+    reply(14, {"type": "text", "text": "Stopped."}),
+]
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_all_that_a_transcript_records(copies):
+    resumed = [line | {"sessionId": Run(1, []).id} for line in SESSION]
+    (episode,) = episodes_in(*[SESSION, resumed][:copies])
+    assert [
+        (c.name, c.step, c.error, c.declined, c.result_size, c.invokes, c.thread, c.error_text)
+        for c in episode.calls
+    ] == [
+        ("Skill", 0, False, False, 6, "skill:lint", "", ""),
+        ("Agent", 0, False, False, 2, "agent:Explore", "", ""),
+        ("Bash", 1, True, False, 11, "", "a1", "Exit code 1"),
+        ("Edit", 2, None, True, 58, "", "", ""),
+    ]
+    turns = [(t.step, t.thread, t.after_compaction, t.output) for t in episode.turns]
+    assert turns == [(0, "", False, 50), (1, "a1", False, 1), (2, "", True, 1), (3, "", False, 1)]
+    assert Tokens.of(episode.turns[0]) == (3, 10, 20, 100, 50)
+    assert episode.task_text == "Ship it."
+    assert [(message.step, message.text) for message in episode.messages] == [(2, "Now tag it.")]
+    assert episode.invocable == ("skill:lint", "skill:idle")
+
+
+def test_a_fork_leaves_its_original_the_id_whatever_lines_end_them():
+    bookkeeping = {"type": "cost-state"}
+    fork = [line | {"sessionId": Run(0, []).id} for line in [*SESSION, reply(20), bookkeeping]]
+    original = [line | {"sessionId": Run(5, []).id} for line in [*SESSION, bookkeeping]]
+    assert [episode.id for episode in episodes_in(fork, original)] == [Run(5, []).id]
+
+
+def test_a_list_of_used_tools_is_no_offer():
+    used = {"type": "tools-used", "sessionId": Run(0, []).id, "tools": ["mcp__shop__find"]}
+    assert episodes_in([*claude(0, "mcp__shop__find"), used])[0].offered is None
+
+
+def test_a_server_that_is_always_loaded_is_on_offer_beside_the_deferred_ones():
+    def session(number, spelt):
+        first, *rest = claude(number, spelt)
+        listed = {"type": "deferred_tools_delta", "addedNames": ["mcp__crm__find"]}
+        return [first, first | {"message": None, "attachment": listed}, *rest]
+
+    files = [session(n, spelt) for n, spelt in enumerate(["mcp__a_b__x", "", "mcp__a_b__x", ""])]
+    episodes = episodes_in(*files, catalog=["a.b/x", "a.b/y", "crm/find", "off/z"])
+    assert ["a.b/y" in episode.offered for episode in episodes] == [True, True, True, False]
+    assert not any("off/z" in episode.offered for episode in episodes)
+
+
+def hook(name, number, tool, **more):
+    ids = {"session_id": Run(0, []).id, "tool_use_id": f"toolu_{number:020}"}
+    return {"hook_event_name": name, "tool_name": tool, "tool_input": {}} | ids | more
+
+
+HOOKS = [
+    {"hook_event_name": "UserPromptSubmit", "session_id": Run(0, []).id, "prompt": "Go."},
+    hook("PreToolUse", 1, "a"),
+    hook("PreToolUse", 2, "b"),
+    hook("PostToolUse", 1, "a", tool_response="fine"),
+    hook("PostToolUseFailure", 2, "b", error="broke"),
+    hook("PermissionDenied", 3, "c"),
+]
+
+
+def test_hook_events_before_and_after_calls_or_only_after():
+    (episode,) = episodes_in(HOOKS)
+    assert (steps_of(episode), episode.task_text) == ("a b!|c", "Go.")
+    assert (episode.calls[1].error_text, episode.calls[2].declined) == ("broke", True)
+    assert steps_in(HOOKS[3:]) == ["a|b!|c"]
+    assert steps_in([line | {"tool_use_id": None} for line in HOOKS + HOOKS]) == ["a b!|c|a b!|c"]
+    assert episodes_in(HOOKS, SESSION) == episodes_in(SESSION)
+
+
+def test_calls_without_names_are_counted_as_unreadable():
+    cut = lines(SESSION) + json.dumps(reply(20, use(9, "rare"))).partition('"name"')[0]
+    for content in (cut, [*SESSION, reply(20, use(9, ""))]):
+        (episode,), info = found_in(content, names=["folder/s.jsonl"])
+        assert len(episode.calls) == 4
+        assert [(doubt.source, doubt.calls) for doubt in info.unreadable] == [("s.jsonl", 1)]
+    assert not found_in(SESSION)[1].unreadable
+
+
+def test_a_look_alike_with_other_messages_is_not_taken_for_claude_code():
+    line = said(0, None, "assistant") | {"message": {"parts": [{"functionCall": {"name": "a"}}]}}
+    assert claude_code.identify(line) is None
+
+
+def test_kept_content_comes_back_whole_from_disk(monkeypatch):
+    monkeypatch.setattr(registry, "_SPOOL", 10)
+    (episode,) = episodes_in(SESSION, keep_content=True)
+    assert [call.result for call in episode.calls[:3]] == ["héllo\n", "ab", "Exit code 1"]
+    assert episode.calls[0].arguments == {"skill": "lint"}
+    assert not any(call.result for call in episodes_in(SESSION)[0].calls)
+
+
+def item(**payload):
+    return event(**payload) | {"type": "response_item"}
+
+
+def counted(total):
+    last = {"input_tokens": 100, "cached_input_tokens": 60, "output_tokens": 7}
+    info = {"total_token_usage": {"input_tokens": total}, "last_token_usage": last}
+    return event(type="token_count", info=info)
+
+
+def completed(**fields):
+    return event(type="item_completed", item={"status": "completed"} | fields)
+
+
+ROLLOUT = [
+    codex(0, "")[0],
+    {"type": "turn_context", "payload": {"model": "gpt"}},
+    item(type="message", role="user", content=[{"text": "Go."}]),
+    event(type="user_message", message="Go."),
+    item(type="custom_tool_call", call_id="1", name="exec", input="cat /s/lint/SKILL.md"),
+    counted(100),
+    completed(type="McpToolCall", id="x", server="shop", tool="find"),
+    completed(type="CommandExecution", id="y", status="failed", aggregated_output="oops"),
+    item(
+        type="custom_tool_call_output", call_id="1", output=[{"type": "input_text", "text": "ab"}]
+    ),
+    counted(100),
+    {"type": "compacted", "payload": {"message": "Summary"}},
+    item(type="message", role="user", content=[{"text": "Again."}]),
+    event(type="user_message", message="Again."),
+    item(type="function_call", call_id="2", name="shell", arguments="{}"),
+    item(type="function_call_output", call_id="2", output="exec command rejected by user"),
+    counted(200),
+]
+
+
+def test_all_that_a_rollout_records_with_a_scripts_calls_in_one_step():
+    (episode,) = episodes_in(ROLLOUT, ROLLOUT)
+    assert steps_of(episode) == "exec shop/find exec_command!|shell"
+    script, _, command, refused = episode.calls
+    assert (script.result_size, script.invokes) == (2, "skill:lint")
+    assert (command.error_text, refused.declined, refused.error) == ("oops", True, None)
+    turns = [(t.step, t.model, t.after_compaction, *Tokens.of(t)) for t in episode.turns]
+    assert turns == [(0, "gpt", False, 40, 0, 0, 60, 7), (1, "gpt", True, 40, 0, 0, 60, 7)]
+    assert (episode.task_text, [m.text for m in episode.messages]) == ("Go.", ["Again."])
+
+
+def printed(kind, number, **fields):
+    return {"type": f"item.{kind}", "item": {"id": f"item_{number}"} | fields}
+
+
+EXEC = [
+    {"type": "thread.started", "thread_id": Run(0, []).id},
+    printed("started", 0, type="command_execution", command="ls", status="in_progress"),
+    printed("started", 1, type="mcp_tool_call", server="s", tool="t", status="in_progress"),
+    printed("completed", 0, type="command_execution", exit_code=2, status="failed"),
+    printed("completed", 1, type="mcp_tool_call", server="s", tool="t", status="completed"),
+    printed("completed", 2, type="file_change", changes=[], status="completed"),
+    printed("completed", 3, type="agent_message", text="Done."),
+    {"type": "turn.completed", "usage": {"input_tokens": 9, "cached_input_tokens": 4}},
+]
+
+
+def test_the_output_of_codex_exec_alone_twice_and_beside_its_rollout():
+    (episode,) = episodes_in(EXEC, EXEC)
+    assert steps_of(episode) == "exec_command! s/t|apply_patch"
+    assert list(map(Tokens.of, episode.turns)) == [(5, 0, 0, 4, 0)]
+    assert episodes_in(EXEC, ROLLOUT) == episodes_in(ROLLOUT)
+
+
+@pytest.mark.parametrize("records", [SESSION, HOOKS, ROLLOUT, EXEC])
+def test_fuzzing(records):
+    chance, n_read = random.Random(0), 0
+    for trial in range(100):
+        with contextlib.suppress(SacError):
+            episodes = episodes_in(mutated(records, chance), keep_content=trial % 2)
+            assert all(call.name and call.id for episode in episodes for call in episode.calls)
+            n_read += bool(episodes)
+    assert n_read > 50
+
+
+def test_a_desktop_log_that_hides_names_is_doubted_or_refused():
+    prefix = "2026-03-01T09:00:00Z [shop] [info] Message from client: "
+    named = prefix + json.dumps(rpc(1, method="tools/call", params={"name": "a"})) + "\n"
+    hidden = prefix + 'method="tools/call" id=2 params\n'
+    (doubt,) = found_in(named + hidden)[1].unreadable
+    assert (doubt.calls, doubt.server) == (1, "shop")
+    with pytest.raises(SacError, match="2 of 2 calls were logged without the tool's name"):
+        episodes_in(hidden * 2)
