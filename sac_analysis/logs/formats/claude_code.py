@@ -22,7 +22,8 @@ from sac_analysis.logs.records import Call, Episode, SourceFile
 
 FORMATS = ("claude-code",)
 
-_BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "messageId"}
+# Lines of files that hold no calls, with a key of each. `started` opens a workflow's journal.
+_BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "messageId", "started": "agentId"}
 _COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)")
 _ASIDES = (
     "<ide_", "<local-command-", "<bash-", "<task-notification>", "[Request interrupted",

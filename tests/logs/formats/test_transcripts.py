@@ -101,6 +101,7 @@ def test_a_projects_folder_with_its_clutter(tmp_path):
         "p/s/tool-results/t.txt": "some, output\nof, a tool",
         "p/s/tool-results/u.json": '[{"type": "text", "text": "output"}]',
         "p/only-summary.jsonl": '{"type": "summary", "summary": "", "leafUuid": "u"}',
+        "p/s/subagents/workflows/w/journal.jsonl": '{"type": "started", "agentId": "1"}',
         "p/empty.jsonl": "",
         "p/sessions-index.json": '{"version": 1, "entries": [{"sessionId": "s"}]}',
         "p/memory/MEMORY.md": "# Notes",

@@ -29,7 +29,7 @@ class Run:
         return str(uuid.UUID(int=self.number + 1))
 
     def clock(self, tick):
-        return 1_772_000_000 + 1000 * self.number + tick
+        return 1_772_000_000 + 86_400 * self.number + tick  # a run a day
 
     def iso(self, tick):
         return datetime.fromtimestamp(self.clock(tick), UTC).isoformat()
