@@ -65,7 +65,7 @@ def trial(log: Log, tasks: int, seed: int) -> dict[str, bool]:
     study = sampled(log, tasks, seed, **PRICES)
     replay, keep = study.replay(), study.keep()
     row = pd.concat([replay.lists, study.utility().lists], axis=1).iloc[replay.chosen]
-    row = pd.concat([row, loss_gaps(study.held_out_loss()).iloc[keep.index]])
+    row = pd.concat([row, loss_gaps(study.design(), study.held_out_loss()).iloc[keep.index]])
     true = truth(log, keep.tools) | {"loss_gap": true_loss_gap(log, study)}
     names = {
         "untouched": "Untouched",

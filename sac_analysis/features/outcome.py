@@ -11,6 +11,7 @@ from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.contexts import context_source
 from sac_analysis.features.evidence import Grouping, renumbered
+from sac_analysis.features.incidence import row_hashes
 from sac_analysis.features.problems import OutcomeProblem
 from sac_analysis.features.usage import Usage, agent_codes, membership
 from sac_analysis.words import count
@@ -47,7 +48,7 @@ class OutcomeDesign:
             return f"Runs of the same task are compared with each other ({tasks}){agent}."
         if self.contrast == "requests":
             return (
-                f"Few tasks were run twice, so like requests are compared ({tasks}){agent}, "
+                f"Too few reruns differ, so like requests are compared ({tasks}){agent}, "
                 "which is weaker evidence: a tool may only mark the harder ones."
             )
         return (
@@ -102,6 +103,10 @@ def _comparable(usage: Usage) -> tuple[Bools, Contrast]:
             "success or failure."
         )
     rerun = known & (np.bincount(usage.task[known], minlength=usage.n_tasks)[usage.task] > 1)
+    if not usage.evidence.suite:  # a retry that repeats the same calls compares nothing
+        first = np.unique(usage.task, return_index=True)[1][usage.task]
+        hashes = row_hashes(usage.used)
+        rerun &= usage.episodes_of(usage.tasks_in(known & (hashes != hashes[first])))
     enough = len(usage.tasks_in(rerun)) >= FEWEST_RERUN_TASKS
     if enough and rerun.sum() >= RERUN_SHARE * known.sum():
         return rerun, "reruns"

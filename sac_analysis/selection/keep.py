@@ -25,6 +25,7 @@ class KeepSet:
     tools: Ints  # the entrants in order, then pins and built-ins
     pinned: Ints
     size: int  # how many entrants
+    allowed: int  # the most that the budget leaves room for
     index: int  # on the path: the first λ by which they have all entered
     lam: float
     basis: Basis  # what set the size; "best" where the target is out of reach
@@ -68,6 +69,7 @@ def choose_keep(
         tools=np.concatenate([entrants, others]),
         pinned=pinned,
         size=size,
+        allowed=allowed,
         index=index,
         lam=float(sweep.lambdas[index]),
         basis=basis,

@@ -13,7 +13,7 @@ from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.usage import Usage
 from sac_analysis.selection.coverage import held_out_coverage
-from sac_analysis.selection.keep import definition_tokens
+from sac_analysis.selection.keep import KeepSet, definition_tokens
 from sac_analysis.selection.resample import each
 from sac_analysis.selection.sweep import Fold, Sweep
 from sac_analysis.solver.evaluate import row_losses
@@ -24,11 +24,12 @@ MOST_TASKS = 1_000  # scored in each fold
 @dataclass(frozen=True, eq=False)
 class HeldOutLoss:
     lambdas: Floats
-    by_task: Floats  # (scored tasks, n_lambdas) loss per step, scaled so that its mean is the loss
+    tasks: Ints  # that were scored, in increasing order
+    by_task: Floats  # (tasks, n_lambdas) each one's part of the mean loss a step
 
     @property
     def mean(self) -> Floats:
-        return self.by_task.mean(axis=0)
+        return self.by_task.sum(axis=0)
 
     @property
     def best(self) -> int:
@@ -40,28 +41,34 @@ def held_out_loss(design: ChoiceDesign, sweep: Sweep, seed: int) -> HeldOutLoss:
     if not sweep.folds:
         raise Lacks("With a single task nothing can be held out. Add runs of other tasks.")
     parts = each(partial(_score, design), sweep.folds, seed, "Scoring held-out tasks")
-    totals, steps = (np.concatenate(part) for part in zip(*parts, strict=True))
-    return HeldOutLoss(sweep.lambdas, totals / steps.mean())
+    tasks, totals, steps = (np.concatenate(part) for part in zip(*parts, strict=True))
+    order = np.argsort(tasks)
+    return HeldOutLoss(sweep.lambdas, tasks[order], totals[order] / steps.sum())
 
 
-def _score(design: ChoiceDesign, fold: Fold, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Each held-out task's summed loss at each λ, and its weight in steps."""
+def _score(
+    design: ChoiceDesign, fold: Fold, rng: np.random.Generator
+) -> tuple[Ints, Floats, Floats]:
+    """Some held-out tasks, each one's summed loss at each λ, and its weight in steps."""
     usage = design.usage
     train = ~usage.episodes_of(fold.tasks)
     tasks = usage.draw_tasks(design.fitted & ~train, MOST_TASKS, rng)
     problem = design.problem(usage.episodes_of(tasks), train=train)
-    task, weights = problem.clusters, np.asarray(problem.weights)
+    episodes = design.steps.episode[design.rows(usage.episodes_of(tasks))]
+    tasks, task = np.unique(usage.task[episodes], return_inverse=True)
+    weights = np.asarray(problem.weights)
     totals = [np.bincount(task, row_losses(problem, fit) * weights) for fit in fold.ranking.path]
-    return np.column_stack(totals), np.bincount(task, weights).astype(float)
+    return tasks, np.column_stack(totals), np.bincount(task, weights).astype(float)
 
 
-def path_profile(usage: Usage, sweep: Sweep, pinned: Ints) -> pd.DataFrame:
-    """A row for each λ, with pins and built-ins always in the list.
+def path_profile(usage: Usage, sweep: Sweep, keep: KeepSet) -> pd.DataFrame:
+    """For each λ, the list that the Verdict would keep: with pins and built-ins, within budget.
 
     Columns: lam, entrants, tools, tokens (per episode; NaN without definitions), held-out
     coverage with its low and high limits, and that of as many tools ranked by frequency.
     """
-    order, entered = sweep.ranking.order, sweep.ranking.entered
+    order, pinned = sweep.ranking.order, keep.pinned
+    entered = np.minimum(sweep.ranking.entered, keep.allowed)
     curve = held_out_coverage(usage, sweep, pinned)
     baseline = held_out_coverage(usage, sweep, pinned, by_frequency=True)
     intervals = {size: curve.at(size) for size in np.unique(entered)}

@@ -87,7 +87,8 @@ def test_a_sampler_can_be_sent_to_a_cluster(study):
 
 
 def test_the_index_interval_covers():
-    assert claims.run(claims.selection_trial, (15, 1.2), 60, 5).min() >= 0.8
+    covered = claims.run(claims.selection_trial, (15, 1.2), 60, 60)
+    assert covered.min() >= 53 / 60  # the 1% quantile, at 95% coverage
 
 
 def test_extrapolation_follows_its_laws_and_never_falls():

@@ -9,6 +9,7 @@ import sac_analysis as sac
 from benchmarks.claims import value as claims
 from sac_analysis.diagnostics.value import replay
 from sac_analysis.diagnostics.value.gap import policy_gradients
+from sac_analysis.report.pages.value import utility_section
 from tests import logs_by_hand as by_hand
 
 TOOLS = [f"tool{number:02}" for number in range(12)]
@@ -58,11 +59,30 @@ def test_net_utility_is_reward_less_costs_at_the_prices(study):
 
 def test_dearer_tokens_make_the_best_list_shorter(study):
     uncut = len(study.replay().lists)
-    best = [study.replace(token_price=price).utility().best for price in np.geomspace(1, 1e6, 40)]
-    best = [uncut if row is None else row for row in best]
+    priced = [study.replace(token_price=price).utility() for price in np.geomspace(1, 1e6, 40)]
+    best = [0 if at.unprofitable else uncut if at.best is None else at.best for at in priced]
     assert best == sorted(best, reverse=True)
     assert best[0] >= uncut - 1
     assert best[-1] == 0
+
+
+def test_the_best_list_is_the_one_that_its_lambda_or_its_name_gives():
+    episodes = [*by_hand.routine(TOOLS[:3], 1500), *[["tool10"], ["tool11"]] * 3]
+    study, seen = sac.Study(by_hand.log(episodes, TOOLS), coverage=0.6), set()
+    for price in np.geomspace(1, 3000, 12):
+        if best := study.replace(token_price=price).value().summary()["best"]:
+            if best["lam"] is not None:
+                kept = study.usage().ids[study.replace(lam=best["lam"]).keep().tools]
+                assert sorted(kept) == sorted(best["ids"])
+            assert best["tools"] == len(best["ids"]) > 0
+            seen.add((best["tools"], best["lam"] is None))
+    assert {(5, True), (3, False)} <= seen  # the path stops before the two rare tools
+
+
+def test_tools_that_cost_more_than_they_earn_have_no_best_list(study):
+    dear = study.replace(pins=(), token_price=1e6)
+    assert dear.value().summary()["best"] is None
+    assert "cost more than they earn" in utility_section(dear.replay(), dear.utility()).answer
 
 
 def test_only_tools_on_offer_save_tokens():
@@ -105,4 +125,4 @@ def test_the_bound_is_theorem_3_and_says_when_it_is_empty(study):
 
 
 def test_the_intervals_cover():
-    assert claims.run((15, 1.2), 60, 5).min() >= 0.8
+    assert claims.run((15, 1.2), 60, 60).min() >= 53 / 60  # the 1% quantile, at 95% coverage

@@ -14,6 +14,7 @@ from sac_analysis.report.markdown import document
 from sac_analysis.report.pages import belief as belief_page
 from sac_analysis.report.pages import stability as stability_page
 from sac_analysis.report.pages import value as value_page
+from sac_analysis.report.pages.path import path_section, path_view
 from sac_analysis.report.plain import to_json
 from tests import logs_by_hand as by_hand
 
@@ -83,3 +84,15 @@ def test_no_page_shows_nan_or_an_empty_chart(name, settings):
     ):
         if not isinstance(result := attempt(step), Lacks):
             assert json.loads(to_json(result.summary()))
+
+
+@pytest.mark.parametrize("settings", [{"pins": ["e", "f"]}, {"pins": "f", "max_tools": 3}])
+def test_path_shows_one_list_for_a_lambda_and_the_verdict_would_keep_it(settings):
+    study = sac.Study(by_hand.log(by_hand.routine(TOOLS[:5], 80), TOOLS), **settings)
+    view = path_view(study)
+    for index in range(0, len(view.path), 7):
+        kept = study.usage().ids[study.replace(lam=view.path.lambdas[index]).keep().tools]
+        section = path_section(view, index)
+        assert sorted(section.blocks[1].frame["Tool"]) == sorted(kept)
+        assert f", {len(kept)} tool" in view.labels[index]
+        assert f"has {len(kept)} tool" in section.answer

@@ -42,7 +42,7 @@ def test_choice_noise_matches_the_gradient_between_logs():
 
 
 def test_noise_and_intervals_cover():
-    assert (conditions.coverage(range(12)) >= 0.75).all()
+    assert conditions.coverage(range(60)).min() >= 53 / 60  # the 1% quantile, at 95% coverage
 
 
 @pytest.mark.parametrize("name", tuning_free.SCENARIOS)

@@ -3,7 +3,6 @@
 import streamlit as st
 
 from sac_analysis.report.pages.path import path_section, path_view
-from sac_analysis.words import count, number
 from sac_dashboard import jobs, state, widgets
 
 MODELS = {"choice": "What the agent calls", "outcome": "What goes with success"}
@@ -21,10 +20,7 @@ model = st.segmented_control(
 step = state.current_study().step(path_view, model)
 if view := jobs.result(step, "Fitting the path"):
     answer, (slider, button) = st.container(), st.columns([4, 1], vertical_alignment="center")
-    labels = [
-        f"λ = {number(lam)}, {count(tools, 'tool')}"
-        for lam, tools in zip(view.path.lambdas, view.entered, strict=True)
-    ]
+    labels = view.labels
     index = slider.select_slider(
         "The penalty λ on using a tool: left keeps fewer tools, right keeps more",
         range(len(labels)), view.start, labels.__getitem__, key=step.key,

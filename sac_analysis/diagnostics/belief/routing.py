@@ -61,7 +61,7 @@ def _breaking_points(coverage: pd.DataFrame) -> dict[str, float | None]:
 
 
 def misread_routing(model: BeliefModel, states: States, seed: int) -> Routing:
-    usage, policies = model.design.usage, _held_out_policies(model, seed)
+    usage, policies = model.design.usage, held_out_policies(model, seed)
     work = partial(_tools_needed, model.design, states)
     parts = each(work, policies, seed, "Misreading held-out tasks")
     episodes, similar, needs = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
@@ -109,7 +109,7 @@ def misread_routing(model: BeliefModel, states: States, seed: int) -> Routing:
 
 
 @dataclass(frozen=True, eq=False)
-class _Policy:
+class Policy:
     """A fit, and the episodes that it is scored on."""
 
     fit: Fit
@@ -118,14 +118,17 @@ class _Policy:
     episodes: Ints
 
 
-def _held_out_policies(model: BeliefModel, seed: int) -> list[_Policy]:
+def held_out_policies(model: BeliefModel, seed: int) -> list[Policy]:
     """The sweep's folds; or, where episodes depend on their user or day, folds of those."""
     design, usage = model.design, model.design.usage
     if usage.resampled_by.unit == "task":
         fitted = [(fold.tasks, fold.ranking) for fold in model.sweep.folds]
     else:
-        dealt = folds(np.unique(usage.cluster[usage.scored]), seed)
-        held_out = [usage.tasks_in(np.isin(usage.cluster, groups)) for groups in dealt]
+        groups = np.unique(usage.cluster[usage.scored])
+        dealt = folds(groups, seed)
+        if usage.resampled_by.unit == "day":  # in blocks, as neighbouring days are alike too
+            dealt = np.array_split(groups, len(dealt))
+        held_out = [usage.tasks_in(np.isin(usage.cluster, part)) for part in dealt]
         work = partial(_refit, design, model.sweep.lambdas[: model.policy + 1])
         fitted = each(work, held_out * (len(held_out) > 1), seed, "Fitting on held-out groups")
     if not fitted:
@@ -138,7 +141,7 @@ def _held_out_policies(model: BeliefModel, seed: int) -> list[_Policy]:
         tasks = tasks[np.cumsum(runs[tasks]) - runs[tasks] <= MOST_CELLS // len(order)]
         episodes = np.flatnonzero(usage.episodes_of(tasks) & usage.scored)
         tools = order if usage.builtin[order].all() else order[~usage.builtin[order]]
-        policies.append(_Policy(ranking.path[model.policy], tools, ~test, episodes))
+        policies.append(Policy(ranking.path[model.policy], tools, ~test, episodes))
     return policies
 
 
@@ -152,7 +155,7 @@ def _refit(
 class _Scorer:
     """One policy's scores on its held-out episodes, under any belief error."""
 
-    def __init__(self, design: ChoiceDesign, states: States, policy: _Policy) -> None:
+    def __init__(self, design: ChoiceDesign, states: States, policy: Policy) -> None:
         contexts = design.contexts(policy.train)
         self.misreading = Misreading(design, states, contexts, policy.fit, policy.episodes)
         self.called = design.usage.used[policy.episodes][:, policy.tools].toarray() > 0
@@ -167,7 +170,7 @@ class _Scorer:
 
 
 def _tools_needed(
-    design: ChoiceDesign, states: States, policy: _Policy, _: np.random.Generator
+    design: ChoiceDesign, states: States, policy: Policy, _: np.random.Generator
 ) -> tuple[Ints, Ints, Floats]:
     """The episodes, their most similar states, and how many top tools each needs to be shown.
 
@@ -187,7 +190,7 @@ def _tools_needed(
 def _lost_tools(
     design: ChoiceDesign,
     states: States,
-    policies: list[_Policy],
+    policies: list[Policy],
     coverage: pd.DataFrame,
     shown: int,
     tested: Bools,

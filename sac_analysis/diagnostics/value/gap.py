@@ -10,7 +10,7 @@ import pandas as pd
 
 from sac_analysis.arrays import Floats
 from sac_analysis.diagnostics.conditions.on_log import Checked
-from sac_analysis.diagnostics.value.replay import Replay, margins
+from sac_analysis.diagnostics.value.replay import Replay, TaskTotals
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.intervals import Interval
 from sac_analysis.selection.keep import KeepSet
@@ -41,7 +41,8 @@ class Utility:
 
     lists: pd.DataFrame
     uncut: float  # net utility as logged
-    best: int | None  # the row of greatest gain; None where no list beats leaving all tools in
+    best: int | None  # the row of greatest gain; None if no cut pays, or if ``unprofitable``
+    unprofitable: bool  # the best list is empty, or loses money
     prices: Prices
     token_price: float  # of a million
 
@@ -54,13 +55,18 @@ def net_utility(replay: Replay, prices: Prices, token_price: float) -> Utility:
     gain = saved - prices.success * lists["gap"]
     spent = sum(rate * replay.spent[name] for name, rate in rates.items())
     uncut = prices.success * replay.outcome - spent
-    # The gap's limits are lopsided where few episodes are touched, so each side is combined apart.
+    # The gap's interval is asymmetric, so each side is combined separately (the MOVER method).
     below = np.hypot(margin, prices.success * (lists["gap_high"] - lists["gap"]))
     above = np.hypot(margin, prices.success * (lists["gap"] - lists["gap_low"]))
     table = pd.DataFrame({"saved": saved, "gain": gain, "net": uncut + gain})
     table = table.assign(gain_low=gain - below, gain_high=gain + above)
     best = int(gain[::-1].idxmax())  # of equal gains, the longest list
-    return Utility(table, uncut, best if gain[best] > 0 else None, prices, token_price)
+    pays = bool(gain[best] > 0)
+    unprofitable = pays and bool(
+        lists["tools"][best] == 0 or uncut + gain[best] < 0 < replay.outcome
+    )
+    chosen = best if pays and not unprofitable else None
+    return Utility(table, uncut, chosen, unprofitable, prices, token_price)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +102,10 @@ class Value:
     def summary(self) -> dict[str, Any]:
         replay, utility = self.replay, self.utility
         kept, money = replay.lists.iloc[replay.chosen], utility.lists.iloc[replay.chosen]
-        best = None if utility.best is None else replay.lists.iloc[utility.best]
+        best = None
+        if utility.best is not None:
+            row, ids = replay.lists.iloc[utility.best], replay.tools_of(utility.best)
+            best = {"tools": len(ids), "lam": row["lam"] if row["on_path"] else None, "ids": ids}
         outcome = {"logged": replay.outcome, "worst_case": replay.outcome - kept["gap"]}
         return {
             "tools": int(kept["tools"]),
@@ -104,7 +113,9 @@ class Value:
             "outcome": outcome if replay.has_outcomes else None,
             "gap": vars(interval_of(kept, "gap")),
             "net_gain": vars(interval_of(money, "gain")),
-            "best": None if best is None else {"tools": int(best["tools"]), "lam": best["lam"]},
+            "best": best,
+            "unprofitable": utility.unprofitable,
+            "held_out": replay.held_out,
             "loss_gap": self.theory.path["loss_gap"][self.theory.index],
             "bound": self.theory.bound,
             "bound_says_something": self.theory.says_something,
@@ -126,8 +137,8 @@ def policy_gradients(design: ChoiceDesign, sweep: Sweep, seed: int) -> Floats | 
     judged &= usage.episodes_of(tasks)
     if not len(tasks) or not np.ptp(usage.reward[judged]):
         return None
-    advantage = np.where(judged, usage.reward - usage.task_means(usage.reward, judged).mean(), 0)
-    contexts, parts = design.contexts(), []
+    advantage = np.where(judged, usage.reward - usage.mean(usage.reward, judged).estimate, 0)
+    contexts, parts, total = design.contexts(), [], usage.weights(judged).sum()
     widened = replace(design, fitted=judged | design.fitted)
     # A problem's weights cannot be negative, so each sign gets a problem of its own.
     for sign in (1, -1):
@@ -135,7 +146,7 @@ def policy_gradients(design: ChoiceDesign, sweep: Sweep, seed: int) -> Floats | 
         episode = design.steps.episode[rows]
         weights = (sign * advantage * usage.weights(judged))[episode] * design.steps.count[rows]
         problem = widened.problem(sign * advantage > 0, contexts, train=design.fitted)
-        parts.append((replace(problem, weights=weights), sign * weights.sum() / len(tasks)))
+        parts.append((replace(problem, weights=weights), sign * weights.sum() / total))
     totals = (
         np.sum([scale * gradient(problem, fit) for problem, scale in parts], axis=0)
         for fit in sweep.ranking.path
@@ -143,10 +154,11 @@ def policy_gradients(design: ChoiceDesign, sweep: Sweep, seed: int) -> Floats | 
     return np.array([norms(total).max() for total in totals])
 
 
-def loss_gaps(loss: HeldOutLoss) -> pd.DataFrame:
+def loss_gaps(design: ChoiceDesign, loss: HeldOutLoss) -> pd.DataFrame:
     """At each λ, held-out loss over that of the best λ, paired by task."""
-    gaps = loss.by_task - loss.by_task[:, [loss.best]]
-    gap, margin = gaps.mean(axis=0), margins(gaps)
+    tasks = TaskTotals(design.usage, design.fitted & design.usage.episodes_of(loss.tasks))
+    gaps = (loss.by_task - loss.by_task[:, [loss.best]]) * tasks.weights.sum()
+    gap, margin = tasks.means(gaps), tasks.margins(gaps)
     return pd.DataFrame(
         {"loss_gap": gap, "loss_gap_low": gap - margin, "loss_gap_high": gap + margin}
     )
@@ -163,7 +175,9 @@ def value_bound(
     """Theorem 3's 16 L_V λ k / μ, beside the gap in held-out loss."""
     searched = checked.own_hessian[0].high if checked.own_hessian else np.nan
     curvature = float(searched) if np.isfinite(searched) else None
-    path = loss_gaps(loss).assign(lam=sweep.lambdas, entrants=sweep.ranking.entered, bound=np.nan)
+    path = loss_gaps(design, loss).assign(
+        lam=sweep.lambdas, entrants=sweep.ranking.entered, bound=np.nan
+    )
     if lipschitz is not None and curvature:
         path["bound"] = 16 * lipschitz * path["lam"] * path["entrants"] / curvature
     reward = design.usage.reward[design.usage.has_outcome]

@@ -1,7 +1,7 @@
 """The log replayed with only the first k entrants on offer: what is lost, and what is not spent.
 
-Each episode meets the list that was ranked without its task. An episode is *touched* if it called
-a tool outside that list.
+This is cross-validation: each episode is replayed with a list that was ranked without it. An
+episode is *touched* if it called a tool outside that list.
 """
 
 from __future__ import annotations
@@ -11,30 +11,34 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
-from scipy.special import stdtrit
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
+from sac_analysis.features.evidence import renumbered
+from sac_analysis.features.incidence import largest_first
 from sac_analysis.features.usage import Usage
-from sac_analysis.intervals import LEVEL, wilson_limits
-from sac_analysis.selection.coverage import list_lengths, sizes_needed
+from sac_analysis.intervals import clustered_interval, effective_size, wilson_limits
+from sac_analysis.selection.coverage import list_lengths, longest
+from sac_analysis.selection.holdout import holdouts
 from sac_analysis.selection.keep import KeepSet, definition_tokens
 from sac_analysis.selection.sweep import Sweep
 
 MOST_TASKS = 20_000
 # The folds' lists are not the one that is kept, and its length was chosen on these same tasks.
-# Plain 95% intervals therefore cover about 85% of the time; counting a task as this much, 95%.
+# Plain 95% intervals over tasks therefore cover about 85% of the time. They cover 95% with the
+# sample size multiplied by this.
 WORTH = 0.4
 
 
 @dataclass(frozen=True, eq=False)
 class Replay:
-    """Means are per episode, with tasks weighed equally.
+    """Means are per episode, weighted by `Usage.weights`.
 
     ``lists`` has a row for each length of list, shortest first. Columns: size (entrants), tools
-    (with pins and built-ins), lam; untouched (the share of episodes with a call) and gap (the
-    fall in mean outcome if every touched episode fails), each with ``_low`` and ``_high``; and
-    the tokens, calls, seconds and cost that are saved, each with its ``_margin`` of error.
+    (with pins and built-ins), lam (the first λ by which they have entered), on_path (that λ gives
+    exactly this list); untouched (the share of episodes with a call) and gap (the fall in mean
+    outcome if every touched episode fails), each with ``_low`` and ``_high``; and the tokens,
+    calls, seconds and cost that are saved, each with its ``_margin`` of error.
     """
 
     lists: pd.DataFrame
@@ -45,11 +49,25 @@ class Replay:
     spent: dict[str, float]  # the same four, as logged
     tasks: int
     sampled: bool
+    held_out: str  # what the estimates hold out: "task", "user" or "period"
+    short: bool  # traffic of under a week, which says nothing of the rest of one
+    ids: np.ndarray  # of every tool that a list may hold
+    lengths: Floats  # for each of those, the least size of a list that holds it
+
+    def tools_of(self, row: int) -> list[str]:
+        """The ids in one of ``lists``."""
+        return list(self.ids[self.lengths <= self.lists["size"][row]])
 
     @property
     def worst_outcome(self) -> pd.Series:
         """For each list, the mean outcome if every touched episode fails."""
         return (self.outcome - self.lists["gap"]).clip(lower=0 if self.is_rate else None)
+
+    @property
+    def lowest_outcome(self) -> float:
+        """The lower 95% limit of the keep list's `worst_outcome`."""
+        lowest = float(self.outcome - self.lists["gap_high"][self.chosen])
+        return max(lowest, 0.0) if self.is_rate else lowest
 
     @property
     def break_even_tokens(self) -> float:
@@ -69,51 +87,128 @@ def replay_cuts(usage: Usage, sweep: Sweep, keep: KeepSet, seed: int) -> Replay:
     has_outcomes = bool(usage.has_outcome.any())
     reward = usage.reward if has_outcomes else np.ones(usage.n_episodes)
     drawn = usage.episodes_of(np.random.default_rng(seed).permutation(usage.n_tasks)[:MOST_TASKS])
-    with_calls = _Tally(usage, _narrowed(usage.counted, drawn), sizes)
-    judged = _Tally(usage, _narrowed(~np.isnan(reward), drawn), sizes)
-
-    needed, every = sizes_needed(usage, sweep, keep.pinned), np.arange(usage.n_episodes)
-    floor = _failing_reward(usage, reward)
+    known, floor = ~np.isnan(reward), _failing_reward(usage, reward)
     span = float(np.nanmax(reward)) - floor or 1.0
-    touched = with_calls.cut(every, needed, np.ones(len(every))).mean(axis=0)
-    lost = judged.cut(every, needed, (reward - floor) / span).mean(axis=0)
-    columns = {
-        **_list_columns(usage, sweep, keep, sizes),
-        **_with_limits("untouched", 1 - touched, with_calls.n_tasks),
-        **_with_limits("gap", lost, judged.n_tasks, span),
-    }
-    saved, spent = _resources(usage, sweep, keep, judged)
+    every, lengths = np.arange(usage.n_episodes), list_lengths(usage, order, keep.pinned)
+
+    def losses(splits: _Splits) -> dict[str, Floats]:
+        needed, tested = _sizes_needed(usage, splits)
+        with_calls = _Tally(usage, _narrowed(usage.counted, tested, drawn), sizes)
+        judged = _Tally(usage, _narrowed(known, tested, drawn), sizes)
+        touched = with_calls.cut(every, needed, np.ones(len(every)))
+        lost = judged.cut(every, needed, (reward - floor) / span)
+        untouched = with_calls.tasks.weights[:, None] - touched
+        return with_calls.tasks.shares("untouched", untouched) | judged.tasks.shares(
+            "gap", lost, span
+        )
+
+    # As for the Verdict's coverage: one way of holding out gives the estimate, the worst the limit.
+    ways = _ways_to_hold_out(usage, sweep, keep.pinned)
+    unit = keep.held_out if keep.held_out in ways else "task"
+    by_way = {name: losses(splits) for name, splits in ways.items()}
+    columns = _list_columns(sweep, lengths, sizes) | by_way[unit]
+    columns["untouched_low"] = np.min([way["untouched_low"] for way in by_way.values()], axis=0)
+    columns["gap_high"] = np.max([way["gap_high"] for way in by_way.values()], axis=0)
+    judged = _Tally(usage, _narrowed(known, drawn), sizes)
+    saved, spent = _resources(usage, ways[unit], lengths, judged)
     for name, by_task in saved.items():
-        columns[name] = by_task.mean(axis=0)
-        columns[f"{name}_margin"] = margins(by_task)
+        columns[name] = judged.tasks.means(by_task)
+        columns[f"{name}_margin"] = judged.tasks.margins(by_task)
+    listed = np.argsort(lengths, kind="stable")[: np.isfinite(lengths).sum()]
     return Replay(
         lists=pd.DataFrame(columns),
         chosen=int(np.searchsorted(sizes, keep.size)),
         outcome=judged.mean(every, reward),
-        is_rate=bool(np.isin(reward[~np.isnan(reward)], (0, 1)).all()),
+        is_rate=bool(np.isin(reward[known], (0, 1)).all()),
         has_outcomes=has_outcomes,
         spent=spent,
         tasks=judged.n_tasks,
         sampled=usage.n_tasks > MOST_TASKS,
+        held_out=unit,
+        short=usage.evidence.short,
+        ids=usage.ids[listed],
+        lengths=lengths[listed],
     )
 
 
-def margins(by_task: Floats) -> Floats:
-    """The margin of error of each column's mean, from a row for each held-out task."""
-    n = len(by_task)
-    return stdtrit(max(n - 1, 1), 1 - LEVEL / 2) * by_task.std(axis=0) / np.sqrt(WORTH * n)
+# For each split, its (E,) test episodes and the (M,) `list_lengths` learnt from its training ones.
+_Splits = list[tuple[Bools, Floats]]
+
+
+def _ways_to_hold_out(usage: Usage, sweep: Sweep, pinned: Ints) -> dict[str, _Splits]:
+    """By task; and by user and by period where the log has them, with tools ranked by calls."""
+    orders = {"task": [(usage.episodes_of(f.tasks), f.ranking.order) for f in sweep.folds]}
+    for holdout in holdouts(usage, np.ones(usage.n_episodes, dtype=bool)):
+        orders[holdout.unit] = [
+            (test, largest_first(usage.weights(train & usage.scored) @ usage.used))
+            for train, test in holdout.splits
+        ]
+    return {
+        unit: [(test, list_lengths(usage, order, pinned)) for test, order in splits]
+        for unit, splits in orders.items()
+    }
+
+
+def _sizes_needed(usage: Usage, splits: _Splits) -> tuple[Floats, Bools]:
+    """(E,) the shortest list that leaves each episode untouched, and which were tested."""
+    needed = np.where(usage.counted, np.inf, 0.0)
+    for test, lengths in splits:
+        rows = np.flatnonzero(test & usage.counted)
+        needed[rows] = longest(lengths, usage.used[rows])
+    return needed, np.any([test for test, _ in splits], axis=0)
+
+
+class TaskTotals:
+    """Means and 95% limits from (tasks, n) weighted totals, by the most cautious grouping.
+
+    This is `Usage.mean` and `Usage.share` for many columns, with `WORTH` applied to the tasks.
+    Rows are ``usage.tasks_in(episodes)``, and a task is in the groups of its first episode.
+    """
+
+    def __init__(self, usage: Usage, episodes: Bools) -> None:
+        rows = np.flatnonzero(episodes)
+        _, first, task = np.unique(usage.task[rows], return_index=True, return_inverse=True)
+        self.weights: Floats = np.bincount(task, usage.weights(episodes)[rows]).astype(float)
+        others = (renumbered(way.group[rows[first]]) for way in usage.groupings(episodes)[1:])
+        self._groupings = [(np.arange(len(first)), WORTH), *((g, 1.0) for g in others if g.any())]
+
+    def means(self, totals: Floats) -> Floats:
+        return totals.sum(axis=0) / self.weights.sum()
+
+    def margins(self, totals: Floats) -> Floats:
+        """Half the width of each mean's interval; the mean itself if there is a single task."""
+        if len(totals) < 2:
+            return abs(self.means(totals))
+
+        def margin(values: Floats, groups: Ints, worth: float) -> float:
+            interval = clustered_interval(values, self.weights, groups)
+            return float((interval.high - interval.estimate) / np.sqrt(worth))
+
+        columns = totals.T / self.weights
+        return np.array([max(margin(c, *way) for way in self._groupings) for c in columns])
+
+    def shares(self, name: str, totals: Floats, scale: float = 1.0) -> dict[str, Floats]:
+        """The means of values in [0, 1] and Wilson's limits, times ``scale``, as named columns."""
+        n, shares = len(totals), np.clip(self.means(totals), 0, 1)
+        sizes = [
+            min(worth * effective_size(c, self.weights, g, n) for g, worth in self._groupings)
+            for c in totals.T / self.weights
+        ]
+        low, high = np.transpose([wilson_limits(*at) for at in zip(shares, sizes, strict=True)])
+        return {name: scale * shares, f"{name}_low": scale * low, f"{name}_high": scale * high}
 
 
 class _Tally:
-    """Sums over some episodes, by task and by length of list."""
+    """Weighted sums over some episodes, by task and by length of list."""
 
     def __init__(self, usage: Usage, episodes: Bools, sizes: Ints) -> None:
         tasks = usage.tasks_in(episodes)
         self.episodes, self.sizes, self.n_tasks = episodes, sizes, len(tasks)
         self.row, self.weights = np.searchsorted(tasks, usage.task), usage.weights(episodes)
+        self.tasks = TaskTotals(usage, episodes)
 
     def mean(self, episode: Ints, amount: Floats) -> float:
-        return float(np.nansum(self.weights[episode] * amount)) / self.n_tasks
+        return float(np.nansum(self.weights[episode] * amount) / self.weights.sum())
 
     def cut(self, episode: Ints, needed: Floats, amount: Floats) -> Floats:
         """(tasks, lists) the amounts of the items that need a longer list than each."""
@@ -129,9 +224,11 @@ class _Tally:
         return np.cumsum(cells.reshape(n_rows, width)[:, :0:-1], axis=1, dtype=float)[:, ::-1]
 
 
-def _narrowed(episodes: Bools, drawn: Bools) -> Bools:
-    """Episodes so rare that the sample misses them all are taken whole."""
-    return episodes & drawn if (episodes & drawn).any() else episodes
+def _narrowed(episodes: Bools, *filters: Bools) -> Bools:
+    """The episodes that pass each filter in turn. One that would leave none is skipped."""
+    for chosen in filters:
+        episodes = episodes & chosen if (episodes & chosen).any() else episodes
+    return episodes
 
 
 def _failing_reward(usage: Usage, reward: Floats) -> float:
@@ -139,29 +236,25 @@ def _failing_reward(usage: Usage, reward: Floats) -> float:
     return min(lowest, 0.0) if np.nanmax(reward) <= 1 or usage.good.all() else lowest
 
 
-def _with_limits(name: str, shares: Floats, tasks: int, scale: float = 1.0) -> dict[str, Floats]:
-    shares = np.clip(shares, 0, 1)
-    low, high = wilson_limits(shares, WORTH * tasks)
-    return {name: scale * shares, f"{name}_low": scale * low, f"{name}_high": scale * high}
-
-
-def _list_columns(usage: Usage, sweep: Sweep, keep: KeepSet, sizes: Ints) -> dict[str, np.ndarray]:
-    lengths = np.sort(list_lengths(usage, sweep.ranking.order, keep.pinned))
-    index = np.minimum(np.searchsorted(sweep.ranking.entered, sizes), len(sweep.lambdas) - 1)
-    tools = np.searchsorted(lengths, sizes, side="right")
-    return {"size": sizes, "tools": tools, "lam": sweep.lambdas[index]}
+def _list_columns(sweep: Sweep, lengths: Floats, sizes: Ints) -> dict[str, np.ndarray]:
+    entered = sweep.ranking.entered
+    index = np.minimum(np.searchsorted(entered, sizes), len(entered) - 1)
+    tools = np.searchsorted(np.sort(lengths), sizes, side="right")
+    on_path = entered[index] == sizes
+    return {"size": sizes, "tools": tools, "lam": sweep.lambdas[index], "on_path": on_path}
 
 
 def _resources(
-    usage: Usage, sweep: Sweep, keep: KeepSet, tally: _Tally
+    usage: Usage, splits: _Splits, lengths: Floats, tally: _Tally
 ) -> tuple[dict[str, Floats], dict[str, float]]:
     """What each task saves with each list, and what an episode spent as logged."""
     calls = usage.log.calls[tally.episodes[usage.log.calls["episode"].to_numpy()]]
     episode, tool = calls["episode"].to_numpy(), calls["tool"].to_numpy()
     needed, known = np.zeros(len(calls)), tool < usage.n_tools
-    for fold in sweep.folds:
-        own = usage.episodes_of(fold.tasks)[episode] & known
-        needed[own] = list_lengths(usage, fold.ranking.order, keep.pinned)[tool[own]]
+    needed[known] = lengths[tool[known]]  # for episodes before the first tested period
+    for test, held_out_lengths in splits:
+        own = test[episode] & known
+        needed[own] = held_out_lengths[tool[own]]
     amounts = {
         "calls": np.ones(len(calls)),
         "seconds": calls["latency_ms"].fillna(0).to_numpy(dtype=float) / 1000,
@@ -169,7 +262,6 @@ def _resources(
     }
     turns = np.ones(usage.n_episodes)  # the last turn answers, and calls nothing
     np.maximum.at(turns, episode, calls["step"].to_numpy() + 2.0)
-    lengths = list_lengths(usage, sweep.ranking.order, keep.pinned)
     saved_tokens, spent_tokens = _tokens(usage, lengths, turns, tally)
     saved = {name: tally.cut(episode, needed, amount) for name, amount in amounts.items()}
     spent = {name: tally.mean(episode, amount) for name, amount in amounts.items()}
@@ -187,4 +279,4 @@ def _tokens(usage: Usage, lengths: Floats, turns: Floats, tally: _Tally) -> tupl
         ((tally.weights * turns)[episodes], (tally.row[episodes], offer)),
         shape=(tally.n_tasks, len(seen)),
     )
-    return sent @ removed, float((sent @ (offers @ tokens)).mean())
+    return sent @ removed, float(tally.tasks.means(sent @ (offers @ tokens)))

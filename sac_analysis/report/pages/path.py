@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +43,23 @@ class PathView:
     start: int  # where the slider begins
     profile: pd.DataFrame | None = None  # the choice model's coverage and tokens
     keep: KeepSet | None = None
+    always: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # pins and built-ins
+
+    def tools_at(self, index: int) -> Ints:
+        """The list at one λ: the slider, the answer and the table all count this."""
+        if self.keep is None:
+            support = self.path[index].support
+            return self.order[np.isin(self.order, support)]
+        entrants = self.order[: min(self.entered[index], self.keep.allowed)]
+        return np.append(self.always, entrants[~np.isin(entrants, self.always)])
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """For each step of the slider."""
+        return [
+            f"λ = {number(lam)}, {count(len(self.tools_at(index)), 'tool')}"
+            for index, lam in enumerate(self.path.lambdas)
+        ]
 
     @cached_property
     def norms(self) -> Floats:
@@ -77,9 +94,17 @@ def choice_view(
         marks["Cross-validated"] = float(loss.lambdas[loss.best])
     if noise is not None:
         marks["Theoretical"] = noise.lam
-    ranking, profile = sweep.ranking, path_profile(usage, sweep, keep.pinned)
+    ranking, profile = sweep.ranking, path_profile(usage, sweep, keep)
     return PathView(
-        ranking.path, usage.ids, ranking.order, ranking.entered, marks, keep.index, profile, keep
+        ranking.path,
+        usage.ids,
+        ranking.order,
+        ranking.entered,
+        marks,
+        keep.index,
+        profile,
+        keep,
+        always=np.union1d(keep.pinned, np.flatnonzero(usage.builtin)),
     )
 
 
@@ -93,12 +118,13 @@ def outcome_view(usage: Usage, outcome: Any) -> PathView:
 
 def path_section(view: PathView, index: int | None = None) -> Section:
     index = view.start if index is None else index
-    fit, tools = view.path[index], view.order[: view.entered[index]]
-    entry = np.searchsorted(view.entered, np.arange(len(tools)), side="right")
+    fit, tools = view.path[index], view.tools_at(index)
+    entry = np.searchsorted(view.entered, pd.Index(view.order).get_indexer(tools), side="right")
+    always = np.isin(tools, view.always)
     table = pd.DataFrame(
         {
             "Tool": view.ids[tools],
-            "Enters at λ": view.path.lambdas[entry],
+            "Enters at λ": np.where(always, np.nan, view.path.lambdas[np.where(always, 0, entry)]),
             "Weight": _norms_at(fit, tools),
         }
     )
@@ -111,7 +137,11 @@ def path_section(view: PathView, index: int | None = None) -> Section:
             "relaxes the penalty λ and lets more tools in."
             + (f" {len(view.shown)} of {view.entered[-1]:,} tools are drawn." if of_many else ""),
         ),
-        Table("The tools that are in, the first to go at the top", table[::-1]),
+        Table(
+            "The tools that are in, the first to go at the top",
+            table[::-1],
+            "Pinned and built-in tools are in at every λ." * bool(always.any()),
+        ),
         Details("What the markers mean, and how exact the fit is", _details(view, index)),
     ]
     return Section(_answer(view, index), blocks)
@@ -134,6 +164,8 @@ def _answer(view: PathView, index: int) -> str:
         f"Here the list has {count(row['tools'], 'tool')}, which serve "
         f"{percent(row['coverage'])} of good episodes in new tasks{cost}."
     )
+    if view.entered[index] > view.keep.allowed:
+        answer += " The budget keeps out the other tools that have entered."
     if index != view.keep.index or row["tools"] == len(view.keep.tools):
         return answer
     return f"{answer} Several enter at once, and the Verdict keeps {len(view.keep.tools):,}."

@@ -23,7 +23,9 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.words import count, number, percent
+from sac_analysis.words import at_least, at_most, count, number, percent
+
+_HELD_OUT = {"task": "in new tasks", "user": "for new users", "period": "in later periods"}
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 
 def cut_section(replay: Replay) -> Section:
     kept = replay.lists.iloc[replay.chosen]
-    show = percent if replay.is_rate else number
+    show, lower = (percent, at_least) if replay.is_rate else (number, number)
     worst = replay.worst_outcome[replay.chosen]
     touched = (
         f"With only the {count(kept['tools'], 'kept tool')}, {percent(1 - kept['untouched'])} of "
@@ -43,13 +45,14 @@ def cut_section(replay: Replay) -> Section:
         Metric(
             "Episodes untouched",
             percent(kept["untouched"]),
-            f"{percent(kept['untouched_low'])} to {percent(kept['untouched_high'])} in new tasks"
+            f"{at_least(kept['untouched_low'])} to {at_most(kept['untouched_high'])} "
+            + _HELD_OUT[replay.held_out]
             + ". Unlike coverage, this counts failed episodes too" * replay.has_outcomes,
         ),
         Metric(
             f"{name} after the cut",
             f"{show(worst)} to {show(replay.outcome)}",
-            f"as low as {show(replay.outcome - kept['gap_high'])} with sampling error",
+            f"as low as {lower(replay.lowest_outcome)} with sampling error",
         ),
     ]
     if replay.spent["tokens"]:
@@ -82,6 +85,8 @@ def _limits(replay: Replay) -> Iterator[Block]:
     )
     if not replay.has_outcomes:
         yield Text("The log has no `reward`, so every episode is taken to have worked.", "aside")
+    if replay.short:
+        yield Text("The log spans under a week, so other days may need other tools.", "notice")
     if replay.sampled:
         yield Text(f"Measured on a sample of {count(replay.tasks, 'task')}.", "aside")
 
@@ -99,11 +104,10 @@ def _line(
     chart.add_scatter(
         x=replay.lists["tools"],
         y=values,
-        customdata=replay.lists["lam"],
         name=name,
         mode="lines",
         line={"color": colour, "dash": dash},
-        hovertemplate="%{y} with %{x:,} tools, λ = %{customdata:.3g}<extra></extra>",
+        hovertemplate="%{y} with %{x:,} tools<extra></extra>",
     )
 
 
@@ -136,9 +140,10 @@ def utility_section(replay: Replay, utility: Utility) -> Section:
         "Net utility is the worth of the outcome, less what the episode spent. As logged it is "
         f"{number(utility.uncut)} an episode.",
     )
-    if not utility.token_price and replay.spent["tokens"]:
+    if not utility.token_price and replay.spent["tokens"] and not utility.unprofitable:
         return Section(_break_even(replay), [assumed, chart, table])
-    return Section(_best(replay, utility), [*_kept_gain(replay, utility), chart, assumed, table])
+    blocks = [*_kept_gain(replay, utility), chart, assumed, *_best_tools(replay, utility), table]
+    return Section(_best(replay, utility), blocks)
 
 
 def _break_even(replay: Replay) -> str:
@@ -157,15 +162,29 @@ def _break_even(replay: Replay) -> str:
 
 
 def _best(replay: Replay, utility: Utility) -> str:
+    if utility.unprofitable:
+        return "At these prices the agent's tools cost more than they earn, whichever are kept."
     if utility.best is None:
         return "At these prices, no cut pays if the episodes that it touches fail. Defer instead."
     best, gain = replay.lists.iloc[utility.best], utility.lists.iloc[utility.best]
     doubt = "" if gain["gain_low"] > 0 else ", though that is within sampling error"
+    if utility.best == replay.chosen:
+        which = "the keep list"
+    elif best["on_path"]:
+        which = f"the list at λ = {number(best['lam'])}"
+    else:
+        which = "every tool that a good run called"
     return (
-        f"At these prices, the best list has {count(best['tools'], 'tool')} "
-        f"(λ = {number(best['lam'])}). Even if every touched episode fails, it beats no cut by "
-        f"{number(1000 * gain['gain'])} in 1,000 episodes{doubt}."
+        f"At these prices, the best list is {which}: {count(best['tools'], 'tool')}. Even if "
+        f"every touched episode fails, it beats no cut by {number(1000 * gain['gain'])} in 1,000 "
+        f"episodes{doubt}."
     )
+
+
+def _best_tools(replay: Replay, utility: Utility) -> Iterator[Block]:
+    if utility.best is not None:
+        frame = pd.DataFrame({"Tool": replay.tools_of(utility.best)})
+        yield Details("The tools of the best list", [Table("", frame)])
 
 
 def _kept_gain(replay: Replay, utility: Utility) -> Iterator[Block]:
@@ -206,7 +225,7 @@ def _lists_table(replay: Replay, utility: Utility) -> Table:
     frame = pd.DataFrame(
         {
             "Tools kept": lists["tools"],
-            "λ": lists["lam"],
+            "λ": lists["lam"].where(lists["on_path"]),
             "Untouched": lists["untouched"],
             worst: replay.worst_outcome,
             "Tokens saved": lists["tokens"].round().astype(int),
