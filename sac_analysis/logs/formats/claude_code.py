@@ -130,7 +130,7 @@ def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
     transcripts = _Transcripts(reading)
     for file in files:
         with reading.opened(file):
-            transcripts.session = transcripts.sessions.unnamed()
+            transcripts.begin_file()
             for lines in typed(file, _Line, reading):
                 transcripts.add(lines)
     _offer_loaded_servers(transcripts.deferring, reading)
@@ -144,10 +144,13 @@ class _Transcripts:
     def __init__(self, reading: Reading) -> None:
         self.sessions, self._reading = Sessions(reading), reading
         self.hooked = Sessions(reading)
-        self.session: Session
         self.deferring: dict[Session, None] = {}
         self._by_first_line: dict[str, Session] = {}
         self._last_reply: object = None
+
+    def begin_file(self) -> None:
+        self.session = self.sessions.unnamed()
+        self._last_hooked: dict[Session, str] = {}  # the id of each one's last call or prompt
 
     def add(self, lines: list[_Line]) -> None:
         session = self.session
@@ -157,7 +160,7 @@ class _Transcripts:
             if type(message := line.message) is _Message:
                 self._add_message(line, message, session)
             elif line.hook_event_name and name:
-                _add_hook_event(line, self.hooked[session.id])
+                self._add_hook_event(line, self.hooked[name])
             else:
                 self._add_other(line, session)
 
@@ -218,6 +221,28 @@ class _Transcripts:
         elif line.data and line.data.type == "agent_progress" and line.data.message:
             self._add_relayed(line, line.data)
 
+    def _add_hook_event(self, line: _Line, session: Session) -> None:
+        """A call has an event before it and one after it. A log may hold either, or both."""
+        event, time = line.hook_event_name, seconds(line.timestamp)
+        call_id, thread = line.tool_use_id or "", line.agent_id or ""
+        session.begin(time, text(value_of(line.cwd)))
+        if event == "UserPromptSubmit":
+            after = self._last_hooked[session] = digest(
+                self._last_hooked.get(session, session.id), time
+            )
+            session.user(after, text(value_of(line.prompt)), time)
+        elif event == "PreToolUse" or event in _HOOK_ENDS:
+            request = _request(call_id, line.tool_name, line.tool_input)
+            self._last_hooked[session] = call_id or self._last_hooked.get(session, session.id)
+            call_id = call_id or request.name  # Early versions gave hooks no id.
+            if event == "PreToolUse" or call_id not in session.waiting:
+                session.waiting[call_id] = session.call(request, "", time, thread)
+            if event != "PreToolUse":
+                error, declined = event != "PostToolUse", event == "PermissionDenied"
+                session.result(
+                    Result(call_id, error, line.tool_response or line.error, declined), time
+                )
+
     def _add_relayed(self, outer: _Line, progress: _Progress) -> None:
         """A sub-agent's line inside its parent's transcript."""
         try:
@@ -262,24 +287,6 @@ def _add_said(line: _Line, message: _Message, session: Session, time: float | No
     said = "\n".join(said for said in texts if not said.startswith(_ASIDES))
     command = " ".join(_COMMAND.findall(said)) if said.startswith("<command-") else ""
     session.user(line.uuid or "", command.strip() or said, time)
-
-
-def _add_hook_event(line: _Line, session: Session) -> None:
-    """A call has an event before it and one after it. A log may hold either, or both."""
-    event, time = line.hook_event_name, seconds(line.timestamp)
-    call_id, thread = line.tool_use_id or "", line.agent_id or ""
-    session.begin(time, text(value_of(line.cwd)))
-    if event == "UserPromptSubmit":
-        said = text(value_of(line.prompt))
-        session.user(digest(said, time, len(session.events)), said, time)
-    elif event == "PreToolUse" or event in _HOOK_ENDS:
-        request = _request(call_id, line.tool_name, line.tool_input)
-        call_id = call_id or request.name  # Early versions gave hooks no id.
-        if event == "PreToolUse" or call_id not in session.waiting:
-            session.waiting[call_id] = session.call(request, "", time, thread)
-        if event != "PreToolUse":
-            error, declined = event != "PostToolUse", event == "PermissionDenied"
-            session.result(Result(call_id, error, line.tool_response or line.error, declined), time)
 
 
 def _names(listed: Raw) -> list[str]:

@@ -21,7 +21,7 @@ from sac_analysis.logs.formats.messages import (
     result_text,
     value_of,
 )
-from sac_analysis.logs.formats.reading import Reading, digest, is_unique
+from sac_analysis.logs.formats.reading import Reading, is_unique
 from sac_analysis.logs.formats.sessions import Sessions
 from sac_analysis.logs.records import Call, Episode, SourceFile
 
@@ -41,7 +41,7 @@ _ITEMS = {
     "todolist": ("update_plan", "items"),
 }
 _SKILL = re.compile(rb"[\w.-]{1,64}")
-_INVOCABLE = re.compile(r"^- ([\w:.-]+): .*\(file: .*SKILL\.md\)$", re.MULTILINE)
+_INVOCABLE = re.compile(r"^- ([\w:.-]+): .*/SKILL\.md\)$", re.MULTILINE)
 
 
 class _Usage(Struct, gc=False):
@@ -190,7 +190,7 @@ class _Rollout:
         )
         if item.role in ("user", None) and said and said != self._said and not self._thread:
             self._said, self._n_said = said, self._n_said + 1
-            self._session.user(f"{self._lineage}:{self._n_said}:{digest(said)}", said, time)
+            self._session.user(f"{self._lineage}:{self._n_said}:{len(said)}", said, time)
 
     def _add_request(self, item: _Item, time: float | None) -> None:
         name = item.name or item.type.removesuffix("_call")

@@ -35,7 +35,7 @@ _NAME = ("metadata.tool_name", "metadata.toolName", "name", "output.name")
 _CALL_ID = ("output.tool_call_id", "metadata.tool_id", "metadata.tool_call_id")
 _ONLY_ON_TRACES = ("observations", "htmlPath", "html_path", "bookmarked")
 # Haystack records a turn's calls as one observation: tool_invoker - ['add', 'find (x2)'].
-_INVOKER = re.compile(r".* - \[('.*')\]")
+_INVOKER = re.compile(r".{1,200} - \[('.*')\]")
 _INVOKED = re.compile(r"'([^']+?)(?: \(x(\d{1,3})\))?'")
 
 

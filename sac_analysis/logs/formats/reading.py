@@ -59,7 +59,7 @@ _INVOKERS = {
     "task": ("agent", "subagent_type", "agent_type"),
     "spawn_agent": ("agent", "agent_type"),
 }
-_CALL_START = re.compile(rb'"(tool_use|function_call|tool_calls|tools/call)"')
+_CALL_START = re.compile(rb'"type":\s*"(tool_use|function_call)"|"tool_calls":\s*\[|"tools/call"')
 _WHOLE_NAME = re.compile(rb'"name":\s*"[^"]+"')
 
 

@@ -26,7 +26,7 @@ from sac_analysis.logs.formats.messages import (
     result_text,
     user_words,
 )
-from sac_analysis.logs.formats.reading import Reading, cannot_show_calls, is_unique
+from sac_analysis.logs.formats.reading import Reading, cannot_show_calls, digest, is_unique
 from sac_analysis.logs.records import Call, Episode, SourceFile, Turn, UserMessage
 from sac_analysis.words import count
 
@@ -452,6 +452,7 @@ class Traces(defaultdict[str, Trace]):
             episode.labels = trace.labels | episode.labels
         spans = [span for spans, _, _ in ordered for span in spans]
         episode.offered = self.reading.offer(*dict.fromkeys(span.offered for span in spans))
+        episode.id = name or digest([span.id for span in spans])
         inner = [span.id for span in spans if span.kind != Kind.TOOL]
         for targets in (inner, trace_ids, [name]):  # The widest score of a name is the episode's.
             episode.scores |= self._averages(targets)

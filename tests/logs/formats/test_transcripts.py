@@ -309,6 +309,7 @@ def test_hook_events_before_and_after_calls_or_only_after():
     assert (episode.calls[1].error_text, episode.calls[2].declined) == ("broke", True)
     assert steps_in(HOOKS[3:]) == ["a|b!|c"]
     assert steps_in([line | {"tool_use_id": None} for line in HOOKS + HOOKS]) == ["a b!|c|a b!|c"]
+    assert episodes_in(HOOKS, HOOKS) == [episode]
     assert episodes_in(HOOKS, SESSION) == episodes_in(SESSION)
 
 
@@ -318,7 +319,8 @@ def test_calls_without_names_are_counted_as_unreadable():
         (episode,), info = found_in(content, names=["folder/s.jsonl"])
         assert len(episode.calls) == 4
         assert [(doubt.source, doubt.calls) for doubt in info.unreadable] == [("s.jsonl", 1)]
-    assert not found_in(SESSION)[1].unreadable
+    named = json.dumps(reply(20, use(9, "rare")) | {"stop_reason": "tool_use"})[:-1]
+    assert not found_in(lines(SESSION) + named)[1].unreadable
 
 
 def test_a_look_alike_with_other_messages_is_not_taken_for_claude_code():
