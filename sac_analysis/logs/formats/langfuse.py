@@ -19,7 +19,8 @@ from sac_analysis.logs.files.json_values import (
 from sac_analysis.logs.formats import otel
 from sac_analysis.logs.formats.messages import Request, Tokens, failed, tokens_in
 from sac_analysis.logs.formats.reading import Reading, labels_in
-from sac_analysis.logs.formats.spans import Kind, Span, Traces, request_in
+from sac_analysis.logs.formats.spans import Kind, Span
+from sac_analysis.logs.formats.traces import Traces, request_in
 from sac_analysis.logs.records import Episode, SourceFile
 
 FORMATS = ("langfuse",)

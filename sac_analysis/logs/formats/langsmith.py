@@ -17,7 +17,8 @@ from sac_analysis.logs.files.json_values import (
 )
 from sac_analysis.logs.formats.messages import Request, Tokens, failed, tokens_in
 from sac_analysis.logs.formats.reading import Reading, labels_in
-from sac_analysis.logs.formats.spans import Kind, Span, Trace, Traces, request_in
+from sac_analysis.logs.formats.spans import Kind, Span
+from sac_analysis.logs.formats.traces import Trace, Traces, request_in
 from sac_analysis.logs.records import Episode, SourceFile
 
 FORMATS = ("langsmith",)

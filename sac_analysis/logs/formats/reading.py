@@ -44,7 +44,7 @@ _REFUSAL = re.compile(
     r"(<tool_use_error>|Error: )?("
     r"The user doesn't want to (proceed with this tool use|take this action)"
     r"|Permission (to use .{1,400} has been|for this (action|tool use) (has been|was)) denied"
-    r"|Claude requested permissions to .{1,400} but you haven't granted it"
+    r"|Claude requested permissions to "
     r"|(exec command |patch )?rejected by user|user (rejected|cancelled) MCP tool call"
     r"|User rejected the tool call|Tool execution was not approved|The tool call was denied)",
     re.DOTALL,
