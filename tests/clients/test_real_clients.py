@@ -136,8 +136,6 @@ def test_the_stated_saving_is_the_real_one(met):
 
 
 def test_the_clients_own_transcript_is_read_back(met):
-    if met.client == "gemini":
-        pytest.xfail("Gemini CLI's transcripts are not read yet")
     log = sac.read(met.transcripts, catalog=met.catalog)
     assert (log.formats, len(log.episodes)) == ((met.client,), 1)
     tools = log.tools.iloc[log.calls["tool"]]

@@ -18,6 +18,7 @@ from sac_analysis.logs.formats import (
     chat,
     claude_code,
     codex,
+    gemini,
     langfuse,
     langsmith,
     mcp_wire,
@@ -41,6 +42,7 @@ class Reader(Protocol):
 
 # The first to claim a record has it, so the loosest shape comes last.
 READERS: tuple[Reader, ...] = (
+    gemini,
     claude_code,
     codex,
     mcp_wire,

@@ -11,17 +11,19 @@ from sac_analysis import read
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
 from sac_analysis.logs.formats.registry import recognise
+from tests.logs.formats.agent_writers import AGENTS
 from tests.logs.formats.reading import episodes_in, file_of, found_in, steps, steps_in
 from tests.logs.formats.writers import NATIVE, Run, Use, claude_lines, lines
 
+WRITERS = NATIVE | AGENTS
 RUNS = [Run(0, steps("a b|c"), "Où\u2028?", 1.0), Run(1, steps("a"), reward=0.0)]
-IN_LINES = [name for name, writer in NATIVE.items() if str(writer(RUNS)).endswith("}\n")]
+IN_LINES = [name for name, writer in WRITERS.items() if str(writer(RUNS)).endswith("}\n")]
 JUNK = [None, True, 0, -1, 1e308, 10**400, float("nan"), "", "x", "{", "[{'", "\ud83d", "2026-"]
 JUNK += [[], {}, [[]], [None], [1, 2], {"0": 1}, {"role": []}, {"type": {}}, [{"type": "tool"}]]
 
 
 def records_of(name):
-    content = NATIVE[name](RUNS)
+    content = WRITERS[name](RUNS)
     return [json.loads(line) for line in content.split("\n")[:-1]]
 
 
@@ -45,7 +47,7 @@ def test_however_it_was_saved(name):
 
 @pytest.mark.parametrize("name", IN_LINES)
 def test_a_cut_off_line_is_reported_and_its_tools_stay(name):
-    whole = NATIVE[name](RUNS)
+    whole = WRITERS[name](RUNS)
     for content in (whole + '{"name": "rare", "é', whole + '{"name": "rare", "é\n'):
         episodes, info = found_in(content.encode()[:-1], catalog=["rare", "idle"])
         assert episodes == episodes_in(whole)
@@ -55,7 +57,7 @@ def test_a_cut_off_line_is_reported_and_its_tools_stay(name):
 
 @pytest.mark.parametrize("name", ["otel flat", "otel jaeger", "tau-bench"])
 def test_a_cut_off_document_is_refused(name):
-    whole = NATIVE[name](RUNS)
+    whole = WRITERS[name](RUNS)
     for end in (len(whole) // 2, -1):
         with pytest.raises(SacError, match=r"line \d+: not valid JSON"):
             episodes_in(whole[:end])
@@ -63,7 +65,7 @@ def test_a_cut_off_document_is_refused(name):
 
 def test_an_array_larger_than_the_buffer():
     runs = [Run(number, [[Use("a", {"text": "x" * 9_000})]]) for number in range(70)]
-    assert steps_in(NATIVE["tau-bench"](runs)) == ["a"] * 70
+    assert steps_in(WRITERS["tau-bench"](runs)) == ["a"] * 70
 
 
 def test_another_encoding_is_named():
@@ -77,7 +79,7 @@ def test_limits(monkeypatch):
     with pytest.raises(SacError, match="levels of JSON"):
         episodes_in(start + '{"a": ' + "[" * 100_000 + "]" * 100_000 + "}\n")
     deep = json.loads("[" * (limits.NESTING - 9) + "]" * (limits.NESTING - 9))
-    assert steps_in(NATIVE["anthropic"]([Run(0, [[Use("a", {"x": deep})]])])) == ["a"]
+    assert steps_in(WRITERS["anthropic"]([Run(0, [[Use("a", {"x": deep})]])])) == ["a"]
     monkeypatch.setattr(limits, "LINE_BYTES", 2**20)
     monkeypatch.setattr(limits, "DOCUMENT_BYTES", 2**20)
     with pytest.raises(SacError, match="a line longer than 1 MB"):
@@ -125,9 +127,9 @@ def scrambled(content, chance):
     return content[:start] + patch + content[start + chance.choice([1, 20, 10**9]) :]
 
 
-@pytest.mark.parametrize("name", NATIVE)
+@pytest.mark.parametrize("name", WRITERS)
 def test_fuzzing(name):
-    chance, content, n_read = random.Random(0), file_of(NATIVE[name](RUNS)).open().read(), 0
+    chance, content, n_read = random.Random(0), file_of(WRITERS[name](RUNS)).open().read(), 0
     for trial in range(40):
         swap = name in IN_LINES and trial % 4
         damaged = mutated(records_of(name), chance) if swap else scrambled(content, chance)
