@@ -216,3 +216,29 @@ def test_a_verdict_saved_without_a_spread_is_checked_like_for_like():
     # The new log's days stand in for those that the file does not have.
     assert checked(path, groups(WEEK - 2)).outcome.status == "holds"
     assert checked(path, groups([33] * 8)).outcome.status == "fails"
+
+
+def test_one_tasks_retries_of_a_dropped_tool_are_not_many_tasks(saved):
+    def status(wanted):
+        rows = traces(180, 0, 20).drop(columns="task_id").assign(task_text=sentences(180) + wanted)
+        return checked(saved, rows).dropped.status
+
+    assert status(["Purge the old orders"] * 20) == "holds"
+    assert status(sentences(20, seed=1)) == "fails"
+
+
+def test_the_saved_spread_of_coverage_is_of_the_good_episodes(saved):
+    """Of the 160 good tasks, 2 call the deferred tool."""
+    spread = json.loads(saved.read_text())["spread"]["coverage"]["task"]
+    assert spread["groups"] == 160
+    assert spread["clustered"] == pytest.approx(stats.sem([0] * 2 + [1] * 158) ** 2)
+
+
+def test_held_out_coverage_is_unsure_even_if_the_kept_tools_served_their_own_log(saved, tmp_path):
+    verdict = json.loads(saved.read_text())
+    verdict["coverage"]["estimate"] = 0.3
+    verdict["spread"]["coverage"]["task"] |= {"concentration": 0.1, "freedom": 9, "clustered": 0}
+    (path := tmp_path / "thin.json").write_text(json.dumps(verdict))
+    error = np.sqrt(0.3 * 0.7 * (1 / 10 + 1 / 160))
+    found = checked(path, traces(0, 200)).coverage
+    assert found.p_value == pytest.approx(stats.t.cdf(-0.3 / error, 9))

@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.sparse import csr_array
 
 import sac_analysis as sac
 from benchmarks.claims.change import TRAFFIC, interval_trial, shares, traffic_trial
 from benchmarks.claims.change import unpaired_tasks as unpaired
 from sac_analysis.compare.contrast import paired
 from sac_analysis.compare.sides import comes_after, likely_sides
+from sac_analysis.features.spread import Grouped
 from sac_analysis.intervals import Interval, likelihood_ratio
 from sac_analysis.report.pages.compare import Units, compare_section
 from tests.logs_by_hand import sentences
@@ -388,3 +390,29 @@ def test_intervals_cover_on_dependent_traffic(shape):
     assert found["False difference"] <= 0.09
     assert found["Check: false alarm"] <= 0.04
     assert found["Fall found"] >= (0.1 if "a side" in shape else 0.65)
+
+
+def test_few_independent_tasks_get_welchs_interval_with_two_added_to_each_side():
+    a, b = [1, 0, 0, 0], [1] * 15 + [0] * 15
+    expected = stats.ttest_ind([*b, 0, 1], [*a, 0, 1], equal_var=False).confidence_interval()
+    assert limits(unpaired(np.array(a, float), np.array(b, float)).difference) == pytest.approx(
+        [*expected]
+    )
+
+
+@given(st.lists(st.integers(10, 80), min_size=2, max_size=6), st.integers(0, 9))
+def test_the_spread_of_unequal_groups_agrees_with_its_matrix_form(sizes, seed):
+    group = np.repeat(np.arange(len(sizes)), sizes)
+    values, n = np.random.default_rng(seed).random(len(group)), len(group)
+    found = Grouped(values, np.ones(n), group, len(sizes)).spread
+    share = np.array(sizes) / n
+    between = np.diag(share) - np.outer(share, share)
+    assert found.freedom == pytest.approx(np.trace(between) ** 2 / np.trace(between @ between))
+    cr2 = 0
+    for own, size in enumerate(sizes):
+        scales, axes = np.linalg.eigh(np.eye(size) - 1 / n)
+        cr2 += (axes / np.sqrt(scales) @ axes.T @ (values[group == own] - values.mean())).sum() ** 2
+    assert found.clustered == pytest.approx(cr2 / n**2)
+    columns = Grouped(csr_array(values[:, None]), np.ones(n), group, len(sizes)).spread
+    for name in ("clustered", "between", "within"):
+        assert getattr(columns, name) == pytest.approx([getattr(found, name)])

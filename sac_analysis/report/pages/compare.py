@@ -111,8 +111,8 @@ def advice(comparison: Comparison) -> list[Text]:
         found.append(Text(_action(comparison, outcome), "notice"))
         found += [
             Text(
-                f"Nearly all episodes are from too few {unit}s to show how {unit}s differ, so "
-                f"other {unit}s may answer otherwise. Two on each side would settle that.",
+                f"The log has too few {unit}s to show how {unit}s differ, so others may give "
+                f"another answer. Add more {unit}s before you rely on this one.",
                 "aside",
             )
             for unit in outcome.too_few
