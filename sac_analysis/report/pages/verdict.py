@@ -88,7 +88,7 @@ def _safety(verdict: Verdict) -> str:
     if counts["drop"]:
         return (
             f"At most {at_most(verdict.drop_risk)} of {future(scope)} would miss a dropped tool. "
-            f"The log cannot have seen {_unseen(verdict)}."
+            f"The log cannot speak for a tool needed less than once in {_reach(verdict)}."
         )
     if counts["unknown"] and scope.short:
         return f"The log spans {_duration(scope)}, too short to drop anything."
@@ -109,10 +109,10 @@ def future(scope: Scope) -> str:
     return units if scope.next_week else f"{units} like these"
 
 
-def _unseen(verdict: Verdict) -> str:
+def _reach(verdict: Verdict) -> str:
     if verdict.scope.days and not verdict.scope.suite:
-        return f"a tool that is needed less than once in {_duration(verdict.scope)}"
-    return f"a tool that under one task in {verdict.unused.tools.tasks:,} needs"
+        return _duration(verdict.scope)
+    return count(verdict.unused.tools.tasks, "task")
 
 
 def _duration(scope: Scope) -> str:
@@ -256,8 +256,8 @@ def _unknown_advice(verdict: Verdict) -> list[str]:
     found, step = [], _next_drop(verdict)
     if blocked_by_off_catalog(verdict):
         found.append(
-            f"Nothing is dropped, because {percent(verdict.off_catalog.task_share)} of tasks made "
-            "calls that match no catalog tool and did not fail. If those are catalog tools spelt "
+            f"Nothing can go while {percent(verdict.off_catalog.task_share)} of tasks make "
+            "calls that match no catalog tool and do not fail. If those are catalog tools spelt "
             "another way, map them; if not, dismiss them."
         )
     elif hidden := int(verdict.held_by(*MAY_BE_IN_USE).sum()):
