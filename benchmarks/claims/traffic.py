@@ -125,7 +125,9 @@ def trial(shape: Shape, seed: int) -> dict[str, float]:
     verdict = sac.Study(read(past), risk=RISK, offered_throughout=True).verdict()
     called = verdict.table["verdict"].to_numpy()[future[["a", "b"]].to_numpy()]
     risk, served = (called == "drop").any(axis=1).mean(), (called == "keep").all(axis=1).mean()
+    uncalled = ~np.isin(future[["a", "b"]], past[["a", "b"]])
     return {
+        "Dropping was safe": uncalled.any(axis=1).mean() <= RISK / 2,
         "Something was dropped": verdict.counts["drop"] > 0,
         "Risk above the limit": risk > RISK,
         "Risk above the stated bound": risk > verdict.drop_risk,

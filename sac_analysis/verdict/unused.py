@@ -85,9 +85,9 @@ def judge_unused(
     idle = ~busy[server] & (usage.tools["server"] != "").to_numpy()
 
     def for_each_tool(of_servers: Floats, of_tools: Floats, place: Ints) -> Floats:
-        # Servers are tested first and tools only if that passes, so one 5% level covers both.
-        figures = of_servers, np.maximum(of_servers, of_tools)
-        return np.where(idle, *(np.maximum(figure[0], figure[place]) for figure in figures))
+        # A new server is a new tool too, so the two tests are nested and share one 5% level.
+        figures = (np.maximum(figure[0], figure[place]) for figure in (of_servers, of_tools))
+        return np.where(idle, *figures)
 
     def group_risk(grouping: Grouping | None) -> GroupRisk:
         levels = zip(

@@ -39,6 +39,13 @@ def test_requests_that_recur_throughout_count_by_episode_and_batches_do_not(requ
     assert len(set(tasks_of([texts[i * requests // 300] for i in range(300)]))) == requests
 
 
+def test_a_burst_does_not_recur_and_a_shared_word_makes_no_duplicates():
+    texts = sentences(100)
+    assert len(set(tasks_of(["Sync the ledger"] * 45 + texts[:55]))) == 56
+    halves = [" ".join([*a.split()[:4], *b.split()[4:]]) for a, b in pairwise(texts)]
+    assert len(set(tasks_of(texts + halves))) == 199
+
+
 def test_a_suite_that_lost_its_ids_is_still_one_task_a_request():
     models = np.repeat([f"m{i}" for i in range(40)], 20)
     assert len(set(tasks_of(sentences(20) * 40, model=models))) == 20
@@ -99,6 +106,19 @@ def test_users_are_resampled_only_where_they_have_habits():
     assert build_usage(log(habits, **columns)).resampled_by.unit == "user"
     assert build_usage(log(habits, **columns), same_users=True).resampled_by.unit == "task"
     assert build_usage(log(routine(tools, 400), **columns)).resampled_by.unit == "task"
+
+
+@pytest.mark.parametrize("unit", ["user_id", "timestamp"])
+def test_the_most_cautious_grouping_sets_each_interval(unit):
+    group, rates = np.arange(600) // 100, np.array([0.9, 0.5, 0.7, 0.3, 0.8, 0.4])
+    values, everything = np.arange(600) % 100 < 100 * rates[group], np.ones(600, dtype=bool)
+    column = group if unit == "user_id" else days(600, 6)
+    usage = build_usage(log([["t"]] * 600, **{unit: column}))
+    variance = rates.var(ddof=1) / 6
+    low = 0.6 - t.ppf(0.975, 5) * np.sqrt(variance)
+    assert usage.mean(values, everything).low == pytest.approx(low)
+    size = 0.6 * 0.4 / variance * (t.ppf(0.975, 599) / t.ppf(0.975, 5)) ** 2 * 600 / 599
+    assert usage.share(values, everything).low == pytest.approx(wilson(0.6, size).low)
 
 
 def test_equal_groups_give_students_interval_on_their_means():

@@ -43,8 +43,9 @@ def bound(n, alone, paired):
 
 def test_the_stated_risk_matches_a_count_by_hand():
     """Two tasks are alone in a tool, and three more share one with just one other task."""
-    rare = [["shop/x"], ["shop/y", "shop/p"], ["shop/p"], *[["shop/q"]] * 2, *[["shop/r"]] * 3]
-    found = verdict(traffic_log([[A]] * 292 + rare))
+    rare = [["shop/x"], ["shop/y", "shop/p"], ["shop/p"], *[["shop/q"]] * 2]
+    rare += [*[["shop/r"], ["shop/s"]] * 3]
+    found = verdict(traffic_log([[A]] * 289 + rare))
     assert found.ids("drop") == [SPARE]
     assert found.drop_risk == pytest.approx(bound(300, 2, 3))
 
@@ -61,6 +62,34 @@ def test_dropping_an_idle_server_beside_a_single_tool_states_the_larger_risk():
 def test_a_hard_cut_states_the_upper_limit_and_not_the_estimate():
     found = verdict(traffic_log([[A]] * 90 + [[B]] * 10), max_tools=1, hard_cut=True)
     assert (found.touched, found.drop_risk) == pytest.approx((0.1, beta.ppf(0.95, 11, 90)))
+
+
+def test_a_hard_cut_touches_a_suites_task_if_any_run_needs_more():
+    episodes = [[A]] * 190 + [[A], [B]] * 5
+    source = traffic_log(episodes, task_id=np.arange(200) // 2)
+    assert verdict(source, max_tools=1, hard_cut=True).touched == pytest.approx(0.05)
+
+
+def test_a_hard_cut_on_an_hour_of_traffic_states_no_risk():
+    source = traffic_log([[A]] * 200, timestamp=days(200, 1 / 24))
+    assert headline(verdict(source, max_tools=1, hard_cut=True)).endswith("would be missed.")
+
+
+def test_a_tool_that_one_tenant_alone_is_offered_is_no_surprise():
+    offered = pd.DataFrame([(t, tool) for t in "0123" for tool in (A, SPARE)] + [("0", B)])
+    tenants = (np.arange(400) % 4).astype(str)
+    episodes = [[A, B] if tenant == "0" else [A] for tenant in tenants]
+    source = traffic_log(episodes, offered.set_axis(["tenant", "tool"], axis=1), tenant=tenants)
+    assert verdict(source).unused.users.share[-1] == 0
+
+
+def test_a_tools_bound_is_never_below_the_whole_logs():
+    rare = [f"web/t{n}" for n in range(30)]
+    rows = [("shop", A), ("shop", SPARE), *(("web", tool) for tool in [B, *rare])]
+    episodes = [[A]] * 200 + [[B]] * 70 + [[tool] for tool in rare]
+    offered = pd.DataFrame(rows, columns=["team", "tool"])
+    found = verdict(traffic_log(episodes, offered, team=["shop"] * 200 + ["web"] * 100), risk=0.2)
+    assert found.drop_risk == pytest.approx(bound(300, 30, 0))
 
 
 def test_a_tool_that_one_retried_task_calls_is_as_new_as_its_episodes_are_many():
@@ -159,7 +188,7 @@ def test_coverage_for_new_users_leads_without_shortening_the_list():
 
 
 def test_a_week_with_a_tool_of_its_own_stops_the_drop():
-    episodes = [[B] if 100 <= n < 112 else [A] for n in range(400)]
+    episodes = [[B] if 100 <= n < 160 and n % 5 == 0 else [A] for n in range(400)]
     found = verdict(traffic_log(episodes, timestamp=days(400, 28.5)))
     assert found.unused.weeks.share[-1] == pytest.approx(12 / 400)
     assert (found.ids("drop"), open_questions(found)) == ([], ("typical",))
@@ -176,6 +205,11 @@ def test_later_periods_are_scored_by_the_past_with_a_prediction_limit():
     between = shares.var(ddof=1) - 0.8 * 0.2 / 100
     low = 0.8 - t.ppf(0.95, 3) * np.sqrt(between + shares.var(ddof=1) / 4)
     assert later.share(usage, served).low == pytest.approx(low)
+
+
+def test_a_long_log_is_scored_on_its_last_four_weeks():
+    usage = build_usage(traffic_log([[A]] * 400, timestamp=days(400, 200)))
+    assert holdouts(usage, usage.scored)[0].tested.sum() == 57
 
 
 def test_the_promise_is_the_lowest_of_the_ways_of_holding_out():
