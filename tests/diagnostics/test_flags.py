@@ -57,3 +57,12 @@ def test_an_outage_is_found_and_chance_streaks_are_not():
     reward = usage.reward.copy()
     reward[199:241] = [1, *[0] * 40, 1]
     assert find_suspects(replace(usage, reward=reward), 0).outages.tolist() == [*range(200, 240)]
+
+
+@pytest.mark.parametrize(("tools", "flagged"), [(1, [0]), (3, [])])
+def test_the_error_test_is_corrected_for_the_tools_tested(tools, flagged):
+    """4 or more errors in 12 have a chance of 2.6% at a rate of 10%."""
+    used = np.ones((12, tools), dtype=bool)
+    episode, tool = np.nonzero(used)
+    found = flags_of(used, np.ones(12), np.arange(12), errors=(tool == 0) & (episode < 4))
+    assert list(found.by_tool) == flagged

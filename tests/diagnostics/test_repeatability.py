@@ -100,3 +100,11 @@ def test_a_sample_of_pairs_is_said_to_be_one_and_is_unbiased(monkeypatch):
     result = found([["a"]] * 200 + [["b"]] * 200, task_id=["x"] * 400)
     assert result.sampled
     assert result.jaccard.estimate == pytest.approx(199 / 399, abs=0.04)
+
+
+@pytest.mark.parametrize(("passing", "clear"), [(["a"], True), (["a", "check"], False)])
+def test_the_sign_test_is_corrected_for_the_tools_tested(passing, clear):
+    """Six tasks of six give p = 2/64, which is under 5% for one tool and not for two."""
+    columns = {"task_id": np.repeat(range(6), 2), "reward": [1, 0] * 6}
+    tools = found([passing, ["a", "oops"]] * 6, **columns).outcomes.tools
+    assert tools.set_index("id")["clear"]["oops"] == clear

@@ -132,3 +132,11 @@ def test_tools_without_descriptions_are_not_said_to_have_like_ones():
     (pair,) = sac.Study(log).substitutes().pairs
     assert pair.likeness is None
     assert "description" not in pair.sentence
+
+
+@pytest.mark.parametrize(("others", "pairs"), [("", 1), ("cdefgh", 0)])
+def test_substitutes_are_corrected_for_the_pairs_tested(others, pairs):
+    """A swap in each of 7 tasks has z = 6/√7, so p = 1.2%, against 2.5% for all such pairs."""
+    episodes = [[name] for name in "ab" * 7 + others]
+    log = by_hand.log(episodes, task_id=np.arange(len(episodes)) // 2)
+    assert len(find_substitutes(sac.Study(log).usage(), None).pairs) == pairs

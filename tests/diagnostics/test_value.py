@@ -9,7 +9,7 @@ import sac_analysis as sac
 from benchmarks.claims import value as claims
 from sac_analysis.diagnostics.value import replay
 from sac_analysis.diagnostics.value.gap import policy_gradients
-from sac_analysis.report.pages.value import utility_section
+from sac_analysis.report.pages.value import cut_section, utility_section
 from tests import logs_by_hand as by_hand
 
 TOOLS = [f"tool{number:02}" for number in range(12)]
@@ -83,6 +83,16 @@ def test_tools_that_cost_more_than_they_earn_have_no_best_list(study):
     dear = study.replace(pins=(), token_price=1e6)
     assert dear.value().summary()["best"] is None
     assert "cost more than they earn" in utility_section(dear.replay(), dear.utility()).answer
+
+
+def test_the_lowest_success_shown_is_the_lower_limit_rounded_down():
+    """No episode of 100 is touched. Wilson's upper limit for 0 of 40 is z² / (40 + z²) = 8.8%."""
+    found = sac.Study(by_hand.log([["a"]] * 100, reward=[1] * 99 + [0.0])).replay()
+    assert found.lowest_outcome == pytest.approx(0.99 - 1.96**2 / (40 + 1.96**2), abs=1e-4)
+    lists = found.lists.assign(untouched_low=0.8951, gap_high=0.0949)
+    metrics = repr(cut_section(replace(found, lists=lists)).blocks[0])
+    assert "89% to 100%" in metrics
+    assert "as low as 89%" in metrics
 
 
 def test_only_tools_on_offer_save_tokens():
