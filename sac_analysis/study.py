@@ -709,10 +709,14 @@ def dataset_study(name: str) -> Study:
     return Study(store.open_dataset(name), cache=store.results_folder(name))
 
 
+def example_folder() -> Path:
+    return Path(str(files("sac_data") / "examples" / "assistant"))
+
+
 def example_study() -> Study:
     """A study of the generated example that ships with SAC."""
     cache = home() / "example-results"
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
     cache.mkdir(mode=0o700, exist_ok=True)
-    log = read(Path(str(files("sac_data") / "examples" / "assistant")))
+    log = read(example_folder())
     return Study(replace(log, name="generated example"), cache=cache)

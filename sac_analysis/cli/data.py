@@ -1,4 +1,4 @@
-"""``sac import``, ``sac datasets``, ``sac remove``, ``sac inspect`` and ``sac catalog``."""
+"""The commands on data: import, undo, datasets, remove, inspect, sql and catalog."""
 
 import json
 from dataclasses import asdict
@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sac_analysis.cli.options import SOURCE_HELP, Details, Force, Json, Seed, reading, uses
-from sac_analysis.cli.printing import print_json, print_section, say
+from sac_analysis.cli.printing import print_json, print_rows, print_section, say
 from sac_analysis.errors import SacError
 from sac_analysis.words import code, count, listing
 
@@ -19,19 +19,43 @@ def import_source(
     name: Annotated[str, Option(help="The dataset to create or add to.", show_default=False)],
     source: Annotated[list[str] | None, Argument(help=SOURCE_HELP, show_default=False)] = None,
     options: dict[str, Any] = uses(reading),
+    keep_content: Annotated[
+        bool, Option("--keep-content", help="Also save calls' arguments and results.")
+    ] = False,
+    without: Annotated[
+        list[str] | None,
+        Option(metavar="TOOL", help="Take a tool or a server out of the saved catalog."),
+    ] = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Save SOURCE as a dataset, or add it to the dataset of that name."""
     from sac_analysis.logs.store.datasets import import_dataset
 
-    imported = import_dataset(source, name, **options)
+    imported = import_dataset(
+        source, name, **options, keep_content=keep_content, without=without or ()
+    )
     if as_json:
         print_json(asdict(imported))
         return
     say(imported.sentence, "bold")
     for note in imported.notes:
         say(note, "dim")
+
+
+def undo(
+    name: Annotated[str, Argument(help="A saved dataset.", show_default=False)],
+    as_json: Json = False,
+) -> None:
+    """Put a saved dataset back as it was before its last import."""
+    from sac_analysis.logs.store.datasets import undo_import
+
+    dataset = undo_import(name)
+    if as_json:
+        print_json({"dataset": asdict(dataset)})
+    else:
+        size = f"{count(dataset.episodes, 'episode')} and {count(dataset.calls, 'call')}"
+        say(f"Undid the last import. {code(name)} has {size} again.")
 
 
 def list_datasets(as_json: Json = False) -> None:
@@ -72,16 +96,38 @@ def inspect(
     details: Details = False,
 ) -> None:
     """Show what was found in SOURCE, what was skipped and what was assumed."""
+    from sac_analysis.bill.prices import spending
     from sac_analysis.logs.read import read
     from sac_analysis.logs.summary import summarize
 
     log = read(source, **options)
     if as_json:
-        print_json(summarize(log).to_dict())
+        print_json(summarize(log).to_dict() | spending(log).to_dict())
         return
     from sac_analysis.report.pages.data import data_section
 
     print_section(data_section(log), details)
+
+
+def sql(
+    source: Annotated[list[str], Argument(help=SOURCE_HELP, show_default=False)],
+    query: Annotated[str, Argument(help="One SELECT, in DuckDB's SQL.", show_default=False)],
+    options: dict[str, Any] = uses(reading),
+    as_json: Json = False,
+) -> None:
+    """Query the views calls, episodes, tools and turns. This only reads."""
+    from sac_analysis.logs import sql as queries
+
+    answer = queries.query(source, query, **options)
+    if answer.is_cut:
+        raise SacError(
+            f"The answer has over {queries.MOST_ROWS:,} rows. Add a LIMIT, or open the "
+            "dataset's file in DuckDB."
+        )
+    if as_json:
+        print_json(answer.to_dict())
+    else:
+        print_rows(answer.columns, answer.rows)
 
 
 def catalog(
@@ -128,8 +174,10 @@ def catalog(
 
 COMMANDS = {
     "import": import_source,
+    "undo": undo,
     "datasets": list_datasets,
     "remove": remove,
     "inspect": inspect,
+    "sql": sql,
     "catalog": catalog,
 }

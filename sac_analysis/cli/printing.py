@@ -69,6 +69,13 @@ def print_json(value: Any) -> None:
     print_lines(to_json(value))
 
 
+def print_rows(headers: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Every row, in columns, with its numbers unrounded."""
+    lines = [["" if cell is None else one_line(cell) for cell in row] for row in (headers, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print_lines("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
 def print_sections(sections: blocks.Sections, details: bool = False) -> None:
     """Each as it finishes, or what the log lacks for it."""
     lacking = set()

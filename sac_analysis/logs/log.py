@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,26 @@ from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools
 from sac_analysis.errors import SacError
+from sac_analysis.logs.records import Unreadable
 from sac_analysis.words import code, listing
+
+TOKENS = ("input", "cache_write_5m", "cache_write_1h", "cache_read", "output")
+
+
+@cache
+def no_turns() -> pd.DataFrame:
+    columns = {"model": "str"} | dict.fromkeys(TOKENS, "int64")
+    return _no_events(columns | {"thread": "str", "after_compaction": "bool"})
+
+
+@cache
+def no_messages() -> pd.DataFrame:
+    return _no_events({"text": "str"})
+
+
+def _no_events(columns: Mapping[str, str]) -> pd.DataFrame:
+    types = {"episode": "int32", "step": "int32", "time": "datetime64[us, UTC]", **columns}
+    return pd.DataFrame({name: pd.Series(dtype=dtype) for name, dtype in types.items()})
 
 
 def during(times: pd.Series, since: str = "", until: str = "") -> Bools:
@@ -58,13 +78,25 @@ class Log:
         known (False for an off-catalog name; without a catalog every called tool is known),
         builtin (the client's own tool: known, never dropped),
         mentioned (named in another call's arguments),
-        unscanned (some source's arguments were read before this tool joined the catalog).
+        unscanned (some source's arguments were read before this tool joined the catalog),
+        unreadable (a call or file that could not be read may have been this tool),
+        removed (it has left the catalog, so it is here only if it was called).
     ``episodes``: in time order where known, else in file order.
         id, task_id ("" if none), task_text ("" if none), reward (NaN if none),
         time (UTC, NaT if none), offer (row of ``offers``; -1 where nothing says).
+        Only where the log has them: expected_tool (a list of ids), invocable (a list of the
+        skills and sub-agents on offer).
     ``calls``: sorted by episode, then step.
         episode, step (from 0 within the episode), tool, error (1, 0 or NaN),
-        latency_ms, cost (NaN if unknown).
+        latency_ms, cost (NaN if unknown), declined (refused by the user; its error is NaN).
+        Only where the log has them: time, result_size (characters), invokes, thread (see
+        `records.Call`), error_pattern ("" unless it recurs in three tasks), arguments (a list
+        of {name, hash}, sorted by name; hashes compare only within one Log).
+    ``turns`` (requests to a model) and ``messages`` (the user's later ones): sorted by episode,
+        then step, with the fields of `records.Turn` and `records.UserMessage` but their ids.
+
+    Where a tool was added to a saved dataset's catalog, ``tools`` and ``episodes`` both have
+    ``edition``: the tool can have been on offer only in episodes of at least its own.
     """
 
     name: str
@@ -80,6 +112,10 @@ class Log:
     notes: tuple[str, ...] = ()  # what was skipped or assumed, as sentences
     filtered_out: frozenset[str] = frozenset()  # ids called in episodes that `where` left out
     filters: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each label and values given to `where`
+    turns: pd.DataFrame = field(default_factory=no_turns)
+    messages: pd.DataFrame = field(default_factory=no_messages)
+    unreadable: tuple[Unreadable, ...] = ()
+    matched: Mapping[str, str] = field(default_factory=dict)  # a log's other spelling -> tool id
 
     @property
     def n_tools(self) -> int:
@@ -132,13 +168,19 @@ class Log:
 
     def take(self, mask: Bools) -> Log:
         """Some of the episodes, with the same tools."""
-        calls = self.calls[mask[self.calls["episode"].to_numpy()]].reset_index(drop=True)
-        calls["episode"] = (np.cumsum(mask, dtype=np.int32) - 1)[calls["episode"].to_numpy()]
+        number = np.cumsum(mask, dtype=np.int32) - 1
+
+        def own(events: pd.DataFrame) -> pd.DataFrame:
+            events = events[mask[events["episode"].to_numpy()]].reset_index(drop=True)
+            return events.assign(episode=number[events["episode"].to_numpy()])
+
         digest = hashlib.sha256(self.fingerprint.encode() + np.packbits(mask).tobytes())
         return replace(
             self,
             fingerprint=digest.hexdigest(),
-            calls=calls,
+            calls=own(self.calls),
+            turns=own(self.turns),
+            messages=own(self.messages),
             episodes=self.episodes[mask].reset_index(drop=True),
             labels=self.labels[mask].reset_index(drop=True),
             numbers=self.numbers[mask].reset_index(drop=True),

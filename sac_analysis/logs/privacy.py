@@ -34,7 +34,7 @@ _SECRET = (
     r"|license|subscription)[ _-]?key(?:[_-]?id)?s?|(?:[_-]|\b|access|auth|refresh|api)token|jwt"
     r"|_pass|\bauth)"
 )
-_QUOTED = r"""\\"[^"\n]*\\"|"(?:[^"\\\n]|\\.)+"|'[^'\n]+'"""
+_QUOTED = r""""(?:[^"\\\n]|\\.)+"|'[^'\n]+'"""
 _BARE = r"""[^\s"'`\\,;&(){}\[\]]"""
 _NOT_A_WORD = rf"{_BARE}*(?:[0-9@#$%^*_+=]|[!?]\w){_BARE}*"
 _BY_SHAPE = (
@@ -46,6 +46,7 @@ _BY_CONTEXT = (
      r"""(?:[^\s"'\\;]+; )*[^\s"'\\\[]{6,}""", MASK),
     (r"(?i)(\bbearer +)[\w.~+/=-]{16,}", MASK),
     (rf"""(?i)({_SECRET}(?:\\?["'])?(?:\s*[:=]\s*| is ))(?:{_QUOTED})""", f'"{MASK}"'),
+    (rf"""(?i)({_SECRET}(?:\\")?\s*[:=]\s*\\")[^"\n]+\\\"""", rf'{MASK}\\"'),  # inside JSON text
     (rf"(?i)((?:{_SECRET}|[?&](?:key|sig|signature))=|--{_SECRET} +){_BARE}+", MASK),
     (rf"(?i)((?:pass(?:word|wd|phrase|code)|pwd) *[:=] *){_BARE}+", MASK),
     (rf"(?i)({_SECRET}(?: *[:=] *| is:? +)|pass(?:word|wd|phrase) +){_NOT_A_WORD}", MASK),
@@ -67,6 +68,8 @@ def masked(texts: pd.Series, *, by_context: bool = True) -> pd.Series:
         by_context: Also mask whatever follows ``password=`` and the like. Without it, only what
             has a credential's own shape is masked, which leaves JSON and ids intact.
     """
+    if not len(texts):
+        return texts
     rules = _BY_SHAPE + _BY_CONTEXT if by_context else _BY_SHAPE
     column = pa.array(texts, pa.large_string())
     hit = pc.match_substring_regex(column, "|".join(f"(?:{pattern})" for pattern, _ in rules))
@@ -126,6 +129,8 @@ def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
 
 def as_text(content: Any) -> str:
     """Arguments or a result as text, JSON if they were decoded."""
+    if content is None or isinstance(content, Digests):
+        return ""
     if isinstance(content, msgspec.Raw | bytes):
         return bytes(content).decode(errors="replace")
     try:

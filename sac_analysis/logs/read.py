@@ -6,12 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from sac_analysis.logs.inputs import CatalogSource, Source, gather, items
-from sac_analysis.logs.loading import load
+from sac_analysis.logs.loading import joined, load, masking_errors, no_catalog, revised
 from sac_analysis.logs.log import Log
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.logs.store import datasets as store
 from sac_analysis.logs.store.assembly import assemble
+from sac_analysis.logs.store.contents import Contents, tidy
 
 
 def read(
@@ -39,13 +40,33 @@ def read(
         dates: "day-first", "month-first" or "year-first", for dates such as 01/02/24.
         where: A label -> the value, or values, that an episode must have.
     """
-    saved = store.saved_name(source)
     options = Options(columns or {}, score, dispatch or {}, dates)
+    contents = read_contents(source, catalog, offered, outcomes, options)
+    return assemble(contents, store.saved_name(source) or _title(source)).where(where or {})
+
+
+@masking_errors()
+def read_contents(
+    source: Source,
+    catalog: CatalogSource | None,
+    offered: Source | None,
+    outcomes: Source | None,
+    options: Options,
+    *,
+    whole: bool = False,
+) -> Contents:
+    """What `read` makes its Log of. For ``whole``, see `open_contents`."""
+    saved = store.saved_name(source)
     inputs = gather(None if saved else source, catalog, offered, outcomes, options)
-    if saved and not (inputs.catalogs or inputs.offered or inputs.outcomes):
-        return store.open_dataset(saved).where(where or {})
-    contents, _ = load(inputs, store.open_contents(saved)[1] if saved else None)
-    return assemble(contents, saved or _title(source), contents.fingerprint()).where(where or {})
+    if not saved:
+        new = load(inputs, no_catalog())
+        assert new  # Otherwise it refuses.
+        return revised(new, no_catalog(), inputs, 1)
+    contents = store.open_contents(saved, whole=whole)
+    if not (inputs.catalogs or inputs.offered or inputs.outcomes):
+        return contents
+    number = int(contents.episodes["imported"].max()) + 1
+    return revised(tidy(joined(contents, inputs)), contents.catalog, inputs, number)
 
 
 def _title(source: Source) -> str:

@@ -55,7 +55,7 @@ class Turn(Struct, gc=False):
 
 
 class UserMessage(Struct, gc=False):
-    """What the user wrote after the first request."""
+    """What the user wrote."""
 
     id: str
     step: int  # of the next call
@@ -76,7 +76,8 @@ class Episode:
     offered: tuple[str, ...] | None = None  # names as logged; None where the log does not say
     origin: str = ""  # the same in a copy that goes by another id, such as a resumed session
     turns: list[Turn] = field(default_factory=list)
-    messages: list[UserMessage] = field(default_factory=list)
+    request: UserMessage | None = None  # the first, which is a later one if the log was cut
+    messages: list[UserMessage] = field(default_factory=list)  # the later ones
     expected_tools: tuple[str, ...] = ()  # that the task should have called, names as logged
     invocable: tuple[str, ...] = ()  # skills and sub-agents on offer, spelt as `Call.invokes`
 

@@ -1,12 +1,14 @@
 """What was read: the counts, and what each absent column would switch on."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sac_analysis.logs.log import Log
+from sac_analysis.logs.records import Unreadable
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,13 +21,16 @@ class Summary:
     steps: int
     calls: int
     failed_calls: int
+    declined_calls: int  # by the user or a permission rule; not among the failed ones
     episodes_with_reward: int
     mean_reward: float | None  # over episodes
     catalog_tools: int | None  # None without a catalog
     period: tuple[pd.Timestamp, pd.Timestamp] | None
-    tools: pd.DataFrame  # id, calls, failed_calls, known, builtin, unscanned; the most called first
+    tools: pd.DataFrame  # id, calls, failed_calls and the Log's flags; the most called first
     columns: pd.DataFrame  # column, share (of the episodes or calls that have it), gives
     labels: dict[str, list[str]]  # each label's values, the commonest first
+    matched_names: Mapping[str, str]  # a log's other spelling -> tool id
+    unreadable: tuple[Unreadable, ...]
     notes: tuple[str, ...]
 
     @property
@@ -39,10 +44,18 @@ class Summary:
     def to_dict(self) -> dict[str, Any]:
         """The object that ``sac inspect --json`` prints."""
         counts = ["episodes", "steps", "calls", "failed_calls", "episodes_with_reward"]
-        counts += ["mean_reward", "tasks", "episodes_without_calls", "catalog_tools"]
+        counts += [
+            "mean_reward",
+            "tasks",
+            "episodes_without_calls",
+            "catalog_tools",
+            "declined_calls",
+        ]
         return {key: getattr(self, key) for key in counts} | {
             "calls_by_tool": _calls_by_id(self.called),
             "off_catalog": _calls_by_id(self.off_catalog),
+            "matched_names": dict(self.matched_names),
+            "unreadable": [asdict(found) for found in self.unreadable],
             "formats": list(self.formats),
             "labels": list(self.labels),
             "missing": self.columns["column"][self.columns["share"] == 0].tolist(),
@@ -55,7 +68,7 @@ def summarize(log: Log) -> Summary:
     episode, step, tool = (calls[name].to_numpy() for name in ("episode", "step", "tool"))
     failed = calls["error"].to_numpy() == 1
     rewards, times, task_ids = episodes["reward"].dropna(), episodes["time"], episodes["task_id"]
-    tools = log.tools[["id", "known", "builtin", "unscanned"]].assign(
+    tools = log.tools[["id", "known", "builtin", "unscanned", "removed"]].assign(
         calls=np.bincount(tool, minlength=len(log.tools)),
         failed_calls=np.bincount(tool[failed], minlength=len(log.tools)),
     )
@@ -68,6 +81,7 @@ def summarize(log: Log) -> Summary:
         steps=int(np.count_nonzero(np.diff(episode, prepend=-1) | np.diff(step, prepend=0))),
         calls=len(calls),
         failed_calls=int(failed.sum()),
+        declined_calls=int(calls["declined"].sum()),
         episodes_with_reward=len(rewards),
         mean_reward=float(rewards.mean()) if len(rewards) else None,
         catalog_tools=log.n_tools if log.has_catalog else None,
@@ -75,6 +89,8 @@ def summarize(log: Log) -> Summary:
         tools=tools.sort_values("calls", ascending=False, kind="stable", ignore_index=True),
         columns=_columns(log),
         labels={name: _commonest(column) for name, column in log.labels.items()},
+        matched_names=log.matched,
+        unreadable=log.unreadable,
         notes=log.notes,
     )
 
@@ -107,6 +123,7 @@ def _columns(log: Log) -> pd.DataFrame:
         ("tool_error", calls["error"].notna(), "each tool's error rate"),
         ("latency_ms", calls["latency_ms"].notna(), "the time that a cut saves"),
         ("cost", calls["cost"].notna(), "the money that a cut saves"),
+        ("input_tokens", pd.Series([len(log.turns) > 0]), "what the model's turns cost"),
         ("x_*", numbers("x_"), "your own embedding as the context"),
         ("belief_*", numbers("belief_"), "what the agent's own beliefs do to routing"),
     ]

@@ -132,6 +132,13 @@ class Exposure:
     def _patterns(self, throughout: bool) -> tuple[Ints, csr_array]:
         """Each task's row in a (patterns, M) 0/1 table, so that nothing is tasks × tools."""
         usage = self._usage
+        if usage.offers is None and "edition" in usage.tools and not throughout:
+            # A tool that joined a saved catalog was on offer only in the later editions.
+            latest = np.zeros(usage.n_tasks, dtype=np.int64)
+            np.maximum.at(latest, usage.task, usage.log.episodes["edition"] * usage.counted)
+            editions, pattern = np.unique(latest[self._tasks], return_inverse=True)
+            seen = editions[:, None] >= usage.tools["edition"].to_numpy()
+            return pattern, csr_array(seen).astype(float)
         if usage.offers is None:
             return np.zeros(len(self._tasks), np.int64), csr_array(np.ones((1, usage.n_tools)))
         silent = usage.offers.shape[0] - 1

@@ -97,6 +97,7 @@ def _reason(tool: Any, unit: str) -> str:
     if tool.verdict == "drop":
         return "Never called, and outside the budget that you made a hard cut."
     return {
+        Doubt.UNREADABLE: "Some calls could not be read, and may have been this one.",
         Doubt.MENTIONED: "Named in another call's arguments, so it may be used through that tool.",
         Doubt.NAMESAKE: f"Never called by this id, but {code(tool.namesake)} was, and may be it.",
         Doubt.UNSCANNED: "Joined the catalog after the import, so calls through other tools would "

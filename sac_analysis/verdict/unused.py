@@ -19,19 +19,26 @@ class Doubt(IntEnum):
     """Why a never-called tool is not dropped. Where several hold, the first is its reason."""
 
     NONE = 0
-    MENTIONED = 1  # named in another call's arguments
-    NAMESAKE = 2  # a call under another id has its name
-    UNSCANNED = 3  # joined the catalog after the arguments were read
-    OFF_CATALOG = 4  # many tasks made off-catalog calls that worked
-    SHORT = 5  # on offer to under a week of traffic
-    THIN = 6  # the whole log's bound exceeds the risk
-    MAYBE_NEW = 7  # its server is idle, and nothing shows that it was on offer
-    SELDOM_OFFERED = 8  # the bound from the tasks that saw it exceeds the risk
-    NEW_USERS = 9  # users have tools of their own
-    NEW_WEEKS = 10  # weeks have
+    UNREADABLE = 1  # a call or a file that could not be read may have been it
+    MENTIONED = 2  # named in another call's arguments
+    NAMESAKE = 3  # a call under another id has its name
+    UNSCANNED = 4  # joined the catalog after the arguments were read
+    OFF_CATALOG = 5  # many tasks made off-catalog calls that worked
+    SHORT = 6  # on offer to under a week of traffic
+    THIN = 7  # the whole log's bound exceeds the risk
+    MAYBE_NEW = 8  # its server is idle, and nothing shows that it was on offer
+    SELDOM_OFFERED = 9  # the bound from the tasks that saw it exceeds the risk
+    NEW_USERS = 10  # users have tools of their own
+    NEW_WEEKS = 11  # weeks have
 
 
-MAY_BE_IN_USE = (Doubt.MENTIONED, Doubt.NAMESAKE, Doubt.UNSCANNED, Doubt.OFF_CATALOG)
+MAY_BE_IN_USE = (
+    Doubt.UNREADABLE,
+    Doubt.MENTIONED,
+    Doubt.NAMESAKE,
+    Doubt.UNSCANNED,
+    Doubt.OFF_CATALOG,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +111,7 @@ def judge_unused(
     if evidence.needs_a_week and evidence.time is not None:
         short = ~spans_a_week(exposure.span(evidence.time))[exposure.place]
     holds = {
+        Doubt.UNREADABLE: usage.tools["unreadable"].to_numpy(dtype=bool),
         Doubt.MENTIONED: usage.tools["mentioned"].to_numpy(dtype=bool),
         Doubt.NAMESAKE: np.isin(tool, list(off_catalog.namesakes)),
         Doubt.UNSCANNED: usage.tools["unscanned"].to_numpy(dtype=bool),

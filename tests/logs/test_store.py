@@ -61,11 +61,11 @@ def test_adding_again_changes_nothing_and_keeps_results():
 
 
 def test_a_grown_episode_replaces_its_start_and_never_shrinks_back():
-    import_dataset(traces({"reward": 0}, a="x", b="y"), "log")
+    import_dataset(traces(a="x", b="y"), "log")
     assert tally(import_dataset(traces({"reward": 1}, a="xy", c="z"), "log")) == (1, 1, 0, 0)
-    assert not import_dataset(traces({"reward": 0}, a="x", b="y"), "log").changed
+    assert not import_dataset(traces(a="x", b="y"), "log").changed
     assert calls() == {"a": "xy", "b": "y", "c": "z"}
-    assert open_dataset("log").episodes["reward"].tolist() == [1, 0, 1]
+    assert open_dataset("log").episodes["reward"].fillna(-1).tolist() == [1, -1, 1]
 
 
 def test_weekly_files_that_reuse_ids_lose_nothing():
@@ -76,7 +76,7 @@ def test_weekly_files_that_reuse_ids_lose_nothing():
     assert "3 episodes had the id of a different" in imported.notes[0]
     assert calls() == {"a": "xy", "b": "y", "c": "zz", "a #2": "x", "b #2": "zy", "c #2": "y"}
     assert not any(import_dataset(week, "log").changed for week in (first, second, [first, second]))
-    assert read([first, second]).fingerprint == imported.dataset.version
+    assert read([first, second]).fingerprint == open_dataset("log").fingerprint
 
 
 @pytest.mark.parametrize("column", ["model", "task_text", "task_id", "timestamp"])

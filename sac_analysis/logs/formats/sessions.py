@@ -284,4 +284,4 @@ def _fill(episode: Episode, events: list[Event]) -> None:
             event.step = next_step
             episode.messages.append(event)
         else:
-            episode.task_text = event.text
+            event.step, episode.request, episode.task_text = next_step, event, event.text

@@ -188,10 +188,11 @@ class Traces(defaultdict[str, Trace]):
             requests = [s.request for s in sorted(spans, key=lambda s: s.kind != Kind.MODEL)]
             request = next(filter(None, [*requests, trace.request]), "")
             said = next((span.said for span in spans if span.said), request)
+            message = UserMessage(trace_id, first_step, said, _start(spans, trace))
             if episode.task_text and said:  # Each later trace of a session answers a message.
-                episode.messages.append(
-                    UserMessage(trace_id, first_step, said, _start(spans, trace))
-                )
+                episode.messages.append(message)
+            elif said:
+                episode.request = message
             episode.task_text = episode.task_text or request
             episode.task_id = episode.task_id or trace.task_id
             episode.labels = trace.labels | episode.labels

@@ -3,10 +3,12 @@
 A dataset is a folder whose highest-numbered ``.duckdb`` file is its data. An import writes the
 next file under another name and renames it, so a reader sees the old data or the new, whenever
 the import stops. Writers take turns through a lock, which the system frees if its holder dies.
+The file before the last import stays as ``.previous``, so that the import can be undone.
 """
 
 import os
 import re
+import secrets
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -18,7 +20,7 @@ import duckdb
 from filelock import FileLock, Timeout
 
 from sac_analysis.errors import SacError
-from sac_analysis.files import home
+from sac_analysis.files import home, write_whole
 from sac_analysis.progress import advance
 from sac_analysis.words import code, listing
 
@@ -61,8 +63,8 @@ def latest(name: str, use: Callable[[Path], _T]) -> _T:
         except (duckdb.Error, OSError) as error:
             if current(folder) == path:
                 raise SacError(
-                    f"The dataset {code(name)} cannot be opened: {code(error)}. If a newer release "
-                    "saved it, upgrade SAC. Otherwise remove it and import its source again."
+                    f"The dataset {code(name)} cannot be opened: {code(error)}. Check that you may "
+                    "read its folder. If the file is damaged, import its source under a new name."
                 ) from error
     raise no_such(name)
 
@@ -86,6 +88,7 @@ def locked(name: str) -> Iterator[None]:
                 advance(f"Waiting for another import into {code(name)}")
         try:
             shutil.rmtree(workshop, ignore_errors=True)  # What a killed process left.
+            sweep()
             yield
         finally:
             shutil.rmtree(workshop, ignore_errors=True)
@@ -98,22 +101,52 @@ def locked(name: str) -> Iterator[None]:
         ) from error
 
 
-def put(name: str, write: Callable[[Path], None]) -> None:
-    """Make what ``write`` writes the dataset's file, and delete the rest. Hold the lock."""
-    folder, draft = folder_of(name), _workshop(name) / "data.duckdb"
-    draft.parent.mkdir(mode=0o700)
-    write(draft)
-    draft.chmod(0o600)
-    with draft.open("r+b") as file:
+def sweep() -> None:
+    """Delete the drafts of imports that were killed, which are those whose lock is free."""
+    for workshop in _workshop("").parent.glob("*.draft"):
+        with suppress(OSError), FileLock(workshop.with_suffix(".lock"), timeout=0, mode=0o600):
+            shutil.rmtree(workshop)
+
+
+def draft(name: str, start: Path | None = None) -> Path:
+    """Where to write the dataset's next file, at first a copy of ``start``. Hold the lock."""
+    path = _workshop(name) / "data.duckdb"
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    if start:
+        shutil.copyfile(start, path)
+    return path
+
+
+def put(name: str, path: Path, *, undoable: bool) -> None:
+    """Make this the dataset's file. If ``undoable``, the one before stays. Hold the lock."""
+    folder = folder_of(name)
+    path.chmod(0o600)
+    with path.open("r+b") as file:
         os.fsync(file.fileno())
     advance("Saving", 1, 1)  # The last moment to cancel.
     folder.mkdir(mode=0o700, exist_ok=True)
     newest, earlier = current(folder), list(folder.iterdir())
     number = int(newest.name[:8]) + 1 if newest else 1
-    draft.rename(folder / f"{number:08}-{uuid.uuid4().hex[:12]}.duckdb")
-    for path in earlier:
+    new = path.rename(folder / f"{number:08}-{uuid.uuid4().hex[:12]}.duckdb")
+    for old in earlier:
         with suppress(OSError):  # The next import tries again.
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if old == newest and undoable:
+                old.rename(previous(new))
+            elif old.name[:8].isdigit():
+                shutil.rmtree(old) if old.is_dir() else old.unlink()
+
+
+def previous(path: Path) -> Path:
+    return path.with_suffix(".previous")
+
+
+def hash_key() -> str:
+    """The key of this home's hashes. It lies outside the datasets, so a copied one lacks it."""
+    path = home() / "hash.key"
+    with FileLock(_workshop("").parent / "hash.key.guard", mode=0o600):
+        if not path.exists():
+            write_whole(path, secrets.token_hex(16))
+    return path.read_bytes().hex()[:64]
 
 
 def remove(name: str) -> None:

@@ -1,22 +1,30 @@
-"""Saved datasets: importing, listing, opening and removing."""
+"""Saved datasets: importing, undoing, listing, opening and removing."""
 
+import json
 import os
 import re
+import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sac_analysis.errors import SacError
-from sac_analysis.logs.inputs import CatalogSource, Source, gather, items
-from sac_analysis.logs.loading import load
+from sac_analysis.logs.inputs import CatalogSource, Inputs, Source, gather, items
+from sac_analysis.logs.loading import joined, load, masking_errors, revised, source_names
 from sac_analysis.logs.log import Log
 from sac_analysis.logs.options import Options
-from sac_analysis.logs.store import database, dataset_files
-from sac_analysis.logs.store.assembly import assemble, count_tools
-from sac_analysis.logs.store.contents import Contents
+from sac_analysis.logs.store import dataset_files, merging
+from sac_analysis.logs.store.assembly import assemble
+from sac_analysis.logs.store.contents import Contents, tidy
+from sac_analysis.logs.store.database import FORMAT_VERSION, Database, connect
+from sac_analysis.logs.store.migration import read_format_1
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count
 
@@ -30,6 +38,7 @@ class Dataset:
     imported: datetime
     version: str  # changes whenever the content does
     problem: str = ""  # why it cannot be opened, if it cannot
+    can_undo: bool = False  # whether `undo_import` has an earlier state to go back to
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,7 @@ class Imported:
         )
 
 
+@masking_errors()
 def import_dataset(
     source: Source | None,
     name: str,
@@ -71,32 +81,114 @@ def import_dataset(
     dispatch: Mapping[str, str] | None = None,
     dates: str | None = None,
     where: Mapping[str, str | Sequence[str]] | None = None,
+    keep_content: bool = False,
+    without: Sequence[str] = (),
 ) -> Imported:
     """Save ``source`` under ``name``, or add it to the dataset of that name; see `read`.
 
     Without a source, the catalog, offered table or outcomes are added to the dataset.
+    ``without`` takes tools, or whole servers, out of its catalog.
     """
     folder = dataset_files.folder_of(name)
-    options = Options(columns or {}, score, dispatch or {}, dates)
+    options = Options(columns or {}, score, dispatch or {}, dates, keep_content)
     copied = saved_name(source)
     inputs = gather(None if copied else source, catalog, offered, outcomes, options)
+    copy = open_contents(copied, whole=True) if copied else None
     with dataset_files.locked(name):
-        before, stored = open_contents(name) if dataset_files.current(folder) else (None, None)
-        contents, tally = load(inputs, stored, open_contents(copied)[1] if copied else None, where)
-        notes = tuple(note for note in contents.notes if not stored or note not in stored.notes)
-        del stored
-        version = contents.fingerprint()
-        changed = before is None or before.version != version
+        if path := dataset_files.current(folder):
+            dataset_files.latest(name, _describe)  # Refuses what it cannot add to.
+            path = _upgraded(name, path)
+        draft = dataset_files.draft(name, path)
+        with connect(draft, read_only=False) as database:
+            sources = source_names([source, catalog, offered, outcomes])
+            tally, notes, changed = _import(database, inputs, sources, copy, where, without)
         if changed:
-            _save(name, contents, version)
-        return Imported(
-            dataset_files.latest(name, _describe), **vars(tally), changed=changed, notes=notes
+            dataset_files.put(name, draft, undoable=True)
+        saved = dataset_files.latest(name, _describe)
+    return Imported(
+        saved, tally.added, tally.replaced, tally.unchanged, tally.same_id, changed, notes
+    )
+
+
+def _import(
+    database: Database,
+    inputs: Inputs,
+    sources: Sequence[str],
+    copy: Contents | None,
+    where: Mapping[str, str | Sequence[str]] | None,
+    without: Sequence[str],
+) -> tuple[merging.Tally, tuple[str, ...], bool]:
+    """Bring a draft up to date. Gives the tally, the new notes, and whether anything changed."""
+    number, stored, is_first = (
+        database.next_import(),
+        database.catalog(),
+        not database.about["formats"],
+    )
+    key, options, version = dataset_files.hash_key(), inputs.options, uuid.uuid4().hex
+    mapping = json.dumps([dict(options.columns), dict(options.dispatch)], sort_keys=True)
+    if new := load(inputs, stored, copy, where, is_saved=not is_first):
+        new = replace(new, episodes=new.episodes.assign(imported=np.int32(number)))
+        new = revised(new, stored, inputs, number, without, copy)
+        if is_first:  # So that the same files give the same version.
+            version = assemble(new, "").fingerprint + "+" * options.keep_content
+        remapped = database.value("SELECT count(*) FROM stored.imports WHERE mapping <> ?", mapping)
+        tally = merging.add(
+            database,
+            new,
+            None if copy else key,
+            remapped=remapped > 0,
+            offers_given=bool(inputs.offered),
         )
+        new = new.noting(*tally.notes(), *_other_key(database, key))
+    else:
+        new = revised(joined(database.read(events=()), inputs), stored, inputs, number, without)
+        n_changed = database.revise_episodes(new) if inputs.offered or inputs.outcomes else 0
+        tally = merging.Tally(replaced=n_changed, unchanged=len(new.episodes) - n_changed)
+    notes = tuple(note for note in new.notes if note not in database.about["notes"])
+    news = [tally.added, tally.replaced, database.keep_patterns(), database.describe(new, number)]
+    if any(news):
+        now = datetime.now(UTC)
+        record = (
+            number,
+            now,
+            sources,
+            mapping if tally.added or inputs.traces else None,
+            tally.added,
+            tally.replaced,
+            list(notes),
+        )
+        database.run("INSERT INTO stored.imports VALUES (?, ?, ?, ?, ?, ?, ?)", *record)
+        database.publish(new.catalog, imported=now.isoformat(), version=version)
+    return tally, notes, any(news)
+
+
+def _other_key(database: Database, key: str) -> list[str]:
+    check = sha256(key.encode()).hexdigest()[:16]
+    note = (
+        "Earlier imports were made under another home's key, so arguments before and after this "
+        "import always count as different."
+    )
+    return [note] if database.about.setdefault("key", check) != check else []
+
+
+def undo_import(name: str) -> Dataset:
+    """Put a dataset back as it was before its last import. This goes back one import only."""
+    dataset_files.latest(name, _describe)
+    with dataset_files.locked(name):
+        previous = dataset_files.latest(name, dataset_files.previous)
+        if not previous.exists():
+            raise SacError(
+                f"{code(name)} has no earlier state to go back to: only the last of several "
+                "imports can be undone. To start again, remove the dataset."
+            )
+        dataset_files.put(name, previous, undoable=False)
+        return dataset_files.latest(name, _describe)
 
 
 def datasets() -> list[Dataset]:
     """Every saved dataset, the latest first."""
     found = []
+    dataset_files.sweep()
     for name in dataset_files.names():
         try:
             found.append(dataset_files.latest(name, _describe))
@@ -111,13 +203,43 @@ def datasets() -> list[Dataset]:
 
 
 def open_dataset(name: str) -> Log:
-    dataset, contents = open_contents(name)
-    return assemble(contents, name, dataset.version)
+    return assemble(open_contents(name), name)
 
 
-def open_contents(name: str) -> tuple[Dataset, Contents]:
+def open_contents(name: str, *, whole: bool = False) -> Contents:
+    """Unless ``whole``, without what only merging needs, and without calls' content."""
+
+    def contents(path: Path) -> Contents:
+        with connect(path) as database:
+            is_old = database.format_version < FORMAT_VERSION
+            return tidy(read_format_1(database) if is_old else database.read(whole=whole))
+
     advance(f"Opening {code(name)}")
-    return dataset_files.latest(name, lambda path: (_describe(path), database.read(path)))
+    upgrade(name)
+    return dataset_files.latest(name, contents)
+
+
+def upgrade(name: str) -> bool:
+    """Rewrite a dataset of an older format, if its home can be written. Says if it is current."""
+    if dataset_files.latest(name, _format_version) < FORMAT_VERSION:
+        with suppress(SacError), dataset_files.locked(name):
+            dataset_files.latest(name, lambda path: _upgraded(name, path))
+    return dataset_files.latest(name, _format_version) == FORMAT_VERSION
+
+
+def _upgraded(name: str, path: Path) -> Path | None:
+    """The dataset's file in today's format. Hold the lock."""
+    if _format_version(path) == FORMAT_VERSION:
+        return path
+    with connect(path) as old:
+        contents, about = read_format_1(old), old.about
+    draft = dataset_files.draft(name)
+    with connect(draft, read_only=False) as database:
+        record = datetime.fromisoformat(about["imported"]), len(contents.episodes)
+        database.run("INSERT INTO stored.imports VALUES (0, ?, [], '[{}, {}]', ?, 0, [])", *record)
+        database.fill(contents, imported=about["imported"], version=about["version"])
+    dataset_files.put(name, draft, undoable=False)
+    return dataset_files.current(path.parent)
 
 
 def remove_dataset(name: str) -> None:
@@ -130,7 +252,8 @@ def results_folder(name: str) -> Path:
 
     def made(path: Path) -> Path:
         folder = path.with_suffix(".results")
-        folder.mkdir(mode=0o700, exist_ok=True)
+        with suppress(OSError):  # In a read-only home, results are computed each time.
+            folder.mkdir(mode=0o700, exist_ok=True)
         return folder
 
     return dataset_files.latest(name, made)
@@ -160,27 +283,26 @@ def free_name(file_name: str) -> str:
 
 
 def _describe(path: Path) -> Dataset:
-    return _description(path, path.stat().st_mtime_ns)
+    about = _about(path, path.stat().st_mtime_ns)[1]
+    sizes = about["episodes"], about["calls"], about["tools"]
+    imported, can_undo = (
+        datetime.fromisoformat(about["imported"]),
+        dataset_files.previous(path).exists(),
+    )
+    return Dataset(path.parent.name, *sizes, imported, about["version"], can_undo=can_undo)
+
+
+def _format_version(path: Path) -> int:
+    return _about(path, path.stat().st_mtime_ns)[0]
 
 
 @lru_cache(maxsize=1024)  # Every page lists the datasets, and opening a file takes a while.
-def _description(path: Path, _modified: int) -> Dataset:
-    name, about = path.parent.name, database.read_about(path)
-    if about is None:
-        raise SacError(f"A newer release of SAC saved {code(name)}. Upgrade SAC to open it.")
-    sizes = about["episodes"], about["calls"], about["tools"]
-    return Dataset(name, *sizes, datetime.fromisoformat(about["imported"]), about["version"])
-
-
-def _save(name: str, contents: Contents, version: str) -> None:
-    about = {
-        "episodes": len(contents.episodes),
-        "calls": len(contents.calls),
-        "tools": count_tools(contents),
-        "imported": datetime.now(UTC).isoformat(),
-        "version": version,
-    }
-    dataset_files.put(name, lambda draft: database.write(draft, contents, about))
+def _about(path: Path, _modified: int) -> tuple[int, dict[str, Any]]:
+    with connect(path) as database:
+        if database.format_version > FORMAT_VERSION:
+            name = code(path.parent.name)
+            raise SacError(f"A newer release of SAC saved {name}. Upgrade SAC to open it.")
+        return database.format_version, database.about
 
 
 def dataset_for(source: Sequence[str], **options: Any) -> str:

@@ -1,10 +1,13 @@
 """The episodes that native readers yield, packed into columns as they come."""
 
 from array import array
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
-from math import isfinite, nan
+from math import inf, isfinite, nan
+from operator import attrgetter
+from sys import intern
 from typing import Any
 
 import numpy as np
@@ -16,44 +19,61 @@ from sac_analysis.logs.catalog.names import name_table, text
 from sac_analysis.logs.files.values import as_datetimes
 from sac_analysis.logs.formats.registry import read_episodes
 from sac_analysis.logs.options import Ambiguous, Options
-from sac_analysis.logs.records import Episode, SourceFile, SourceInfo
-from sac_analysis.logs.store.contents import Contents, call_table, offer_matrix, step_numbers
+from sac_analysis.logs.privacy import as_text, digests
+from sac_analysis.logs.records import Call, Episode, SourceFile, SourceInfo, UserMessage
+from sac_analysis.logs.store.contents import EVENTS, OPTIONAL, Contents, offer_matrix, stacked
+from sac_analysis.logs.store.reduction import argument_column, reduced_calls
 from sac_analysis.words import code, listing
 
-_BATCH = 5_000
+_BATCH = 5_000  # calls, turns and messages
 _TEXTS = ("id", "task_id", "task_text", "origin")
+_STEP = attrgetter("step")
+_MOST_TOKENS = 1 << 40  # Sums of such counts still fit 64 bits.
 
 
 def read_native(
     files: Mapping[str, Sequence[SourceFile]], options: Options, catalog: pd.DataFrame
 ) -> Contents:
     """The result's catalog is ``catalog`` followed by the definitions that the log holds."""
-    findings, packer = SourceInfo(), _Packer()
-    terms = catalog["id"].tolist()
-    for episode in read_episodes(files, findings, catalog=terms, dispatch=options.dispatch):
+    info, packer = SourceInfo(), _Packer(options.keep_content)
+    for episode in read_episodes(
+        files,
+        info,
+        catalog=catalog["id"].tolist(),
+        dispatch=options.dispatch,
+        keep_content=options.keep_content,
+    ):
         packer.add(episode)
-    catalog = catalogs.joined([catalog, catalogs.from_definitions(findings.definitions)])
-    reward = packer.outcomes(options.score, findings.notes)
+    catalog = catalogs.joined([catalog, catalogs.from_definitions(info.definitions)])
+    reward = packer.outcomes(options.score, info.notes)
     return Contents(
         episodes=packer.episode_table(reward).assign(scanned=np.int32(len(catalog)), tabular=False),
-        calls=packer.call_table(),
+        **packer.event_tables(),
         names=packer.name_table(),
         labels=packer.label_table(),
         numbers=pd.DataFrame(index=pd.RangeIndex(len(reward))),
         offers=packer.offer_table(),
         catalog=catalog,
-        mentioned=frozenset(text(findings.mentioned)),
+        mentioned=frozenset(text(info.mentioned)),
+        unreadable=tuple(info.unreadable),
         formats=tuple(sorted(packer.formats or files)),
-        notes=tuple(text(findings.notes)),
+        notes=tuple(text(info.notes)),
     )
 
 
+class _Request(UserMessage):
+    """An episode's first message. Its text is left out where it is the episode's own."""
+
+
 class _Packer:
-    def __init__(self) -> None:
-        self.texts: dict[str, list[str]] = {name: [] for name in _TEXTS}
-        self.times, self.offer, self.lengths = array("d"), array("i"), array("i")
-        self.calls: list[tuple[Any, ...]] = []  # those not yet packed
-        self.batches: list[np.ndarray] = []  # step, name, error, latency and cost of each call
+    def __init__(self, keep_content: bool) -> None:
+        self.keep_content = keep_content
+        self.texts: dict[str, list[str]] = defaultdict(list, {name: [] for name in _TEXTS})
+        self.times, self.offer = array("d"), array("i")
+        # For each table, the events not yet packed, their episodes and their steps.
+        self.waiting: dict[str, tuple[list[Any], list[int], list[int]]] = {}
+        self.batches: dict[str, list[pd.DataFrame]] = defaultdict(list)
+        self.n_waiting = 0
         self.names: dict[tuple[str, str, bool], int] = defaultdict(count().__next__)
         self.offers: dict[tuple[str, ...], int] = {}
         self.scores: dict[str, dict[int, float]] = defaultdict(dict)
@@ -61,16 +81,27 @@ class _Packer:
         self.formats: set[str] = set()
 
     def add(self, episode: Episode) -> None:
-        number, names = len(self.times), self.names
-        self.calls += [
-            (c.step, names[c.name, c.server, c.builtin], c.error, c.latency_ms, c.cost)
-            for c in episode.calls
-        ]
-        self.lengths.append(len(episode.calls))
-        if len(self.calls) > _BATCH:
+        number, steps = len(self.times), sorted({call.step for call in episode.calls})
+        found: dict[str, Sequence[Any]] = {table: getattr(episode, table) for table in EVENTS}
+        if first := episode.request:
+            said = "" if first.text == episode.task_text else first.text
+            found["messages"] = [
+                _Request(first.id, first.step, said, first.time),
+                *episode.messages,
+            ]
+        for table in EVENTS:
+            own = sorted(found[table], key=_STEP if table == "calls" else _step_and_time)
+            events, episodes, numbers = self.waiting.setdefault(table, ([], [], []))
+            events += own
+            episodes += [number] * len(own)
+            numbers += [bisect_left(steps, event.step) for event in own]
+            self.n_waiting += len(own)
+        if self.n_waiting > _BATCH:
             self._pack()
-        for column, texts in self.texts.items():
-            texts.append(getattr(episode, column))
+        for column in _TEXTS:
+            self.texts[column].append(getattr(episode, column))
+        self.texts["expected_tool"].append("\n".join(episode.expected_tools))
+        self.texts["invocable"].append(intern("\n".join(sorted(set(episode.invocable)))))
         times = (call.time for call in episode.calls if call.time is not None)
         self.times.append(min(times, default=nan) if episode.time is None else episode.time)
         offered = episode.offered
@@ -88,11 +119,16 @@ class _Packer:
         known = sorted(self.scores)
         if score and not known:
             notes.append(f"The log has no scores, so {code(score)} gave no outcome.")
-        if known and (len(known) > 1 if score is None else score and score not in known):
+        if score and known and score not in known:
             question = f"The log has these scores: {listing(known, 12)}. Which is the outcome?"
             fix = f"Say so with {code(f'--score {known[0]}')}."
             raise Ambiguous(question, fix, "score", [*known, ""])
-        chosen = known[0] if known and score is None else score or ""
+        if score is None and len(known) > 1:
+            notes.append(
+                f"The log has several scores ({listing(known, 12)}), so none is the outcome. To "
+                f"use one, read the log again with its name as the {code('score')}."
+            )
+        chosen = known[0] if len(known) == 1 and score is None else score or ""
         reward = np.full(len(self.times), nan)
         if values := self.scores.get(chosen):
             reward[list(values)] = list(values.values())
@@ -101,21 +137,16 @@ class _Packer:
         return reward
 
     def episode_table(self, reward: np.ndarray) -> pd.DataFrame:
-        said = {name: text(v) for name, v in self.texts.items() if name != "origin" or any(v)}
+        said = {name: text(v) for name, v in self.texts.items() if name in _TEXTS[:3] or any(v)}
         return pd.DataFrame(said).assign(
             reward=reward,
             time=as_datetimes(np.asarray(self.times)),
             offer=np.asarray(self.offer, dtype=np.int32),
         )
 
-    def call_table(self) -> pd.DataFrame:
+    def event_tables(self) -> dict[str, Any]:
         self._pack()
-        episode = np.repeat(np.arange(len(self.lengths), dtype=np.int32), np.asarray(self.lengths))
-        rows = np.concatenate(self.batches)
-        rows[np.isinf(rows)] = nan
-        step, name, *measures = rows[np.lexsort((rows[:, 0], episode))].T.copy()
-        steps = step_numbers(episode, np.diff(step, prepend=0) != 0)
-        return call_table(episode, steps, name, *measures)
+        return {table: stacked(self.batches.pop(table), table) for table in EVENTS}
 
     def name_table(self) -> pd.DataFrame:
         """The called names, and after them the offered ones."""
@@ -137,8 +168,59 @@ class _Packer:
         return pd.DataFrame(labels, index=pd.RangeIndex(len(rows)))
 
     def _pack(self) -> None:
-        self.batches.append(np.array(self.calls, dtype=np.float64).reshape(-1, 5))  # None is NaN
-        self.calls = []
+        for table in EVENTS:
+            events, episodes, steps = self.waiting.pop(table, ([], [], []))
+            columns = {"episode": np.array(episodes, np.int32), "step": np.array(steps, np.int32)}
+            if table == "calls":
+                batch = reduced_calls(
+                    pd.DataFrame(columns | self._calls(events)), self.keep_content
+                )
+            else:
+                batch = pd.DataFrame(columns | _fields(events, table, OPTIONAL[table]))
+            self.batches[table].append(batch)
+        self.n_waiting = 0
+
+    def _calls(self, calls: list[Call]) -> dict[str, Any]:
+        names = self.names
+        columns = {
+            "name": np.array([names[c.name, c.server, c.builtin] for c in calls], np.int32),
+            "error": _numbers(calls, "error").astype(np.float32),
+            "latency_ms": _numbers(calls, "latency_ms"),
+            "cost": _numbers(calls, "cost"),
+            **_fields(
+                calls, "calls", ("id", "time", "declined", "result_size", "invokes", "thread")
+            ),
+            "arguments": argument_column([digests(call.arguments) for call in calls]),
+            "error_text": text(call.error_text for call in calls),
+        }
+        if self.keep_content:
+            columns["argument_text"] = text(as_text(call.arguments) for call in calls)
+            columns["result_text"] = text(call.result or call.error_text for call in calls)
+        return columns
 
     def _offered_names(self) -> list[str]:
         return sorted({name for names in self.offers for name in names})
+
+
+def _step_and_time(event: Any) -> tuple[int, float]:
+    return event.step, inf if event.time is None else event.time
+
+
+def _numbers(events: Sequence[Any], name: str) -> np.ndarray:
+    values = np.array(list(map(attrgetter(name), events)), dtype=np.float64)  # None is NaN
+    return np.where(np.isinf(values), nan, values)
+
+
+def _fields(events: Sequence[Any], table: str, names: Iterable[str]) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for name in names:
+        dtype = OPTIONAL[table][name][0]
+        if dtype == "str":
+            columns[name] = text(map(attrgetter(name), events))
+        elif name == "is_request":
+            columns[name] = np.array([type(event) is _Request for event in events], dtype=bool)
+        elif name == "time":
+            columns[name] = as_datetimes(_numbers(events, name))
+        else:
+            columns[name] = np.clip(_numbers(events, name), 0, _MOST_TOKENS).astype(dtype)
+    return columns

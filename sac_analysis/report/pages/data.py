@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from sac_analysis.bill.prices import Spending, spending
 from sac_analysis.logs.log import Log
 from sac_analysis.logs.store.datasets import Dataset
 from sac_analysis.logs.summary import Summary, summarize
@@ -23,12 +24,14 @@ SAMPLE_CALLS = 12
 
 
 def data_section(log: Log) -> Section:
-    summary = summarize(log)
-    blocks: list[Block] = [_figures(log, summary), *_cautions(summary), *_notes(summary)]
+    summary, spent = summarize(log), spending(log)
+    blocks: list[Block] = [_figures(log, summary, spent), *_cautions(summary), *_notes(summary)]
     if summary.calls:
         top = summary.called.head(MOST_TOOLS)
         blocks.append(Chart("The most called tools", partial(draw_calls, top)))
     blocks += [
+        *_spending(spent),
+        _matches(summary),
         *_found(summary),
         Table("Labels to filter and compare by", _label_table(summary)),
         Details("Calls by tool", [Table("", _tool_table(summary))]),
@@ -52,9 +55,10 @@ def _answer(summary: Summary) -> str:
     return f"{answer}, which used {n_known:,} of {count(summary.catalog_tools, 'tool')}."
 
 
-def _figures(log: Log, summary: Summary) -> Metrics:
+def _figures(log: Log, summary: Summary, spent: Spending) -> Metrics:
     knows_errors = summary.columns.set_index("column")["share"]["tool_error"] > 0
     failed = f"; {summary.failed_calls:,} failed" if knows_errors else ""
+    failed += f"; {summary.declined_calls:,} declined" if summary.declined_calls else ""
     rewarded = summary.episodes_with_reward
     units = Units(bool(rewarded and log.episodes["reward"].dropna().isin((0, 1)).all()))
     return Metrics(
@@ -71,8 +75,44 @@ def _figures(log: Log, summary: Summary) -> Metrics:
                 "None" if summary.mean_reward is None else units.level(summary.mean_reward),
                 f"Over {count(rewarded, 'episode')}" if rewarded else "No episode has one",
             ),
+            *([_cost(spent)] if len(spent.models) else []),
         ]
     )
+
+
+def _cost(spent: Spending) -> Metric:
+    tokens = count(sum(spent.usage.values()), "token")
+    if spent.cost_usd is None:
+        return Metric("Cost", "Unknown", f"{tokens}, without a price")
+    value = "Over " * bool(spent.unpriced_models) + _dollars(spent.cost_usd)
+    return Metric("Cost", value, f"{tokens}, at list prices")
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.01 or not amount else f"${amount:.2g}"
+
+
+def _spending(spent: Spending) -> list[Block]:
+    models = spent.models
+    table = pd.DataFrame(
+        {
+            "Model": models["model"],
+            "Turns": models["turns"],
+            "Input": models["input"],
+            "Cache writes": models["cache_write_5m"] + models["cache_write_1h"],
+            "Cache reads": models["cache_read"],
+            "Output": models["output"],
+            "Cost": ["no price" if np.isnan(cost) else _dollars(cost) for cost in models["cost"]],
+        }
+    )
+    unpriced = spent.unpriced_models
+    caption = f"No price is known for {listing(unpriced)}, which the cost leaves out."
+    return [Table("Tokens and money", table, caption if unpriced else "")]
+
+
+def _matches(summary: Summary) -> Table:
+    table = pd.DataFrame(list(summary.matched_names.items()), columns=["In the log", "Read as"])
+    return Table("Names that the catalog spells differently", table)
 
 
 def _cautions(summary: Summary) -> list[Block]:
@@ -80,7 +120,15 @@ def _cautions(summary: Summary) -> list[Block]:
     if summary.catalog_tools is None:
         text = "Without a catalog, tools that were never called cannot be seen, or dropped."
         blocks.append(Text(f"{text} Add the list of tools that the agent was given.", "notice"))
-    if len(stray := summary.off_catalog):
+    for found in summary.unreadable[:MOST_NOTES]:
+        what = f"{count(found.calls, 'call')} in " * bool(found.calls) + code(found.source)
+        text = f"Could not read {what}, so no tool that may be called there is dropped."
+        blocks.append(Text(f"{text} {found.reason}", "warning"))
+    stray = summary.off_catalog
+    if len(gone := stray[stray["removed"]]):
+        text = f"{count(gone['calls'].sum(), 'call')} went to tools that have left the catalog"
+        blocks.append(Text(f"{text}: {listing(gone['id'].tolist())}."))
+    if len(stray := stray[~stray["removed"]]):
         text = (
             f"{count(stray['calls'].sum(), 'call')} went to {count(len(stray), 'name')} outside "
             f"the catalog: {listing(stray['id'].tolist())}."

@@ -1,0 +1,82 @@
+"""Which episodes are one, and what a second reading adds."""
+
+import random
+
+import pandas as pd
+import pytest
+
+from sac_analysis.logs.read import read
+from sac_analysis.logs.sql import query
+from sac_analysis.logs.store.datasets import import_dataset, open_dataset
+from tests.logs import sessions
+
+
+def assert_same(log, whole):
+    for table in ("tools", "episodes", "calls", "turns", "messages", "labels"):
+        found, wanted = (getattr(own, table) for own in (log, whole))
+        hashes = ["arguments"] * ("arguments" in wanted)  # The fingerprint covers these.
+        pd.testing.assert_frame_equal(found.drop(columns=hashes), wanted.drop(columns=hashes))
+    assert log.fingerprint == whole.fingerprint
+
+
+def cut(rng, runs, n_files):
+    """Each run in consecutive pieces that may overlap, dealt to the files in any order."""
+    files = [[] for _ in range(n_files)]
+    for run in runs:
+        edges = [0, *sorted(rng.choices(range(len(run) + 1), k=n_files - 1)), len(run)]
+        for number, file in enumerate(rng.sample(files, n_files)):
+            file += run[max(0, edges[number] - rng.choice([0, 0, 1, 2])) : edges[number + 1]]
+    return [file for file in files if file]
+
+
+@pytest.mark.parametrize("kind", [sessions.transcript, sessions.traces])
+@pytest.mark.parametrize("seed", range(2))
+def test_any_split_overlap_order_or_renaming_gives_the_same_dataset(tmp_path, kind, seed):
+    rng = random.Random(seed)
+    runs = [kind(rng, number) for number in range(25)]
+    path = sessions.save(tmp_path / "whole.jsonl", [item for run in runs for item in run])
+    whole = read(path)
+    for file in cut(rng, runs, 3):
+        import_dataset(sessions.save(tmp_path / f"{rng.random()}.jsonl", file), "log")
+    assert_same(open_dataset("log"), whole)
+    assert not import_dataset(path, "log").changed
+
+
+def suite(rewards, **columns):
+    ids = range(len(rewards))
+    return pd.DataFrame({"episode_id": ids, "tool": "find", "reward": rewards, **columns})
+
+
+def test_a_rerun_with_one_other_outcome_is_kept_whole():
+    monday, tuesday = suite([1] * 10), suite([1] * 9 + [0])
+    for day in (monday, tuesday):
+        import_dataset(day, "log")
+    assert not import_dataset([monday, tuesday], "log").changed
+    rewards = open_dataset("log").episodes["reward"]
+    assert (len(rewards), rewards.sum()) == (20, 19)
+
+
+def test_only_a_table_of_outcomes_replaces_one_and_the_source_still_matches():
+    import_dataset(suite([1, 1]), "log")
+    import_dataset(None, "log", outcomes=pd.DataFrame({"episode_id": [1], "reward": [0]}))
+    assert not import_dataset(suite([1, 1]), "log").changed
+    assert query("log", "SELECT reward FROM episodes ORDER BY episode_id").rows == [[1], [0]]
+
+
+def test_mapping_one_more_column_fills_it_in():
+    frame = pd.DataFrame({"episode_id": [1, 1, 2], "tool": list("abc"), "host": list("stt")})
+    frame["place"] = [2, 1, 1]
+    import_dataset(frame, "log")
+    import_dataset(frame, "log", columns={"server": "host"})
+    import_dataset(frame, "log", columns={"server": "host", "step": "place"})
+    found = query("log", "SELECT episode_id, tool_id FROM calls ORDER BY 1, step").rows
+    assert found == [["1", "t/b"], ["1", "s/a"], ["2", "t/c"]]
+
+
+def test_a_later_fork_joins_its_original_under_the_originals_id(tmp_path):
+    run = sessions.transcript(random.Random(3), 0)
+    fork = [[line | {"sessionId": "fork"} for line in item] for item in run]
+    import_dataset(sessions.save(tmp_path / "a.jsonl", run[:1]), "log")
+    import_dataset(sessions.save(tmp_path / "b.jsonl", fork), "log")
+    log = open_dataset("log")
+    assert (log.episodes["id"].tolist(), len(log.calls)) == ([run[0][0]["sessionId"]], len(run))
