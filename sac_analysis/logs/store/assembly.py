@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Ints
 from sac_analysis.clients.registry import builtin_ids
+from sac_analysis.logs.boilerplate import requests
 from sac_analysis.logs.catalog.names import (
     among,
     arrow,
@@ -49,6 +50,8 @@ def assemble(contents: Contents, name: str) -> Log:
     tools["unscanned"] = tools["position"] >= contents.episodes["scanned"].min()
     tools["unreadable"] = _unreadable(tools, contents.unreadable)
     episodes, late = _episodes(contents, tools), tools["joined"].any()
+    messages = _later(contents.messages)
+    episodes["task_text"], trimmed = requests(episodes["task_text"], messages)
     if late:
         episodes["edition"] = _editions(contents.episodes)
     log = Log(
@@ -58,13 +61,13 @@ def assemble(contents: Contents, name: str) -> Log:
         episodes=episodes,
         calls=_calls(contents, tool_of),
         turns=_with_columns(contents.turns, "turns", no_turns()),
-        messages=_later(contents.messages),
+        messages=messages,
         labels=_with_text_headers(contents.labels),
         numbers=_with_text_headers(contents.numbers),
         offers=_offers(contents, tool_of, len(tools)),
         has_catalog=len(contents.catalog) > 0,
         formats=contents.formats,
-        notes=(*contents.notes, *_unlisted(contents.names["id"][tool_of < 0])),
+        notes=(*contents.notes, *trimmed, *_unlisted(contents.names["id"][tool_of < 0])),
         unreadable=contents.unreadable,
         matched=_matched(contents.names, tool_of, tools),
     )
