@@ -135,6 +135,8 @@ def _effect(verdict: Verdict, client: str, spared: Sequence[str]) -> list[str]:
     table = verdict.table
     table = table.assign(verdict=table["verdict"].mask(table["id"].isin(spared), "keep"))
     saving = saving_for(table, client)
+    if client == verdict.client:
+        saving = saving.within(verdict.savings[0].before)
     dropped = int((table["verdict"] == "drop").sum())
     waiting = int(table["verdict"].isin(["defer", "unknown"]).sum())
     deferred = waiting if saving.kind == CAN_DEFER else 0
@@ -173,7 +175,7 @@ def _saved(saving: Saving, dropped: int, deferred: int) -> str:
     what = "tokens (estimated)" if saving.unit == "tokens" else "tools"
     if saving.unit == "tokens" and not saving.fixed:
         what = f"definition {what}"
-    own = f" The client's own prompt and built-in tools are about {number(saving.fixed)} of them."
+    own = f" Prompts and built-in tools are about {number(saving.fixed)} of them."
     return (
         f"It {change}. A request then starts with {number(saving.after)} {what} instead of "
         f"{number(saving.before)}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -10,6 +10,7 @@ from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, CANNOT_DEFER,
 from sac_analysis.clients.definitions import BYTES_PER_TOKEN
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.errors import SacError
+from sac_analysis.logs.log import TOKENS, Log
 from sac_analysis.words import code, listing
 
 _DEFERRED = r'"defer_loading": ?true'  # in the user's own definition, so it was not loaded before
@@ -24,7 +25,7 @@ class Saving:
     unit: str  # "tokens", estimated; "tools" where it takes definitions and there are none
     before: float
     after: float
-    fixed: float = 0.0  # the part of both that is the client's own prompt and built-in tools
+    fixed: float = 0.0  # the part of both that no cut changes: prompts and built-in tools
 
     @property
     def share(self) -> float:
@@ -37,6 +38,13 @@ class Saving:
             return "tools loaded"
         return "tokens a request" if self.fixed else "definition tokens"
 
+    def within(self, request: float) -> Saving:
+        """The same saving in a first request that is known to hold this many tokens."""
+        more = max(request - self.before, 0) if self.fixed else 0
+        return replace(
+            self, before=self.before + more, after=self.after + more, fixed=self.fixed + more
+        )
+
 
 def client_for(given: str | None, formats: tuple[str, ...]) -> str | None:
     """The user's choice, else the client that wrote the log."""
@@ -47,10 +55,28 @@ def client_for(given: str | None, formats: tuple[str, ...]) -> str | None:
     return given or (logged if logged in CLIENTS and logged != "mcp" else None)
 
 
-def savings(table: pd.DataFrame, client: str | None) -> tuple[Saving, ...]:
-    """This client's saving; without one, that with deferral and that without."""
+def first_request(log: Log, client: str | None) -> float:
+    """The median tokens in an episode's first request, if this client logged them; else 0.
+
+    They include the user's own instructions and skills, which SAC cannot otherwise see.
+    """
+    if log.formats != (client,):
+        return 0.0
+    sent = log.turns[list(TOKENS)].sum(axis=1) - log.turns["output"]
+    sent = sent[(sent > 0) & (log.turns["thread"] == "")]
+    return float(sent.groupby(log.turns["episode"]).first().median()) if len(sent) else 0.0
+
+
+def savings(table: pd.DataFrame, client: str | None, request: float = 0) -> tuple[Saving, ...]:
+    """This client's saving; without one, that with deferral and that without.
+
+    Args:
+        table: A verdict's table.
+        client: One of `CLIENTS`, if it is known.
+        request: The tokens in that client's `first_request`, or 0.
+    """
     if client:
-        return (saving_for(table, client),)
+        return (saving_for(table, client).within(request),)
     return saving_with(table, Loading(CAN_DEFER)), saving_with(table, Loading(CANNOT_DEFER))
 
 

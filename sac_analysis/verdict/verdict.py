@@ -22,7 +22,7 @@ from sac_analysis.selection.sweep import Sweep
 from sac_analysis.settings import Settings, changed
 from sac_analysis.verdict.off_catalog import OffCatalog
 from sac_analysis.verdict.reasons import reasons
-from sac_analysis.verdict.savings import Saving, client_for, savings
+from sac_analysis.verdict.savings import Saving, client_for, first_request, savings
 from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, Unused
 from sac_analysis.words import code, listing
 
@@ -204,7 +204,7 @@ def decide(
         unused=unused,
         off_catalog=off_catalog,
         client=client,
-        savings=savings(table, client),
+        savings=savings(table, client, first_request(usage.log, client)),
         basis=_basis(usage, sweep, flags),
         scope=usage.evidence.scope,
         settings=settings,
@@ -224,7 +224,8 @@ def with_earlier_use(verdict: Verdict, called: Bools) -> Verdict:
     earlier = called & table["verdict"].isin(["drop", "unknown"]).to_numpy()
     table.loc[earlier, ["verdict", "reason"]] = ["defer", "Called only before the change."]
     risk = verdict.unused.bound((table["verdict"] == "drop").to_numpy())
-    return replace(verdict, table=table, drop_risk=risk, savings=savings(table, verdict.client))
+    saved = savings(table, verdict.client, verdict.savings[0].before)
+    return replace(verdict, table=table, drop_risk=risk, savings=saved)
 
 
 def with_cut_warnings(

@@ -307,3 +307,25 @@ def test_every_export_names_the_filter_that_it_was_made_under():
         assert "`team=a or b`" in " ".join(export(verdict, target).notes)
     for target in ("json", "markdown"):
         assert "team=a or b" in export(verdict, target).text
+
+
+def test_the_share_is_of_the_first_request_that_the_client_logged(tmp_path):
+    def reply(session, turn, cached):
+        call = {"type": "tool_use", "id": f"c{session}-{turn}", "name": "mcp__shop__find"}
+        usage = {"input_tokens": 10, "cache_read_input_tokens": cached, "output_tokens": 5}
+        message = {"id": call["id"], "role": "assistant", "model": "m", "usage": usage}
+        line = {"type": "assistant", "sessionId": f"s{session}", "uuid": call["id"]}
+        return json.dumps(line | {"message": message | {"content": [call | {"input": {}}]}})
+
+    lines = [
+        reply(session, turn, cached)
+        for session in range(101)
+        for turn, cached in enumerate([29_940 + session, 90_000])
+    ]
+    (path := tmp_path / "sessions.jsonl").write_text("\n".join(lines))
+    log = sac.read(path, catalog=["mcp__shop__find", "mcp__shop__old1"])
+    study = sac.Study(log)
+    (saving,) = study.verdict().savings
+    assert (saving.before, saving.after) == (30_000, 30_000 - 4)
+    assert "29,996 tokens (estimated) instead of 30,000" in study.export("claude-code").notes[0]
+    assert study.replace(client="codex").verdict().savings[0].before < 15_000

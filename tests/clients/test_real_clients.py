@@ -16,6 +16,7 @@ import sac_analysis as sac
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.logs.catalog.mcp_servers import list_tools, read_servers
 from tests.clients.real import drivers
+from tests.clients.real.session import INPUT_TOKENS
 
 LONG = "summarize_open_orders_for_every_warehouse_and_region"
 USED = [
@@ -143,6 +144,7 @@ def test_the_clients_own_transcript_is_read_back(met):
     assert tools["id"][on_servers].tolist() == ["/".join(tool) for tool in USED]
     assert (log.calls["error"][on_servers] == 1).tolist() == [name == "cancel" for _, name in USED]
     assert tools["known"].all()
+    assert log.turns["input"].sum() == INPUT_TOKENS * len(met.after)
 
 
 def test_a_server_that_claude_code_always_loads_saves_whole_definitions(servers, tmp_path):
