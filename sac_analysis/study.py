@@ -675,8 +675,8 @@ class Study:
 
     @stored
     def _router_candidate(self) -> calibration.Candidate:
-        fitted = (self.usage(), self._router_examples(), self._router_weights())
-        return calibration.try_router(*fitted, self.setting.pins, self.setting.max_tools)
+        s, fitted = self.setting, (self.usage(), self._router_examples(), self._router_weights())
+        return calibration.try_router(*fitted, s.pins, s.max_tools, s.seed)
 
     # The Lab, which is slow to import and which no verdict needs
 

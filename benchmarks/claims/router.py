@@ -18,6 +18,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 import sac_analysis as sac
 from sac_analysis.features.usage import Usage, build_usage
 from sac_analysis.logs.log import Log
+from sac_analysis.router.router import Router
 from sac_analysis.selection.resample import folds
 from sac_analysis.terms import terms
 from sac_analysis.words import number
@@ -100,6 +101,7 @@ def _word(n: int) -> str:
 
 def generated_log(tasks: int, seed: int, informative: bool = True) -> Log:
     traces = generated(tasks, np.random.default_rng(seed), informative)
+    traces["task_id"] = traces["episode_id"]
     return sac.read(traces, catalog=[{"name": f"tool_{tool}"} for tool in range(40)])
 
 
@@ -108,9 +110,7 @@ def calibration(tasks: int, seeds: int, fresh: int = 100) -> dict[str, float]:
     found = []
     for seed in range(seeds):
         router = sac.Study(generated_log(tasks, seed), coverage=TARGET).router()
-        new = generated(fresh, np.random.default_rng([1, seed])).groupby("episode_id")
-        needs = zip(new["task_text"].first(), new["tool"].agg(set), strict=True)
-        served = np.mean([tools <= set(router.select(text)) for text, tools in needs])
+        served = _served(router, generated(fresh, np.random.default_rng([1, seed])))
         found.append((served, router.measured.coverage, router.measured.low, router.measured.high))
     served, stated, low, high = np.transpose(found)
     return {
@@ -121,6 +121,53 @@ def calibration(tasks: int, seeds: int, fresh: int = 100) -> dict[str, float]:
         "below the interval": np.mean(served < low),
         "above it": np.mean(served > high),
     }
+
+
+def traffic(kind: str, episodes: int, rng: np.random.Generator, future: bool) -> pd.DataFrame:
+    """Four weeks of traffic, or the week after, from ten users or in the future from many.
+
+    "steady" is `generated`. With "habits", half of a user's calls go to five tools of their own;
+    with "turnover", the same holds for each week.
+    """
+    traces = generated(episodes, rng)
+    number = pd.factorize(traces["episode_id"])[0]
+    day = (28 + 7 * number / episodes) if future else 28 * number / episodes
+    user = rng.integers(episodes if future else 10, size=episodes)[number]
+    if kind != "steady":
+        group = user if kind == "habits" else (day // 7).astype(int)
+        own = rng.integers(100, size=(group.max() + 1, 5))[group, rng.integers(5, size=len(group))]
+        habitual = (rng.random(episodes) < 0.5)[number]
+        traces.loc[habitual, "tool"] = [f"tool_{tool}" for tool in own[habitual]]
+    time = pd.Timestamp("2026-09-07", tz="UTC") + pd.to_timedelta(day, "D")
+    return traces.assign(timestamp=time, user_id=[f"user-{n}" for n in user])
+
+
+def traffic_study(kind: str, episodes: int, seed: int) -> sac.Study:
+    past = traffic(kind, episodes, np.random.default_rng(seed), future=False)
+    return sac.Study(sac.read(past, catalog=[f"tool_{tool}" for tool in range(100)]))
+
+
+def on_traffic(kind: str, seeds: int, episodes: int = 600, fresh: int = 300) -> dict[str, Any]:
+    """The promise beside the coverage of the next week's episodes, from new users."""
+    found = []
+    for seed in range(seeds):
+        router = traffic_study(kind, episodes, seed).router()
+        new = traffic(kind, fresh, np.random.default_rng([1, seed]), future=True)
+        found.append((_served(router, new), router.measured.low, router.measured.tools_shown))
+    served, low, shown = np.transpose(found)
+    return {
+        "traffic": kind,
+        "tools shown": shown.mean(),
+        "mean coverage": served.mean(),
+        "mean promise": low.mean(),
+        "below the promise": np.mean(served < low),
+    }
+
+
+def _served(router: Router, traces: pd.DataFrame) -> float:
+    new = traces.groupby("episode_id")
+    needs = zip(new["task_text"].first(), new["tool"].agg(set), strict=True)
+    return float(np.mean([tools <= set(router.select(text)) for text, tools in needs]))
 
 
 def _print(rows: list[dict[str, Any]]) -> None:
@@ -134,7 +181,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", nargs="*", type=Path)
     parser.add_argument("--embeddings")
-    parser.add_argument("--seeds", type=int, help="default: 3 for real logs, else 200")
+    parser.add_argument(
+        "--seeds", type=int, help="default: 3 for real logs, else 200 (traffic: 20)"
+    )
     given, rows = parser.parse_args(), []
     for folder in given.logs:
         log = sac.read(folder)
@@ -142,6 +191,8 @@ def main() -> None:
         row = {"log": folder.name, "catalog": log.n_tools, **pd.DataFrame(runs).mean()}
         rows.append(row | {"times fewer": min(row["frequency"], row["BM25"]) / row["router"]})
     sizes = () if given.logs else (30, 100)
+    if not given.logs:
+        _print([on_traffic(kind, given.seeds or 20) for kind in ("steady", "habits", "turnover")])
     _print(rows + [calibration(tasks, given.seeds or 200, 200) for tasks in sizes])
 
 

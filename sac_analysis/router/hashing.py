@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Sequence, Set
 from functools import lru_cache
 
 from sac_analysis.terms import terms
@@ -34,11 +35,21 @@ def pieces(term: str) -> tuple[int, ...]:
     return tuple(_hashed(f"~{marked[start : start + PIECE]}") for start in starts)
 
 
-def features(text: str) -> tuple[list[int], list[int], list[int]]:
-    """A text's distinct words, pieces of words, and pairs of neighbouring words."""
-    split = terms(text)
+def features(text: str, spelt: Set[str] | None = None) -> tuple[list[int], list[int], list[int]]:
+    """A text's distinct words, pieces of words, and pairs of neighbouring words.
+
+    With ``spelt``, only those terms give pieces.
+    """
+    return of_terms(terms(text), spelt)
+
+
+def of_terms(
+    split: Sequence[str], spelt: Set[str] | None = None
+) -> tuple[list[int], list[int], list[int]]:
+    """`features`, of a text that is already split."""
     words = [word(term) for term in split]
     pairs = {(a * _MIX + b + 1) & 0xFFFFFFFF for a, b in zip([0, *words], words, strict=False)}
+    split = split if spelt is None else [term for term in split if term in spelt]
     return sorted(set(words)), sorted(set().union(*map(pieces, split))), sorted(pairs)
 
 

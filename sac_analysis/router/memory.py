@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.router import hashing
 from sac_analysis.router.sparse import Rows, find, flattened, largest, summed
+from sac_analysis.terms import terms
 
 NEIGHBOURS = 24
 KINDS = 3  # words, pieces and pairs each make a third of a request's vector
@@ -18,7 +22,7 @@ MOST_FEATURES = 96  # of one request: its strongest
 MOST_POSTINGS = 300  # requests for one feature
 BUDGET = 4_000  # postings read for one request, strongest features first
 SLICE = 384  # columns in a general product that BLAS leaves on one thread; more are slower
-LEAST_TASKS = 2  # that must share a feature for it to be kept, unless the catalog has it too
+LEAST_TASKS = 5  # that must use a word, or a pair, for it to be kept; unless the catalog has it
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +56,9 @@ class Memory:
         """How many tasks have each feature; if it is their ``own``, leaving out one that does."""
         places, found = find(self.features, hashes)
         places, tasks = places[found], np.zeros(len(hashes), dtype=np.int32)
-        others = self.tasks[places] - own
-        tasks[found] = others * ((others >= LEAST_TASKS) | self.public[places])
+        tasks[found] = others = self.tasks[places] - own
+        if own:  # without this task, the feature might not have been kept
+            tasks[found] *= (others >= LEAST_TASKS) | self.public[places]
         return tasks
 
     def nearest(self, hashes: Ints, values: Floats, without: Ints) -> Neighbours:
@@ -70,7 +75,7 @@ class Memory:
         cosines = self._cosines(requests, places, values)
         order = (-cosines[-1, :-1]).argsort(kind="stable")
         gram = cosines.take(order, 0).take(order, 1)
-        gram.flat[:: len(order) + 1] = 1  # features not kept count towards the length
+        gram.flat[:: len(order) + 1] = 1  # features that are not shared count towards the length
         return Neighbours(requests[order], cosines[-1, order], gram)
 
     def _cosines(self, requests: Ints, places: Ints, values: Floats) -> Floats:
@@ -95,17 +100,27 @@ class Memory:
         return cosines
 
 
-def remember(texts: Sequence[str], task: Ints, called: Rows, public_features: Ints) -> Memory:
-    """What only one task has, and no tool's definition, leaves no trace."""
-    part, hashes = flattened(kind for text in texts for kind in hashing.features(text))
-    request, runs = part // KINDS, np.bincount(task)
+def remember(texts: Sequence[str], task: Ints, called: Rows, catalog: Collection[str]) -> Memory:
+    """A word that few tasks use, and that is not among the ``catalog``'s terms, leaves no trace.
+
+    That includes its pieces, however common each is in other words: they would chain back into it.
+    The requests are sorted by ``task``.
+    """
+    runs, tasks_with = np.bincount(task), Counter[str]()
+    for _, wordings in groupby(zip(task.tolist(), texts, strict=True), itemgetter(0)):
+        tasks_with.update({term for _, text in wordings for term in terms(text)})
+    public_terms = [term for term in tasks_with if term in catalog]
+    safe = {term for term, tasks in tasks_with.items() if tasks >= LEAST_TASKS}.union(public_terms)
+    part, hashes = flattened(kind for text in texts for kind in hashing.features(text, safe))
+    request = part // KINDS
     features, feature = np.unique(hashes, return_inverse=True)
     tasks = np.bincount(summed(task[request], feature, np.ones(len(feature)))[1])
-    public = find(public_features, features)[1]
+    words, pieces, _ = hashing.of_terms(public_terms)
+    public = np.isin(features, words + pieces)
     kept = (tasks >= LEAST_TASKS) | public
-    values = tf_idf(part, (tasks * kept)[feature], int(np.count_nonzero(runs)))
     stays = kept[feature]
-    request, values, feature = request[stays], values[stays], feature[stays]
+    part, request, feature = part[stays], request[stays], feature[stays]
+    values = tf_idf(part, tasks[feature], int(np.count_nonzero(runs)))
     shape = (len(texts), int(kept.sum()))
     vectors = Rows.of(request, (kept.cumsum() - 1)[feature], values, shape, MOST_FEATURES)
     return Memory(

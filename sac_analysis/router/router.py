@@ -18,7 +18,7 @@ from sac_analysis.router.signals import Knowledge, Signals
 from sac_analysis.router.sparse import largest
 from sac_analysis.words import code, count, percent
 
-Obstacle = Literal["few_tasks", "max_tools"]
+Obstacle = Literal["few_tasks", "few_groups", "short_log", "max_tools"]
 
 BEST_DESCRIBED = 3  # an added tool is shown when it is among this many best matches
 LEAST_MATCH = 0.25
@@ -29,7 +29,7 @@ NEAR_MISSES = 5
 class Measured:
     target: float
     coverage: float  # estimated share of new good episodes shown every tool that they call
-    low: float  # its 95% interval
+    low: float  # its 95% interval; this end is the promise, and 0 where there is none
     high: float
     tools_shown: float  # mean for a request
     tasks: int  # behind these figures
@@ -48,6 +48,16 @@ class Measured:
             return (
                 f"{out_of_reach}: {count(self.tasks, 'task')} cannot vouch for it. Log more tasks, "
                 "or lower the target."
+            )
+        if self.obstacle == "few_groups":
+            return (
+                f"{out_of_reach}: the log's users or days are too few, for how much they differ. "
+                "Log more of them, or lower the target."
+            )
+        if self.obstacle == "short_log":
+            return (
+                "Less than a week of traffic cannot show what the rest of the week needs. Log a "
+                "whole week, or say that this period is typical."
             )
         return ""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.router.signals import Signals
+from sac_analysis.router.signals import SCALE, Signals
 from sac_analysis.router.sparse import largest
 
 # A request with no likely tool still needs one, and a request is served only if it gets them all.
@@ -33,6 +33,11 @@ _REASONS = {
 class Scoring:
     weights: dict[str, float]  # of each signal, in the log-odds that a tool is called
     familiar: float  # nearly every held-out request was at least this familiar
+
+    @property
+    def power_of_frequency(self) -> float:
+        """A rare tool's odds grow with up to this power of its and its server's call shares."""
+        return sum(max(self.weights[name], 0) for name in ("frequency", "server_frequency")) / SCALE
 
     def scores(self, signals: Signals) -> Floats:
         """(M,) between 0 and 1."""

@@ -60,7 +60,8 @@ class Descriptions:
         return Matches(scores[:m], scores[m : 2 * m], scores[2 * m : -s], scores[-s:])
 
 
-def index_descriptions(tools: Tools) -> Descriptions:
+def index_descriptions(tools: Tools) -> tuple[Descriptions, frozenset[str]]:
+    """The BM25 index of the tools' definitions, and the terms in it."""
     vocabulary: dict[str, int] = {}
     longest = max(MOST_ENTRIES // len(tools), 1)
 
@@ -85,7 +86,7 @@ def index_descriptions(tools: Tools) -> Descriptions:
         _bm25((tools.group[tool], term, times), as_word, n_servers),
         _bm25(server_names, as_pieces, n_servers),
     ]
-    return Descriptions(features, Rows.beside(parts), _kin(parts[0]))
+    return Descriptions(features, Rows.beside(parts), _kin(parts[0])), frozenset(vocabulary)
 
 
 def _spellings(vocabulary: Sequence[str]) -> tuple[Ints, list[Rows]]:
@@ -200,7 +201,7 @@ class Knowledge:
         """For a catalog that starts with the present one."""
         memory = replace(self.memory, called=replace(self.memory.called, width=len(tools)))
         meanings = self.meanings and self.meanings.updated(self.tools.rows, tools.rows)
-        return Knowledge(tools, index_descriptions(tools), memory, meanings)
+        return Knowledge(tools, index_descriptions(tools)[0], memory, meanings)
 
     def _history(self, near: Neighbours, without: Ints) -> tuple[Named, Named]:
         shares, frequency, of_servers = self._usual(without) if len(without) else self._always

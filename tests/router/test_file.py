@@ -4,6 +4,7 @@ import subprocess
 import sys
 import zipfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import sac_analysis as sac
 from sac_analysis.router import hashing
+from tests.logs_by_hand import log
 
 REFUND = "please refund order 17"
 
@@ -58,6 +60,44 @@ def test_the_file_holds_no_request(router, saved, shop_log):
     assert hashing.word("buyer") in kept
     own_words = [text.split()[-1] for text in shop_log.episodes["task_text"]]
     assert not kept & set(map(hashing.word, own_words))
+
+
+def requests_with(secret, tasks):
+    """A router of 60 tasks, some with this word. Every piece of "sunflower" is in common words."""
+    common = ["sunfish water", "unfled flower", "inflow order"]
+    texts = [
+        f"{common[n % 3]} {' '.join(['now'] * (n % 4))} {secret * (n < tasks)}" for n in range(60)
+    ]
+    episodes = [[f"shop/t{n % 3}"] for n in range(60)]
+    # Each task runs twice, which must not count as two.
+    tasks = [f"task-{n}" for n in range(60)]
+    return sac.Study(log(episodes * 2, task_text=texts * 2, task_id=tasks * 2)).router()
+
+
+@pytest.mark.parametrize("tasks", [1, 2, 4])
+def test_what_is_remembered_does_not_depend_on_a_word_of_few_tasks(tasks):
+    """So neither chaining pieces nor guessing can tell which word it was, or that there was one."""
+    none, *others = (requests_with(word, tasks).knowledge for word in ("", "sunflower", "hunter"))
+    assert set(hashing.pieces("sunflower")) <= set(none.memory.features.tolist())
+
+    def remembered(memory):
+        rows, columns, values = memory.vectors.entries(np.arange(len(memory.vectors)))
+        vectors = [
+            sorted(zip(columns[rows == n], values[rows == n], strict=True)) for n in set(rows)
+        ]
+        return memory.features.tolist(), memory.tasks.tolist(), sorted(vectors)
+
+    assert all(remembered(other.memory) == remembered(none.memory) for other in others)
+
+
+def test_a_word_of_five_tasks_is_learnt_from():
+    assert hashing.word("hunter") in requests_with("hunter", 5).knowledge.memory.features
+
+
+def test_version_1_still_uses_a_word_that_two_tasks_had():
+    memory = sac.load_router(Path(__file__).with_name("version_1.router")).knowledge.memory
+    memory = replace(memory, tasks=np.full_like(memory.tasks, 2))
+    assert (memory.spread(memory.features, own=False) == 2).all()
 
 
 def test_routing_imports_nothing_heavy(saved):

@@ -24,7 +24,7 @@ def words(study):
 
 @pytest.fixture(scope="module")
 def study():
-    return sac.Study(claims.generated_log(150, seed=0))
+    return sac.Study(claims.generated_log(400, seed=0))
 
 
 def test_fresh_tasks_get_the_target_coverage():
@@ -52,9 +52,9 @@ def test_reported_figures_are_those_of_routing_each_held_out_request(study):
         chosen = scores >= min(lowered, best[round(16**strangeness) - 1]) * (1 - 1e-12)
         shown.append(chosen.sum())
         served.append(chosen[needs].all())
-    assert fit.router.measured.tools_shown == pytest.approx(np.average(shown, 0, examples.weight))
-    reached = np.average(served, 0, examples.weight)
-    assert fit.router.measured.coverage == pytest.approx(reached * 150 / 151)
+    assert fit.router.measured.tools_shown == pytest.approx(np.mean(shown))
+    reached = np.mean(served)
+    assert fit.router.measured.coverage == pytest.approx(reached * 400 / 401)
     assert 0.9 <= fit.router.measured.coverage < 0.93
     assert fit.misses["episodes"].sum() == len(served) - sum(served)
     assert (fit.curves.diff().dropna() >= 0).all(axis=None)
@@ -84,7 +84,7 @@ def test_tools_that_tie_at_the_cutoff_stay_shown():
     )
     examples = router_examples.router_examples(study.usage(), 0)
     plain = router_weights.fit_weights(examples, 0).by_frequency()
-    candidate = try_router(study.usage(), examples, plain, (), None)
+    candidate = try_router(study.usage(), examples, plain, (), None, 0)
     router = calibrate(study.usage(), examples, candidate, 0.9).router
     assert len(router.select("Run the job")) == 40
 
@@ -137,7 +137,7 @@ def test_a_large_log_is_sampled_and_says_so(study, monkeypatch):
     sampled = sac.Study(study.log)
     assert sampled.router().measured.tasks == 50
     method = router_page.sections(sampled)["Router"]().blocks[-1].blocks
-    assert any("a random 100 of 150 tasks" in block.text for block in method[:-1])
+    assert any("a random 100 of 400 tasks" in block.text for block in method[:-1])
 
 
 @pytest.mark.parametrize("n_tools", [1, 599, 600, 601, 100_000])

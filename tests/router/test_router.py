@@ -26,7 +26,7 @@ def test_a_familiar_request_gets_just_its_tools(router, request_text, wanted):
 
 @pytest.mark.parametrize(
     ("request_text", "best"),
-    [("上海天气", "tianqi/chaxun"), ("zip these files into an archive", "files/compress")],
+    [("上海天气", "tianqi/chaxun"), ("zip these files into one archive", "files/compress")],
 )
 def test_a_new_wording_puts_the_right_tool_first(router, request_text, best):
     scores = router.scores(request_text)
@@ -103,7 +103,7 @@ def test_a_redefined_tool_keeps_its_place_and_history(router):
 
 def test_the_reason_names_the_evidence(router):
     assert "similar requests called it" in router.explain(REFUND).choices[0].why
-    section = request_section(router, "zip these files into an archive")
+    section = request_section(router, "zip these files into one archive")
     assert "description matches" in section.blocks[-1].frame["Why"][0]
 
 

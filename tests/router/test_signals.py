@@ -39,27 +39,29 @@ def test_word_matches_are_bm25():
         rarity = math.log(1 + (3 - holders + 0.5) / (holders + 0.5))
         return rarity * times * 2.2 / (times + 1.2 * (0.25 + 0.75 * len(text.split()) / (10 / 3)))
 
-    found = index_descriptions(tools).match(words, np.ones(2)).words
+    found = index_descriptions(tools)[0].match(words, np.ones(2)).words
     assert found == pytest.approx([bm25(text, "dog") + bm25(text, "owl") for text in texts])
 
 
-def test_neighbours_are_tf_idf_cosines():
+def test_neighbours_are_tf_idf_cosines(monkeypatch):
+    monkeypatch.setattr("sac_analysis.router.memory.LEAST_TASKS", 2)
     texts = ["pay the bill", "pay the rent today", "send the rent", "a bill, today", "unrelated"]
     split = [hashing.features(text) for text in texts]
     holders = Counter(feature for kinds in split for kind in kinds for feature in kind)
     holders = Counter({feature: n for feature, n in holders.items() if n > 1})
 
-    def vector(text):
+    def vector(text, stored=False):
         found = {}
         for kind in hashing.features(text):
+            kind = [feature for feature in kind if holders[feature] or not stored]
             rarity = np.array([1 + math.log(6 / (1 + holders[feature])) for feature in kind])
             found |= dict(zip(kind, rarity / np.linalg.norm(rarity) / 3**0.5, strict=True))
         return found
 
     new = vector("pay my rent")
-    cosines = [sum(v * new.get(f, 0) for f, v in vector(t).items() if holders[f]) for t in texts]
+    cosines = [sum(v * new.get(f, 0) for f, v in vector(t, stored=True).items()) for t in texts]
     every = np.arange(5)
-    memory = remember(texts, every, Rows.of(every, every, np.ones(5), (5, 5)), NOTHING)
+    memory = remember(texts, every, Rows.of(every, every, np.ones(5), (5, 5)), ())
     kind, hashes = flattened(hashing.features("pay my rent"))
     spread = memory.spread(hashes, own=False)
     near = memory.nearest(hashes, tf_idf(kind, spread, 5) * (spread > 0), NOTHING)

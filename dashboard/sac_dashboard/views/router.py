@@ -29,6 +29,8 @@ with answer:
     if (fit := jobs.result(study.step(Study.router_fit), "Fitting the router")) is None:
         st.stop()
     widgets.show(study.step(lambda s: sections.summary_section(s.router_fit()))(), "summary")
+    for setting, statement in sections.questions(fit).items():
+        st.button(statement, on_click=state.update, kwargs={setting: True})
     if fit.most_shown > CHAT_LIMIT and study.settings.max_tools is None:
         limit = {"router_limit": CHAT_LIMIT}
         st.button(f"Show at most {CHAT_LIMIT} tools", on_click=state.update, kwargs=limit)

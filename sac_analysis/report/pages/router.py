@@ -24,9 +24,10 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
+from sac_analysis.report.pages.verdict import ANSWERS, future
 from sac_analysis.router.fit.calibration import FREQUENCY, ROUTER, RouterFit
 from sac_analysis.router.router import Router
-from sac_analysis.words import count, number, percent
+from sac_analysis.words import at_least, code, count, number, percent
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -36,8 +37,13 @@ FILE_NAME = "tools.router"
 
 
 def router_section(fit: RouterFit) -> Section:
+    """For the terminal, where a question is answered by an option."""
     top, rest = summary_section(fit), evidence_section(fit)
-    return Section(top.answer, [*top.blocks, *rest.blocks])
+    options = [
+        Text(f"{statement}? Then add {code('--' + setting.replace('_', '-'))}.")
+        for setting, statement in questions(fit).items()
+    ]
+    return Section(top.answer, [*top.blocks, *options, *rest.blocks])
 
 
 def summary_section(fit: RouterFit) -> Section:
@@ -130,7 +136,9 @@ def _headline(fit: RouterFit) -> str:
     shown = f"Show each request about {_rounded(measured.tools_shown)} of {count(tools, 'tool')}"
     if (saved := 1 - fit.tokens_shown / fit.tokens_offered) > 0:
         shown += f": {percent(saved)} fewer definition tokens"
-    return f"{shown}. That serves {percent(measured.coverage)} of good episodes in new tasks."
+    if fit.scope.short:
+        return f"{shown}. The log spans less than a week, so no coverage is promised."
+    return f"{shown}. That serves at least {at_least(measured.low)} of {future(fit.scope)}."
 
 
 def _figures(fit: RouterFit) -> Metrics:
@@ -145,13 +153,27 @@ def _figures(fit: RouterFit) -> Metrics:
         f"{number(fit.tokens_offered)} → {number(fit.tokens_shown)}",
         "Estimated from the definitions",
     )
+    interval = f"{at_least(measured.low)} to {percent(measured.high)} of good episodes"
     served = Metric(
         "Coverage",
         percent(measured.coverage),
-        f"{percent(measured.low)} to {percent(measured.high)} of good episodes, from "
-        f"{count(measured.tasks, 'held-out task')}",
+        "Of good episodes in the logged period only"
+        if fit.scope.short
+        else f"{interval}, from {count(measured.tasks, 'held-out task')}",
     )
     return Metrics([tools, served] if math.isnan(fit.tokens_shown) else [tools, tokens, served])
+
+
+def costly(fit: RouterFit, unit: str) -> bool:
+    """Whether serving new users, or later periods, takes clearly more tools than new tasks do."""
+    shown = fit.router.measured.tools_shown
+    return fit.limited_by == unit and fit.shown_by_task < CLEARLY_FEWER * shown
+
+
+def questions(fit: RouterFit) -> dict[str, str]:
+    """The settings that would settle a doubt, each with the statement that it makes."""
+    open_ = {"same_users": costly(fit, "user"), "typical": fit.scope.short}
+    return {setting: ANSWERS[setting] for setting, asked in open_.items() if asked}
 
 
 def _advice(fit: RouterFit) -> list[Block]:
@@ -160,7 +182,17 @@ def _advice(fit: RouterFit) -> list[Block]:
     if not router.cutoff:
         return advice
     own, fixed = fit.at_target[ROUTER], fit.at_target[FREQUENCY]
-    if fit.by_frequency or own > CLEARLY_FEWER * fixed:
+    if costly(fit, "user"):
+        sentence = (
+            "Users need different tools, so a new user is shown many. If no other users will "
+            f"come, say so: about {_rounded(fit.shown_by_task)} tools may then do."
+        )
+    elif costly(fit, "period"):
+        sentence = (
+            "Requests change over time, so the router shows more tools than the "
+            f"{_rounded(fit.shown_by_task)} that logged requests need. Fit it again every week."
+        )
+    elif fit.by_frequency or own > CLEARLY_FEWER * fixed:
         sentence = (
             f"A fixed list of {count(fixed, 'tool')} does about as well, and is simpler. Use the "
             "Verdict's list instead."
@@ -193,10 +225,11 @@ def _method(fit: RouterFit) -> list[Block]:
         "well its description and its server match the request, and what is called among tools "
         "described like it. A logistic regression weighs these, fitted on signals that leave out "
         "the request's own task.",
-        f"The cut-off, {number(router.cutoff)}, is just under the highest at which held-out "
-        "tasks reach the target even if one more task were missed. "
-        "Tasks weigh equally, and the interval is "
-        "Wilson's at 95%. It assumes that new tasks resemble logged ones, and that the agent "
+        f"The cut-off, {number(router.cutoff)}, is just under the highest that reaches the "
+        "target even if one more task were missed: on held-out tasks and, where the log has them, "
+        "on held-out users and later periods. The lowest of those coverages is promised. "
+        f"Each {fit.scope.unit} weighs the same, and the interval is Wilson's at 95%, widened "
+        "where the episodes of a task, user or day fail together. It assumes that the agent "
         "would call the same tools when it sees fewer; check that with Compare once deployed.",
         "The saving is in tokens sent. A prompt cache holds within an episode, but episodes with "
         "different tools do not share one, so the bill falls less if most tokens are cached now.",

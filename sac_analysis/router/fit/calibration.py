@@ -1,19 +1,26 @@
-"""The router and three simpler methods on held-out tasks, and the cut-off that those give."""
+"""The router on held-out tasks, users and periods, and the cut-off that serves them all.
+
+Three simpler methods are tried on the held-out tasks too, for comparison.
+"""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from sac_analysis import progress
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import SacError
+from sac_analysis.features.evidence import Scope
+from sac_analysis.features.incidence import row_of_entries
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import Interval, wilson
 from sac_analysis.router import hashing
@@ -23,6 +30,7 @@ from sac_analysis.router.router import Measured, Obstacle, Router
 from sac_analysis.router.scoring import Scoring, priorities
 from sac_analysis.router.signals import Signals
 from sac_analysis.router.tools import Tools
+from sac_analysis.selection.holdout import Holdout, holdouts
 from sac_analysis.selection.keep import definition_tokens, matching
 from sac_analysis.words import count
 
@@ -30,10 +38,13 @@ ROUTER, FREQUENCY, BM25, NEAREST = "Router", "Most called", "BM25", "Nearest tas
 NEAREST_TASKS = 10
 EXACT_RANKS, RANK_STEP = 600, 1.01  # past these, tools shown are counted to the next 1%
 ROUNDING = 1e-9
+MOST_HELD_OUT = 1_000  # episodes of held-out users, and as many of later periods
+Outcome = tuple[Floats, Floats, Floats, Ints]  # a request's part of levels, tokens, needed, hardest
 
 FEWEST_TASKS = 9  # below this no cut-off can be trusted, and every tool is shown
 HIGHEST_CUTOFF = 0.75  # hiding a tool that is this likely would only throw coverage away
 LEAST_SLACK = 0.95
+TELLING = 0.9  # a coverage at which enough episodes are missed to show whether misses cluster
 COMPARED_AT = np.linspace(0.6, 0.95, 8)  # one coverage alone would be noisy
 CLEARLY_WORSE = 1.05
 CURVE = np.linspace(0.5, 1, 51)
@@ -47,14 +58,34 @@ class Trial:
     levels: Floats  # (n, r) the level of each request's tool at that rank
     tokens: Floats  # (n, r) in its tools up to that rank
     request: Ints  # (episodes,) row of ``levels``
-    weight: Floats  # (episodes,) summing to 1, with tasks weighed equally
+    episode: Ints  # (episodes,) place in the log
+    weight: Floats  # (episodes,) those of `Usage.weights`, scaled to sum to 1
     needed: Floats  # (episodes,) the lowest level of a tool that it called; below 0: never shown
     hardest: Ints  # (episodes,) that tool
+    holdout: Holdout | None = None  # None where each request's own task was held out
+
+    @property
+    def unit(self) -> str:
+        return self.holdout.unit if self.holdout else "task"
+
+    def interval(self, usage: Usage, cutoff: float, size: float) -> Interval:
+        """Coverage of new episodes, from a trial worth ``size`` independent tasks."""
+        # These episodes chose the cut-off, so their own coverage would flatter it by one task.
+        found = wilson(self.coverage(cutoff) * (size / (size + 1) if cutoff else 1), size)
+        if self.holdout is None:
+            return found
+        low = self.holdout.share(usage, self._marked(usage, self.needed >= cutoff)).low
+        return replace(found, low=min(found.low, low))
+
+    def sample_size(self, usage: Usage, cutoff: float) -> float:
+        """How many independent tasks its coverage at this cut-off is worth."""
+        served = self._marked(usage, self.needed >= cutoff)
+        return usage.sample_size(served, self._marked(usage, self.weight > 0))
 
     def cutoff(self, coverage: float) -> float:
         """The highest cut-off that reaches this coverage, or that comes nearest."""
         order = np.argsort(-self.needed, kind="stable")
-        reachable = order[self.needed[order] >= 0]
+        reachable = order[(self.needed[order] >= 0) & (self.weight[order] > 0)]
         if not len(reachable):
             return 0.0
         at = int(self.weight[reachable].cumsum().searchsorted(coverage - ROUNDING))
@@ -78,6 +109,10 @@ class Trial:
         cutoff = self.cutoff(coverage)
         return self.mean_shown(cutoff) if self.coverage(cutoff) > coverage - ROUNDING else np.nan
 
+    def _marked(self, usage: Usage, values: Bools) -> Bools:
+        """(E,) these values at their episodes."""
+        return np.bincount(self.episode[values], minlength=usage.n_episodes) > 0
+
     def _last(self, cutoff: float) -> Ints:
         return (self.levels >= cutoff).sum(axis=1) - 1
 
@@ -86,40 +121,84 @@ class Trial:
         return np.bincount(self.request, self.weight).astype(float)
 
 
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """What every method obeys, for M tools."""
+
+    pinned: Bools  # (M,) always shown, as the built-ins are
+    most: int | None  # for one request, with the built-ins
+    tokens: Floats  # (M,) of each definition
+
+    @cached_property
+    def ranks(self) -> Ints:
+        return _ranks(len(self.pinned))
+
+    def outcome(self, scores: Floats, strangeness: float, needs: csr_array) -> Outcome:
+        """Of one request, whose episodes called the tools in the rows of ``needs``."""
+        levels = priorities(scores, strangeness, self.pinned, self.most)
+        lowest_first = np.lexsort((levels[needs.indices], row_of_entries(needs)))
+        hardest = needs.indices[lowest_first[needs.indptr[:-1]]]
+        order, at = np.argsort(-levels), self.ranks - 1
+        tokens = self.tokens[order].cumsum()[at].astype(np.float32)
+        return levels[order[at]][None], tokens[None], levels[hardest], hardest
+
+    def trial(self, outcomes: list[Outcome], episode: Ints, weights: Floats) -> Trial:
+        """``episode`` lists the outcomes' episodes, and ``weights`` are those of the whole log."""
+        request = np.arange(len(outcomes)).repeat([len(outcome[-1]) for outcome in outcomes])
+        levels, tokens, needed, hardest = map(np.concatenate, zip(*outcomes, strict=True))
+        weight = weights[episode] / weights[episode].sum()
+        return Trial(self.ranks, levels, tokens, request, episode, weight, needed, hardest)
+
+
 def try_methods(
-    examples: Examples, weighting: Weighting, pinned: Bools, most: int | None, tokens: Floats
+    usage: Usage, examples: Examples, weighting: Weighting, rules: Rules
 ) -> dict[str, Trial]:
-    """Every method shows the pins, and at ``most`` so many tools."""
-    requests, row = np.unique(examples.request, return_inverse=True)
-    ranks, results = _ranks(len(pinned)), defaultdict(list)
+    """Each method on each tried request, as if that request's task were new."""
+    requests, outcomes = np.unique(examples.request), defaultdict(list)
     for done, request in enumerate(requests):
         progress.advance("Trying the router on held-out tasks", done, len(requests))
         signals, without = examples.held_out(request)
         scoring = weighting.held_out[examples.task[request]]
-        methods = {
-            ROUTER: scoring.scores(signals),
-            **_baselines(examples, request, signals, without),
-        }
-        needs = _needs(examples, request)
-        for name, values in methods.items():
-            strangeness = scoring.strangeness(signals) if name == ROUTER else 0
-            levels = priorities(values, strangeness, pinned, most)
-            hardest = np.array([tools[levels[tools].argmin()] for tools in needs])
-            order = np.argsort(-levels)
-            ladder = levels[order[ranks - 1]], tokens[order].cumsum()[ranks - 1].astype(np.float32)
-            results[name].append((ladder[0][None], ladder[1][None], levels[hardest], hardest))
-    weight, trials = examples.weight / examples.weight.sum(), {}
-    for name, parts in results.items():
-        levels, spent, needed, hardest = map(np.concatenate, zip(*parts, strict=True))
-        trials[name] = Trial(ranks, levels, spent, row, weight, needed, hardest)
-    return trials
+        needs = examples.needs[examples.episodes(request)]
+        scores, strangeness = scoring.scores(signals), scoring.strangeness(signals)
+        outcomes[ROUTER].append(rules.outcome(scores, strangeness, needs))
+        for name, values in _baselines(examples, request, signals, without).items():
+            outcomes[name].append(rules.outcome(values, 0, needs))
+    weights = usage.weights(examples.scored)
+    return {name: rules.trial(found, examples.episode, weights) for name, found in outcomes.items()}
 
 
-def _needs(examples: Examples, request: int) -> list[Ints]:
-    """The tools of each good episode of the request."""
-    episodes = examples.episodes(request)
-    starts = examples.needs.indptr[episodes.start : episodes.stop + 1]
-    return np.split(examples.needs.indices[starts[0] : starts[-1]], starts[1:-1] - starts[0])
+def try_holdout(
+    usage: Usage, examples: Examples, scoring: Scoring, rules: Rules, holdout: Holdout, seed: int
+) -> Trial | None:
+    """The router on a sample of each split's test episodes, remembering only its training ones.
+
+    The dozen weights of ``scoring`` stay those of the whole log. None without two such splits.
+    """
+    rng, texts = np.random.default_rng(seed), usage.log.episodes["task_text"]
+    share = min(MOST_HELD_OUT / holdout.tested.sum(), 1)
+    outcomes, episodes, splits = [], [], []
+    for done, (train, test) in enumerate(holdout.splits):
+        if not (train & examples.usable).any():
+            continue
+        knowledge = examples.knowing_only(usage, train, seed)
+        # A tool that was never called scores lower in a longer log, such as the whole one.
+        shorter = (knowledge.memory.n_tasks + 1) / (examples.knowledge.memory.n_tasks + 1)
+        shrink = min(shorter**scoring.power_of_frequency, 1)
+        drawn = rng.choice(np.flatnonzero(test), math.ceil(share * test.sum()), replace=False)
+        for text, rows in pd.Series(drawn).groupby(texts.iloc[drawn].to_numpy()):
+            label = f"Trying the router on held-out {holdout.unit}s"
+            progress.advance(label, done, len(holdout.splits))
+            signals, needs = knowledge.signals(text), usage.used[rows.to_numpy()]
+            scores, strangeness = scoring.scores(signals), scoring.strangeness(signals)
+            outcomes.append(rules.outcome(scores * shrink, strangeness, needs))
+            episodes.append(rows.to_numpy())
+        splits.append((train, np.bincount(drawn, minlength=len(test)) > 0))
+    if len(splits) < 2:
+        return None
+    sampled = replace(holdout, splits=tuple(splits))
+    trial = rules.trial(outcomes, np.concatenate(episodes), usage.weights(sampled.tested))
+    return replace(trial, holdout=sampled)
 
 
 def _baselines(
@@ -153,7 +232,8 @@ class Candidate:
     scoring: Scoring
     pinned: Bools  # (M,) with the built-ins
     max_tools: int | None  # with the built-ins
-    trials: dict[str, Trial]
+    trials: dict[str, Trial]  # each method, on held-out tasks
+    holdouts: list[Trial]  # the router on held-out users and later periods, where the log has those
     curves: pd.DataFrame  # mean tools shown: a row for each coverage, a column for each method
     by_frequency: bool  # the requests' words did not help, so they are not used
 
@@ -161,6 +241,9 @@ class Candidate:
 @dataclass(frozen=True, eq=False)
 class RouterFit:
     router: Router
+    scope: Scope
+    limited_by: str  # the held-out unit that needs the lowest cut-off: "task", "user" or "period"
+    shown_by_task: float  # mean tools at the cut-off that held-out tasks alone would need
     by_frequency: bool
     curves: pd.DataFrame
     at_target: dict[str, float]  # mean tools that each method shows; NaN if it falls short
@@ -182,6 +265,8 @@ class RouterFit:
             "in_reach": measured.in_reach,
             "coverage": Interval(measured.coverage, measured.low, measured.high),
             "tasks": measured.tasks,
+            "scope": self.scope,
+            "limited_by": self.limited_by,
             "cutoff": self.router.cutoff,
             "tools_per_request": {"before": self.tools_offered, "after": measured.tools_shown},
             "tokens": {"before": self.tokens_offered, "after": self.tokens_shown},
@@ -196,7 +281,9 @@ def try_router(
     weighting: Weighting,
     pins: Sequence[str],
     max_tools: int | None,
+    seed: int,
 ) -> Candidate:
+    """Everything that is measured before the target is known."""
     pinned = usage.builtin.copy()
     pinned[matching(usage, pins)] = True
     most = None if max_tools is None else max_tools + int(usage.builtin.sum())
@@ -205,28 +292,45 @@ def try_router(
             f"The pins alone are {count((pinned & ~usage.builtin).sum(), 'tool')}, over the limit "
             f"of {max_tools:,}. Raise the limit or pin fewer tools."
         )
-    conditions = (pinned, most, definition_tokens(usage))
-    trials = try_methods(examples, weighting, *conditions)
+    rules = Rules(pinned, most, definition_tokens(usage))
+    trials = try_methods(usage, examples, weighting, rules)
     by_frequency = False
-    if _enough(examples) and _is_worse(trials[ROUTER], trials[FREQUENCY]):
+    if _tasks(usage, trials[ROUTER]) >= FEWEST_TASKS and _is_worse(
+        trials[ROUTER], trials[FREQUENCY]
+    ):
         # That baseline breaks ties by catalog order, which a router does not, so try the real one.
-        plain = try_methods(examples, weighting.by_frequency(), *conditions)
+        plain = try_methods(usage, examples, weighting.by_frequency(), rules)
         if by_frequency := _is_worse(trials[ROUTER], plain[ROUTER]):
             weighting, trials = weighting.by_frequency(), plain
     curves = {name: [trial.tools_for(share) for share in CURVE] for name, trial in trials.items()}
     table = pd.DataFrame(curves, index=CURVE)
-    return Candidate(weighting.scoring, pinned, most, trials, table, by_frequency)
+    held = [
+        try_holdout(usage, examples, weighting.scoring, rules, holdout, seed)
+        for holdout in holdouts(usage, examples.scored)
+    ]
+    others = [trial for trial in held if trial]
+    return Candidate(weighting.scoring, pinned, most, trials, others, table, by_frequency)
 
 
 def calibrate(usage: Usage, examples: Examples, candidate: Candidate, target: float) -> RouterFit:
-    trial, knowledge = candidate.trials[ROUTER], examples.knowledge
-    cutoff, measured = _cutoff(trial, target, examples)
+    """The router with the lowest of the cut-offs that its trials need, and their lowest promise."""
+    by_task, knowledge = candidate.trials[ROUTER], examples.knowledge
+    needs = [_need(usage, trial, target) for trial in (by_task, *candidate.holdouts)]
+    binding = min(needs, key=lambda need: need.cutoff)
+    trial, cutoff, measured = (
+        binding.trial,
+        binding.cutoff,
+        _measured(usage, needs, binding, target),
+    )
     rows = list(knowledge.tools.rows)
     for tool in np.flatnonzero(candidate.pinned):
         rows[tool] = rows[tool]._replace(pinned=True)
     knowledge = replace(knowledge, tools=Tools(rows))
     return RouterFit(
         router=Router(knowledge, candidate.scoring, cutoff, candidate.max_tools, measured),
+        scope=usage.evidence.scope,
+        limited_by=trial.unit,
+        shown_by_task=by_task.mean_shown(needs[0].cutoff),
         by_frequency=candidate.by_frequency,
         curves=candidate.curves,
         at_target={name: other.tools_for(target) for name, other in candidate.trials.items()},
@@ -234,19 +338,15 @@ def calibrate(usage: Usage, examples: Examples, candidate: Candidate, target: fl
         tokens_shown=trial.mean_tokens(cutoff),
         tools_offered=float(usage.offered_share.sum()),
         tokens_offered=float(usage.offered_share @ definition_tokens(usage)),
-        misses=_misses(usage, examples, trial, cutoff),
+        misses=_misses(usage, trial, cutoff),
         remembered_tasks=round(knowledge.memory.n_tasks),
         logged_tasks=examples.logged_tasks,
         sampled=bool(examples.task[examples.tried[-1]] + 1 < examples.logged_tasks),
     )
 
 
-def _tasks(examples: Examples) -> int:
-    return round(examples.weight.sum())
-
-
-def _enough(examples: Examples) -> bool:
-    return _tasks(examples) >= FEWEST_TASKS
+def _tasks(usage: Usage, trial: Trial) -> int:
+    return len(np.unique(usage.task[trial.episode[trial.weight > 0]]))
 
 
 def _is_worse(trial: Trial, other: Trial) -> bool:
@@ -255,29 +355,46 @@ def _is_worse(trial: Trial, other: Trial) -> bool:
     return bool(np.nansum(np.log(ratios / CLEARLY_WORSE)) > 0)
 
 
-def _cutoff(trial: Trial, target: float, examples: Examples) -> tuple[float, Measured]:
-    """Conformal risk control: the target must hold even if the next task is missed."""
-    tasks = _tasks(examples)
-    wanted = target * (tasks + 1) / tasks
+class _Need(NamedTuple):
+    trial: Trial
+    size: float  # the independent tasks that the trial is worth
+    wanted: float  # the coverage that it must reach; over 1 if it is too small for the target
+    cutoff: float
+
+
+def _need(usage: Usage, trial: Trial, target: float) -> _Need:
+    """Conformal risk control: the target must hold even if one more independent task is missed."""
+    # Where every episode is served, nothing shows which of them rise and fall together.
+    size = min(trial.sample_size(usage, trial.cutoff(share)) for share in (target, TELLING))
+    wanted, tasks = target * (size + 1) / size, _tasks(usage, trial)
     # The final fit has one task more, which shifts scores a little. Without some slack, all the
     # tools that tie at the cut-off could fall under it together.
     slack = min(tasks / (tasks + 2), LEAST_SLACK)
-    cutoff = min(trial.cutoff(wanted) * slack, HIGHEST_CUTOFF) if _enough(examples) else 0.0
-    reached = trial.coverage(cutoff)
-    # These tasks chose the cut-off, so their own coverage would flatter it by that one task.
-    coverage = wilson(reached * tasks / (tasks + 1) if cutoff else reached, tasks)
+    cutoff = min(trial.cutoff(wanted) * slack, HIGHEST_CUTOFF) if tasks >= FEWEST_TASKS else 0.0
+    return _Need(trial, size, wanted, cutoff)
+
+
+def _measured(usage: Usage, needs: list[_Need], binding: _Need, target: float) -> Measured:
+    """The lowest of the trials' coverages at the cut-off. The first trial is by task."""
+    cutoff, tasks = binding.cutoff, _tasks(usage, needs[0].trial)
+    intervals = [need.trial.interval(usage, cutoff, need.size) for need in needs]
+    lowest = min(intervals, key=lambda interval: interval.estimate)
+    low = 0.0 if usage.evidence.short else min(interval.low for interval in intervals)
     obstacle: Obstacle | None = None
-    if reached < min(wanted, 1) - ROUNDING:
+    if any(need.trial.coverage(cutoff) < min(need.wanted, 1) - ROUNDING for need in needs):
         obstacle = "max_tools"
-    elif wanted > 1 + ROUNDING or not _enough(examples):
+    elif target * (tasks + 1) / tasks > 1 + ROUNDING or tasks < FEWEST_TASKS:
         obstacle = "few_tasks"
-    shown = trial.mean_shown(cutoff)
-    limits = (coverage.estimate, coverage.low, coverage.high)
-    return cutoff, Measured(target, *limits, shown, tasks, obstacle)
+    elif usage.evidence.short:
+        obstacle = "short_log"
+    elif any(need.wanted > 1 + ROUNDING for need in needs):
+        obstacle = "few_groups"
+    shown = binding.trial.mean_shown(cutoff)
+    return Measured(target, lowest.estimate, low, lowest.high, shown, tasks, obstacle)
 
 
-def _misses(usage: Usage, examples: Examples, trial: Trial, cutoff: float) -> pd.DataFrame:
-    missed = np.flatnonzero(trial.needed < cutoff)
-    requests = [examples.texts[request] for request in examples.request[missed]]
+def _misses(usage: Usage, trial: Trial, cutoff: float) -> pd.DataFrame:
+    missed = (trial.needed < cutoff) & (trial.weight > 0)
+    requests = usage.log.episodes["task_text"].iloc[trial.episode[missed]].tolist()
     table = pd.DataFrame({"request": requests, "tool": usage.ids[trial.hardest[missed]]})
     return table.value_counts().rename("episodes").reset_index()

@@ -9,12 +9,12 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from sac_analysis import progress
-from sac_analysis.arrays import Floats, Ints
+from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import require_evidence
 from sac_analysis.features.usage import Usage, row_of_entries
 from sac_analysis.router.embeddings import Meanings, located
-from sac_analysis.router.memory import remember
+from sac_analysis.router.memory import Memory, remember
 from sac_analysis.router.signals import Knowledge, Signals, index_descriptions
 from sac_analysis.router.sparse import Rows
 from sac_analysis.router.tools import Tool, Tools
@@ -22,6 +22,7 @@ from sac_analysis.words import code
 
 FAILED_RUN = 0.25  # a failed run still says something of what a request needs; a good run is 1
 MOST_REQUESTS = 100_000
+MOST_REFITTED = 20_000  # requests remembered without some users, or before some period
 MOST_WORDINGS = 8  # of one task
 # Held-out requests are scored against the whole catalog, so a large catalog gets fewer.
 MOST_TRIED, FEWEST_TRIED, MOST_CELLS = 2_000, 800, 20_000_000
@@ -35,9 +36,12 @@ class Examples:
     texts: list[str]
     task: Ints  # (N,)
     tried: Ints  # the requests, of whole tasks, on which the router is weighted and measured
-    needs: csr_array  # (good episodes of those, M): the tools that each called
-    request: Ints  # (good episodes,) sorted
-    weight: Floats  # (good episodes,) those of a task sum to 1
+    needs: csr_array  # (k good episodes of those tasks, M): the tools that each called
+    request: Ints  # (k,) sorted
+    episode: Ints  # (k,) each one's place in the log
+    usable: Bools  # (E,) has a request and a call
+    scored: Bools  # (E,) those over which coverage is taken: good, and under a current offer
+    vocabulary: frozenset[str]  # the catalog's terms
     logged_tasks: int  # with a request and a call, before any sampling
 
     def held_out(self, request: int) -> tuple[Signals, Ints]:
@@ -45,6 +49,11 @@ class Examples:
         task = self.task[request]
         without = np.arange(*self.task.searchsorted([task, task + 1]))
         return self.knowledge.signals(self.texts[request], without), without
+
+    def knowing_only(self, usage: Usage, episodes: Bools, seed: int) -> Knowledge:
+        """What a router that was fitted on these episodes alone would know."""
+        runs = _runs(usage, episodes & self.usable, np.random.default_rng(seed), MOST_REFITTED)
+        return replace(self.knowledge, memory=_memory(usage, runs, self.vocabulary))
 
     def with_meanings(self, model: str, vectors: Floats) -> Examples:
         """The same, also matched by this embedding model's ``vectors`` of the tools."""
@@ -63,31 +72,48 @@ def router_examples(usage: Usage, seed: int) -> Examples:
             "A router picks tools from the words of a request, and no good episode with a call "
             f"has one. Add a {code('task_text')} column, and you get a router and its savings."
         )
-    runs = _runs(usage, np.flatnonzero(usage.counted & written), np.random.default_rng(seed))
+    usable, scored = usage.counted & written, usage.scored & written
+    if (scored & usage.current).any():
+        scored = scored & usage.current
+    runs = _runs(usage, usable, np.random.default_rng(seed), MOST_REQUESTS)
     requests = runs.drop_duplicates("request")
     texts, task = requests["text"].tolist(), requests["task"].to_numpy()
     tried = _tried(task, usage.n_tools)
-    good = runs[runs["good"] & (runs["request"] < len(tried))]
+    good = _stand_ins(usage, usable, runs[runs["good"] & (runs["request"] < len(tried))])
+    tools = _tools(usage)
+    progress.advance("Reading tool descriptions")
+    descriptions, vocabulary = index_descriptions(tools)
+    progress.advance("Reading requests")
     return Examples(
-        knowledge=_knowledge(usage, texts, task, _called(usage, runs)),
+        knowledge=Knowledge(tools, descriptions, _memory(usage, runs, vocabulary), None),
         texts=texts,
         task=task,
         tried=tried,
-        needs=usage.used[good["episode"].to_numpy()],
+        needs=usage.used[good["stand_in"].to_numpy()],
         request=good["request"].to_numpy(),
-        weight=1 / good.groupby("task")["task"].transform("size").to_numpy(),
-        logged_tasks=len(usage.tasks_in(usage.counted & written)),
+        episode=good["episode"].to_numpy(),
+        usable=usable,
+        scored=scored,
+        vocabulary=vocabulary,
+        logged_tasks=len(usage.tasks_in(usable)),
     )
 
 
-def _runs(usage: Usage, episodes: Ints, rng: np.random.Generator) -> pd.DataFrame:
-    """The episodes by request. Tasks are renumbered at random, so any first few are a sample."""
-    draw = rng.permutation(usage.n_tasks)
+def _runs(usage: Usage, chosen: Bools, rng: np.random.Generator, most: int) -> pd.DataFrame:
+    """The episodes of at ``most`` so many requests, by request.
+
+    Tasks are renumbered at random, those under a current offer first: any first few are a sample.
+    """
+    draw, episodes = rng.permutation(usage.n_tasks), np.flatnonzero(chosen)
     text = usage.log.episodes["task_text"].iloc[episodes].reset_index(drop=True)
     runs = pd.DataFrame({"episode": episodes, "text": text, "good": usage.good[episodes]})
-    runs["task"], runs["wording"] = draw[usage.task[episodes]], pd.factorize(text, sort=True)[0]
+    task, runs["wording"] = draw[usage.task[episodes]], pd.factorize(text, sort=True)[0]
     # However few succeed, the sample starts with a task that did.
-    runs["task"] = (runs["task"] - runs["task"][runs["good"]].min()) % usage.n_tasks
+    scored = (usage.good & usage.current)[episodes]
+    scored = scored if scored.any() else usage.good[episodes]
+    retired = ~np.isin(task, task[usage.current[episodes] | scored])
+    first = task[scored].min(initial=usage.n_tasks)
+    runs["task"] = (task - first) % usage.n_tasks + usage.n_tasks * retired
     # Where a task has too many wordings, those of good runs are kept, in no order of the alphabet.
     runs["wording"] = rng.permutation(runs["wording"].max() + 1)[runs["wording"]]
     failed = ~runs.groupby(["task", "wording"])["good"].transform("any")
@@ -95,7 +121,23 @@ def _runs(usage: Usage, episodes: Ints, rng: np.random.Generator) -> pd.DataFram
     runs = runs[runs["request"] - runs.groupby("task")["request"].transform("min") < MOST_WORDINGS]
     runs = runs.sort_values("request", kind="stable")
     runs = runs.assign(**{name: pd.factorize(runs[name])[0] for name in ("task", "request")})
-    return runs[runs["request"] < MOST_REQUESTS]
+    return runs[runs["request"] < most]
+
+
+def _stand_ins(usage: Usage, usable: Bools, good: pd.DataFrame) -> pd.DataFrame:
+    """Every good episode of these runs' tasks, by request, with the run that is scored for it.
+
+    That is itself, unless its wording was left out: a task weighs the same however many it has.
+    """
+    kept, task = good["episode"].to_numpy(), usage.task
+    left_out = usage.good & usable & usage.episodes_of(task[kept])
+    left_out[kept] = False
+    others, order = np.flatnonzero(left_out), np.argsort(task[kept], kind="stable")
+    start, stop = (task[kept][order].searchsorted(task[others] + n) for n in (0, 1))
+    turn = pd.Series(others).groupby(task[others]).cumcount().to_numpy()
+    good = good.assign(stand_in=kept)
+    copies = good.iloc[order[start + turn % (stop - start)]].assign(episode=others)
+    return pd.concat([good, copies]).sort_values("request", kind="stable")
 
 
 def _tried(task: Ints, n_tools: int) -> Ints:
@@ -113,12 +155,13 @@ def _called(usage: Usage, runs: pd.DataFrame) -> Rows:
     return Rows.of(row_of_entries(shares), shares.indices, shares.data, shares.shape)
 
 
-def _knowledge(usage: Usage, texts: list[str], task: Ints, called: Rows) -> Knowledge:
+def _memory(usage: Usage, runs: pd.DataFrame, vocabulary: frozenset[str]) -> Memory:
+    requests = runs.drop_duplicates("request")
+    texts, task = requests["text"].tolist(), requests["task"].to_numpy()
+    return remember(texts, task, _called(usage, runs), vocabulary)
+
+
+def _tools(usage: Usage) -> Tools:
     columns = ("id", "name", "server", "logged_name", "description", "definition")
     rows = zip(*(usage.tools[column].tolist() for column in columns), strict=True)
-    tools = Tools([Tool(*row) for row in rows])
-    progress.advance("Reading tool descriptions")
-    descriptions = index_descriptions(tools)
-    progress.advance("Reading requests")
-    memory = remember(texts, task, called, descriptions.features)
-    return Knowledge(tools, descriptions, memory, None)
+    return Tools([Tool(*row) for row in rows])
