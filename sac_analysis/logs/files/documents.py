@@ -64,7 +64,8 @@ def _flattened(values: Iterable[Any]) -> Iterator[Json]:
             yield value
         elif isinstance(value, list):
             found = [item for item in value if isinstance(item, dict)]
-            yield from [{"messages": found}] if found and "role" in found[0] else found
+            is_chat = found and ("role" in found[0] or {"kind", "parts"} <= found[0].keys())
+            yield from [{"messages": found}] if is_chat else found
 
 
 def typed(file: SourceFile, shape: type[T], watcher: Watcher) -> Iterator[list[T]]:

@@ -44,7 +44,7 @@ from sac_analysis.logs.formats.reading import (
 )
 from sac_analysis.logs.records import Call, Episode, SourceFile, Turn, UserMessage
 
-FORMATS = ("openai-chat", "openai-responses", "anthropic")
+FORMATS = ("openai-chat", "openai-responses", "anthropic", "ai-sdk")
 
 _REQUESTS = (
     "request.body", "request", "request_body", "responses_create_params", "body", "params",
@@ -60,6 +60,7 @@ _RESPONSES = (
 )
 _NAMES = ("episode_id", "conversation_id", "conversation.id", "session_id", "thread_id", "trace_id")
 _SCORES = ("reward", "score", "success", "passed", "resolved")
+_BODIES = ("content", "tool_calls", "parts")
 _ITEMS = ("function_call", "function_call_output", "reasoning")
 
 
@@ -295,7 +296,7 @@ def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
 
 def _is_message(record: Json) -> bool:
     if "role" in record:
-        return "stop_reason" not in record and ("content" in record or "tool_calls" in record)
+        return "stop_reason" not in record and not record.keys().isdisjoint(_BODIES)
     return word(record, "type") in _ITEMS
 
 
@@ -352,6 +353,9 @@ def _dialect(request: Json, response: Json) -> str:
         return "openai-chat"
     if "output" in response or any(word(message, "type") in _ITEMS for message in messages):
         return "openai-responses"
+    parts = (p for m in messages for p in objects(at(m, "toolInvocations", "parts", "content")))
+    if any("toolCallId" in part or "toolInvocation" in part for part in parts):
+        return "ai-sdk"
     lists = (m["content"] for m in messages if isinstance(m.get("content"), list))
     if (
         "stop_reason" in response
@@ -382,7 +386,7 @@ def exchange_in(record: Json, file: str, reading: Reading) -> Exchange | None:
         time=seconds(
             at(response, "created_at", "created") or at(record, "timestamp", "created_at")
         ),
-        scores=_scores(*places),
+        scores=scores_in(*places),
         labels=labels_in(response, *places, {"user_id": request.get("user")}),
         offered=reading.define(tools),
     )
@@ -397,7 +401,7 @@ def exchange_in(record: Json, file: str, reading: Reading) -> Exchange | None:
     )
 
 
-def _scores(*places: Json) -> dict[str, float]:
+def scores_in(*places: Json) -> dict[str, float]:
     found = {key: place[key] for place in places for key in _SCORES if key in place}
     found |= mapping(places[0].get("scores"))
     return {text(key): value for key in found if (value := number(found[key])) is not None}

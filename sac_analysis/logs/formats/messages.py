@@ -38,6 +38,11 @@ _CALLS = {
     "function_call", "custom_tool_call", "mcp_call",
 }  # fmt: skip
 _RESULTS = ("tool_result", "tool-result", "_call_output", "_call_response")
+# The kinds of output of a tool in the AI SDK, and whether each is a failure.
+_OUTPUTS = {
+    "text": False, "json": False, "content": False, "error-text": True, "error-json": True,
+    "execution-denied": None,
+}  # fmt: skip
 _TEXTS = {"", "text", "input_text", "output_text"}
 _ARGUMENTS = ("function.arguments", "custom.input", "arguments", "input", "args", "code", "action")
 _CALL_LIKE = re.compile(r"(tool|function)[-_ ]?(call|use|invocation|request)$", re.IGNORECASE)
@@ -272,7 +277,8 @@ def _collect_object(value: Json, role: str, found: list[Message]) -> None:
     if not named and not is_item and (inner := at(value, *_WRAPPERS)) is not None:
         _collect(decoded(inner), role, found)
     elif named or ("type" not in value and at(value, "content", "tool_calls", "parts", "text")):
-        _append(_message(value, named or role), found)
+        for step in _steps(value):
+            _append(_message(step, named or role), found)
     else:  # An item of the Responses API, or a content block on its own.
         message = Message("assistant")
         _add_part(value, message)
@@ -282,6 +288,22 @@ def _collect_object(value: Json, role: str, found: list[Message]) -> None:
             message.role = role
         if message.text or message.requests or message.results or message.tools:
             _append(message, found, is_item=True)
+
+
+def _steps(value: Json) -> list[Json]:
+    """The AI SDK's UI keeps all of the model's turns since the user's last words as one message."""
+    if "parts" not in value and "toolInvocations" not in value:
+        return [value]
+    steps: list[list[Json]] = [[]]
+    parts = objects(value.get("parts"))
+    for part in parts or objects(value.get("toolInvocations")):
+        is_next = steps[-1] and part.get("step") != steps[-1][-1].get("step")
+        if is_next or part.get("type") == "step-start":
+            steps.append([])
+        steps[-1].append(part)
+    if not any("toolCallId" in p or "toolInvocation" in p for step in steps for p in step):
+        return [value]
+    return [{"content": step} for step in steps if step]
 
 
 def _role(value: Json) -> str:
@@ -342,7 +364,15 @@ def _add_listed_calls(value: Json, message: Message) -> None:
 
 def _add_part(part: Json, message: Message) -> None:
     kind = word(part, "type")
-    if kind in _CALLS or (not kind and "toolName" in part):
+    if "toolInvocation" in part or ("toolCallId" in part and "state" in part):
+        _add_ui_part(mapping(part.get("toolInvocation")) or part, message)
+    elif kind == "tool-result" and word(part, "output.type") in _OUTPUTS:
+        ending, content = word(part, "output.type"), at(part, "output.value", "output.reason")
+        declined = ending == "execution-denied"
+        message.results.append(
+            Result(word(part, "toolCallId"), _OUTPUTS[ending], content, declined)
+        )
+    elif kind in _CALLS or (not kind and "toolName" in part):
         message.requests += _requests(part)
     elif kind.endswith("_call") and (call_id := word(part, "call_id", "id")):  # a hosted tool
         name, error = kind.removesuffix("_call"), part.get("status") == "failed"
@@ -364,6 +394,25 @@ def _add_part(part: Json, message: Message) -> None:
         message.text += f"\n{said}" if message.text else said
 
 
+def _add_ui_part(part: Json, message: Message) -> None:
+    """A call of the AI SDK's UI with its result. Its type is ``tool-NAME`` or ``dynamic-tool``."""
+    call_id, state = word(part, "toolCallId"), word(part, "state")
+    name = word(part, "toolName") or word(part, "type").partition("tool-")[2]
+    given, hosted = at(part, "input", "args", "rawInput"), _is_hosted(part)
+    message.requests.append(Request(call_id, name, given, builtin=hosted))
+    declined = state == "output-denied" or at(part, "approval.approved") is False
+    if declined or state in ("result", "output-available", "output-error"):
+        content = at(part, "errorText", "output", "result")
+        error = state == "output-error" or at(content, "isError") is True
+        message.results.append(Result(call_id, error, content, declined))
+
+
+def _is_hosted(part: Json) -> bool:
+    """The AI SDK also says ``providerExecuted`` of the MCP calls that a provider makes."""
+    is_dynamic = part.get("dynamic") or part.get("type") == "dynamic-tool"
+    return part.get("providerExecuted") is True and not is_dynamic
+
+
 def _requests(call: Json) -> list[Request]:
     call_id = word(call, "call_id", "id", "toolCallId", "toolUseId")
     name = word(call, "function.name", "custom.name", "name", "toolName", "tool_name")
@@ -373,4 +422,5 @@ def _requests(call: Json) -> list[Request]:
         return [Request(call_id, n, use) for n, use in zip(names, inner, strict=True) if n]
     server = word(call, "server_name", "server_label", "namespace")
     error = bool(failed(call)) if kind == "mcp_call" else None
-    return [Request(call_id, name, arguments, server, kind.startswith("server_"), error)]
+    builtin = kind.startswith("server_") or _is_hosted(call)
+    return [Request(call_id, name, arguments, server, builtin, error)]

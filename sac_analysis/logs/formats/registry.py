@@ -15,14 +15,21 @@ from sac_analysis.logs.files import sources
 from sac_analysis.logs.files.documents import Row, Watcher, records
 from sac_analysis.logs.files.json_values import Json
 from sac_analysis.logs.formats import (
+    atif,
     chat,
     claude_code,
     codex,
+    copilot,
+    cursor,
     gemini,
+    inspect_ai,
     langfuse,
     langsmith,
+    litellm,
     mcp_wire,
+    openclaw,
     otel,
+    pydantic_ai,
     tau_bench,
 )
 from sac_analysis.logs.formats.reading import Reading
@@ -43,6 +50,13 @@ class Reader(Protocol):
 # The first to claim a record has it, so the loosest shape comes last.
 READERS: tuple[Reader, ...] = (
     gemini,
+    copilot,
+    cursor,
+    openclaw,
+    inspect_ai,
+    atif,
+    pydantic_ai,
+    litellm,
     claude_code,
     codex,
     mcp_wire,
@@ -95,6 +109,7 @@ def read_episodes(
     maps a dispatcher to the argument that holds the real tool's name. With ``keep_content``,
     calls have their arguments and results; without it, `privacy.digests` of their arguments.
     """
+    files = atif.without_originals(files)
     size = sum(file.size for group in files.values() for file in group)
     with SpooledTemporaryFile(_SPOOL) as spool:
         reading = Reading(info, catalog, dispatch, size, spool, keep_content)

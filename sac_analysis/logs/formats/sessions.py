@@ -256,6 +256,15 @@ class Sessions(dict[str, Session]):
         return episode
 
 
+def spread_tokens(total: Tokens, turns: list[Turn]) -> None:
+    """Share out evenly what a session's total holds beyond its turns' own counts."""
+    for kind, count_of_kind in total._asdict().items() if turns else ():
+        rest = max(count_of_kind - sum(getattr(turn, kind) for turn in turns), 0)
+        each, extra = divmod(rest, len(turns))
+        for place, turn in enumerate(turns):
+            setattr(turn, kind, getattr(turn, kind) + each + (place < extra))
+
+
 def _in_order(group: list[Session]) -> list[Event]:
     """By time. An event without one stays behind the event before it."""
     timed: list[tuple[float, Event]] = []
