@@ -45,7 +45,8 @@ _NO_LOG = re.compile(
 _LOG_NAME = re.compile(r"\.(jsonl|ndjson|log)\b", re.IGNORECASE)
 # Bytes that are not text, a series of JSON objects, or a word for a call.
 _MAY_HOLD_CALLS = re.compile(
-    r"\0|\ufffd.{0,20}\ufffd|[\[}]\s*\{|(tool|function)[_./-]?(call|use|name)", re.IGNORECASE
+    r"\0|\ufffd.{0,20}\ufffd|[\[}]\s*\{|(tool|function)[_./-]?(call|use|name)|\[tool call\]",
+    re.IGNORECASE,
 )
 
 

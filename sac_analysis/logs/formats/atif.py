@@ -54,8 +54,9 @@ def _is_trial(record: Json) -> bool:
 
 def without_originals(files: Mapping[str, Sequence[SourceFile]]) -> dict[str, list[SourceFile]]:
     """Harbor keeps an agent's own log beside the trajectory made from it, with the same calls."""
-    folders = {PurePath(file.name).parent for file in files.get(FORMATS[0], ())}
-    folders = {folder for folder in folders if folder.name == "agent"}
+    paths = [PurePath(file.name) for file in files.get(FORMATS[0], ())]
+    trials = {path.parent for path in paths if path.name == "result.json"}
+    folders = {p.parent for p in paths if p.parent.name == "agent" and trials & {*p.parents[1:]}}
     return {
         name: [
             file
@@ -155,7 +156,8 @@ def _add_step(step: Json, own: str, agent: Json, session: Session, thread: str) 
     if step.get("source") == "user" and not thread:
         session.user(own, text(result_text(step.get("message"))), time)
     elif step.get("source") == "agent" and step.get("llm_call_count") != 0:
-        tokens = Tokens.counted(*(at(step.get("metrics"), key) for key in _USAGE), whole=True)
+        given, output, read, write, hour = (at(step.get("metrics"), key) for key in _USAGE)
+        tokens = Tokens.counted(given, output, read, write, hour, whole=True)
         model = word(step, "model_name") or word(agent, "model_name")
         session.turn(own, model, time, tokens, thread)
     for place, call in enumerate(calls):

@@ -75,6 +75,9 @@ def _add(kind: str, event: Json, session: Session, model: str) -> None:
         declined = word(data, "error.code") in ("rejected", "denied")
         failed = data.get("success") is False
         session.result(Result(word(data, "toolCallId"), failed, content, declined), time)
+    elif kind == "permission.completed" and word(data, "result.kind").startswith("denied"):
+        if refused := session.waiting.get(word(data, "toolCallId")):
+            refused.declined = True
     elif kind == "session.compaction_complete" and data.get("success"):
         session.compacted(thread)
 
@@ -100,7 +103,8 @@ class _Totals:
             return
         self._seen.add(key)
         for name, metrics in mapping(at(event, "data.modelMetrics")).items():
-            used = Tokens.counted(*(at(metrics, f"usage.{kind}") for kind in _USAGE), whole=True)
+            given, output, read, write = map(mapping(at(metrics, "usage")).get, _USAGE)
+            used = Tokens.counted(given, output, read, write, whole=True)
             before, n_before = self._totals.get(key := (session, text(name)), (Tokens(), 0))
             n_turns, n_requests = len(_turns(*key)), number(at(metrics, "requests.count")) or 0
             if n_requests < n_turns - n_before / 2:

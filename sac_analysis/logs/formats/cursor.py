@@ -116,7 +116,8 @@ class _Chats:
             if event.get("subtype") == "completed":
                 session.result(_result(request.id, ending), time)
         elif kind == "result" and (usage := mapping(event.get("usage"))):
-            used = Tokens.counted(*map(usage.get, _USAGE))
+            given, output, read, write = map(usage.get, _USAGE)
+            used = Tokens.counted(given, output, read, write)
             if turns := [e for e in session.events[self._billed :] if isinstance(e, Turn)]:
                 spread_tokens(used, turns)
             elif session.events[self._billed :]:

@@ -135,7 +135,8 @@ class _Sample:
                 for message in self._asked_before.pop(word(reply, "id"), ()):
                     self._add_message(message)
                 usage = {} if event.get("cache") == "read" else mapping(at(event, "output.usage"))
-                tokens = Tokens.counted(*map(usage.get, _USAGE))
+                given, output, read, write = map(usage.get, _USAGE)
+                tokens = Tokens.counted(given, output, read, write)
                 self._add_reply(reply, word(event, "model"), time, tokens, thread)
         elif kind == "tool":
             end = self._whole({key: value for key, value in event.items() if key != "events"})

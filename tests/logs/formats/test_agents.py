@@ -107,6 +107,26 @@ def test_copilot_servers_and_refusals():
     assert [(call.builtin, call.declined) for call in episode.calls[1:]] == [(0, 0), (1, 1)]
 
 
+def test_copilot_permission_that_was_denied():
+    run = Run(0, steps("bash!"))
+    events = list(write.copilot_lines(run))
+    answer = {"toolCallId": events[3]["data"]["toolCallId"], "result": {"kind": "denied-by-rules"}}
+    events.insert(4, write.copilot_event(run, 1, "permission.completed", **answer))
+    ((call,),) = (episode.calls for episode in episodes_in(events))
+    assert (call.declined, call.error) == (True, None)
+
+
+def test_a_cursor_transcript_in_plain_text_is_a_doubt(tmp_path):
+    (tmp_path / "new.jsonl").write_text(AGENTS["cursor transcript"]([Run(0, steps("a"))]))
+    (tmp_path / "old.txt").write_text("assistant:\n[Tool call] rare\n")
+    assert read(tmp_path, catalog=["a", "rare"]).tools["unreadable"].all()
+
+
+def test_a_folder_named_agent_outside_a_trial_loses_nothing():
+    contents = AGENTS["atif"]([Run(0, steps("a"))]), lines(claude_lines(Run(1, steps("b"))))
+    assert sorted(steps_in(*contents, names=["agent/a.json", "agent/b.jsonl"])) == ["a", "b"]
+
+
 @pytest.mark.parametrize("last_total", [2, 3])
 def test_copilot_totals_of_a_resumed_session_start_again_or_count_on(last_total):
     run = Run(0, steps("a|b|c"))
