@@ -133,7 +133,7 @@ def revised(
     notes = [*inputs.notes]
     if len(gone := catalog["id"][removed & ~had_left]):
         notes.append(f"{count(len(gone), 'tool')} left the catalog: {listing(gone.tolist(), 5)}.")
-    unreadable = (*contents.unreadable, *getattr(inputs, "unreadable", ()))
+    unreadable = (*contents.unreadable, *inputs.unreadable)
     contents = replace(contents, catalog=catalog.assign(**history), unreadable=unreadable)
     return masked_remarks(contents.noting(*notes))
 

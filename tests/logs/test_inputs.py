@@ -94,3 +94,16 @@ def test_what_is_no_catalog_is_refused(write, content):
 )
 def test_a_sparse_catalog_is_still_one(write, content):
     assert read(TRACES, catalog=write(content, "given")).n_tools == 2
+
+
+def test_an_idle_tool_may_have_been_called_in_an_unreadable_file(write, tmp_path):
+    write(CALLS)
+    assert not read(tmp_path, catalog=["find", "idle"]).tools["unreadable"].any()
+    write(DOUBTFUL["old.csv.xz"], "old.csv.xz")
+    assert read(tmp_path, catalog=["find", "idle"]).tools["unreadable"][1]
+
+
+def test_text_in_an_encoding_that_it_does_not_declare_is_refused(write):
+    for encoding in ("utf-16-le", "utf-32"):
+        with pytest.raises(SacError, match="UTF-8"):
+            read(write(CALLS.encode(encoding)))

@@ -114,10 +114,10 @@ def test_measures_of_calls(header, cells, column, expected):
 
 
 def test_labels_describe_episodes_and_numbers_are_context(write):
-    log = read(write("episode_id,tool,arm,call_id,X_1\na,x,,c1,\na,y,new,c2,0.5\nb,x,old,c3,2\n"))
+    log = read(write("episode_id,tool,arm,node,X_1\na,x,,c1,\na,y,new,c2,0.5\nb,x,old,c3,2\n"))
     assert log.labels.to_dict("list") == {"arm": ["new", "old"]}
     assert log.numbers.to_dict("list") == {"x_1": [0.5, 2]}
-    assert "`call_id`" in log.notes[0]
+    assert "`node`" in log.notes[0]
     assert log.where({"ARM": "old"}).episodes["id"].tolist() == ["b"]
 
 

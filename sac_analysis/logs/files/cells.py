@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -64,6 +64,7 @@ class Cells:
 
 
 Chunks = list[list[pa.DictionaryArray]]  # for each column asked for, its text in pieces
+Wanted = Mapping[int, Callable[[pa.DictionaryArray], pa.DictionaryArray]]  # what to keep of each
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,12 +74,15 @@ class Table:
     name: str
     headers: Sequence[str]
     first_row: int  # the number of the row below the header
-    load: Callable[[Sequence[int], list[str]], Chunks]  # (columns, notes to add to)
+    load: Callable[[Wanted, list[str]], Chunks]  # (columns, notes to add to)
     notes: list[str] = field(default_factory=list)
 
-    def read(self, columns: Iterable[int]) -> dict[int, Cells]:
-        """These columns, without rows that are empty in all of them or repeat the header."""
-        wanted = sorted(set(columns))
+    def read(self, columns: Iterable[int], measured: Collection[int] = ()) -> dict[int, Cells]:
+        """These columns, without rows that are empty in all of them or repeat the header.
+
+        Of a ``measured`` column, each cell gives only its length, so that its text is never held.
+        """
+        wanted = {i: _lengths if i in measured else _whole for i in sorted(set(columns))}
         chunks = self.load(wanted, self.notes)
         n_rows = sum(map(len, chunks[0]))
         rows = np.arange(self.first_row, self.first_row + n_rows, dtype=np.int32)
@@ -88,8 +92,9 @@ class Table:
         }
         pa.default_memory_pool().release_unused()
         dropped = _rows_of(cells.values(), lambda _: "")
-        if len(cells) > 1:  # Files that were joined end to end.
-            dropped = np.union1d(dropped, _rows_of(cells.values(), lambda column: column.header))
+        texts = [column for i, column in cells.items() if i not in measured]
+        if len(texts) > 1:  # Files that were joined end to end.
+            dropped = np.union1d(dropped, _rows_of(texts, lambda column: column.header))
         drop_rows(cells, dropped)
         return cells
 
@@ -110,18 +115,27 @@ def encoded(texts: Sequence[str]) -> pa.DictionaryArray:
     return pa.array(texts, pa.large_string()).dictionary_encode()
 
 
-def columns_of(
-    name: str, rows: Iterable[list[str]], wanted: Sequence[int], notes: list[str]
-) -> Chunks:
+def columns_of(name: str, rows: Iterable[list[str]], wanted: Wanted, notes: list[str]) -> Chunks:
     """A `Table.load` for rows of one width."""
     chunks: Chunks = [[] for _ in wanted]
     remaining = iter(rows)
     for first in remaining:
         advance(f"Reading {code(name)}")
         batch = [first, *islice(remaining, _BATCH_CELLS // len(first))]
-        for pieces, column in zip(chunks, wanted, strict=True):
-            pieces.append(encoded([row[column] for row in batch]))
+        for pieces, (column, keep) in zip(chunks, wanted.items(), strict=True):
+            pieces.append(keep(encoded([row[column] for row in batch])))
     return chunks
+
+
+def _whole(chunk: pa.DictionaryArray) -> pa.DictionaryArray:
+    return chunk
+
+
+def _lengths(chunk: pa.DictionaryArray) -> pa.DictionaryArray:
+    lengths = pc.utf8_length(chunk.dictionary).cast(pa.string())
+    return pa.DictionaryArray.from_arrays(
+        chunk.indices, pc.if_else(pc.equal(lengths, "0"), "", lengths)
+    )
 
 
 def _joined(chunks: Sequence[pa.DictionaryArray]) -> tuple[Ints, pa.Array]:

@@ -22,7 +22,7 @@ import pyarrow.csv
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
 from sac_analysis.logs.files import sources
-from sac_analysis.logs.files.cells import Chunks, columns_of
+from sac_analysis.logs.files.cells import Chunks, Wanted, columns_of
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.logs.tables.columns import KNOWN, plain
 from sac_analysis.progress import advance
@@ -65,16 +65,16 @@ class Delimited:
                 "is not closed at its end. Close it, and double any quote inside a cell."
             ) from error
 
-    def load(self, wanted: Sequence[int], notes: list[str]) -> Chunks:
+    def load(self, wanted: Wanted, notes: list[str]) -> Chunks:
         with sources.reading(self.file.name), suppress(pa.ArrowInvalid):
             return self._load_tidy(wanted)
         name, width = self.file.name, len(self.headers)
         rows = _squared(name, self.rows(), width, self.header_row + 1, notes)
         return columns_of(name, rows, wanted, notes)
 
-    def _load_tidy(self, wanted: Sequence[int]) -> Chunks:
+    def _load_tidy(self, wanted: Wanted) -> Chunks:
         names = [str(i) for i in range(len(self.headers))]
-        parse = partial(
+        read = partial(
             pyarrow.csv.read_csv,
             read_options=pyarrow.csv.ReadOptions(
                 column_names=names, use_threads=False, block_size=4 * _BLOCK_BYTES
@@ -87,21 +87,25 @@ class Delimited:
                 include_columns=[names[i] for i in wanted],
             ),
         )
+
+        def parse(block: memoryview) -> Chunks:
+            table = read(pa.BufferReader(block))
+            return [list(map(keep, table[str(i)].chunks)) for i, keep in wanted.items()]
+
         above = self.above.encode()
         top, found, _ = sources.head(self.file, len(above) + 3).partition(above)
         if not found:
             raise pa.ArrowInvalid("Arrow reads only UTF-8")
-        parsed: list[Future[pa.Table]] = []
+        parsed: list[Future[Chunks]] = []
         with self.file.open() as stream, ThreadPoolExecutor(_WORKERS) as pool:
             done = len(stream.read(len(top + found)))
             for block in _whole_rows(stream, self.separator):
-                parsed.append(pool.submit(parse, pa.BufferReader(block)))
+                parsed.append(pool.submit(parse, block))
                 if len(parsed) > _WORKERS:  # Waiting bounds the blocks in memory.
                     parsed[-_WORKERS - 1].result()
                 done += len(block)
                 advance(f"Reading {code(self.file.name)}", done, max(done, self.file.size))
-        tables = [future.result() for future in parsed]
-        return [[c for table in tables for c in table[i].chunks] for i in range(len(wanted))]
+        return [[c for part in parsed for c in part.result()[i]] for i in range(len(wanted))]
 
 
 def sniff(file: SourceFile, hints: Collection[str] = ()) -> Delimited | None:

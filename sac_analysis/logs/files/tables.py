@@ -18,7 +18,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
 from sac_analysis.logs.files import csv, sources
-from sac_analysis.logs.files.cells import Chunks, Table, columns_of, encoded
+from sac_analysis.logs.files.cells import Chunks, Table, Wanted, columns_of, encoded
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.progress import advance
 from sac_analysis.words import code
@@ -52,8 +52,8 @@ def frame_table(frame: pd.DataFrame, title: str = "DataFrame") -> Table:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
 
-    def load(wanted: Sequence[int], notes: list[str]) -> Chunks:
-        return [[_as_text(_series_array(frame.iloc[:, column]))] for column in wanted]
+    def load(wanted: Wanted, notes: list[str]) -> Chunks:
+        return [[keep(_as_text(_series_array(frame.iloc[:, i])))] for i, keep in wanted.items()]
 
     return Table(title, [_text(header).strip() for header in frame.columns], 1, load)
 
@@ -86,6 +86,7 @@ def _as_text(array: pa.Array) -> pa.DictionaryArray:
         if not isinstance(array.type, pa.BaseExtensionType):
             array = array.dictionary_encode(null_encoding="encode")
             text = array.dictionary.cast(pa.large_string()).fill_null("")
+            text.validate(full=True)  # Parquet's text is not checked as it is read.
             return pa.DictionaryArray.from_arrays(array.indices.fill_null(0), text)
     except pa.ArrowException:  # Lists, structs and bytes have no text form in Arrow.
         pass
@@ -118,13 +119,13 @@ def _open_parquet(file: SourceFile) -> Table:
         what = f"over {limits.PARQUET_ROWS:,} rows"
         raise limits.exceeded(code(file.name), what, "Import a shorter period.")
 
-    def load(wanted: Sequence[int], notes: list[str]) -> Chunks:
+    def load(wanted: Wanted, notes: list[str]) -> Chunks:
         chunks: Chunks = [[] for _ in wanted]
         done = 0
         with parquet_file(file) as parquet:
             for batch in parquet.iter_batches(use_threads=False):
-                for pieces, column in zip(chunks, wanted, strict=True):
-                    pieces.append(_as_text(batch[column]))
+                for pieces, (column, keep) in zip(chunks, wanted.items(), strict=True):
+                    pieces.append(keep(_as_text(batch[column])))
                 done += len(batch)
                 advance(f"Reading {code(file.name)}", done, about.num_rows)
         return chunks

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -26,15 +27,15 @@ def _words(ones: str, zeros: str) -> dict[str, float]:
     return dict.fromkeys(ones.split(), 1.0) | dict.fromkeys(zeros.split(), 0.0)
 
 
-_TRUTHS = _words(
+TRUTHS = _words(
     "true t yes y wahr vrai verdadero ja oui", "false f no n falsch faux falso nein non"
 )
 _GOOD = "pass passed success successful succeeded ok correct resolved solved good ✓ ✔ ✅"
 _BAD = (
     "fail failed failure unsuccessful error incorrect wrong unresolved unsolved bad timeout ✗ ✘ ❌"
 )
-OUTCOME_WORDS = _TRUTHS | _words(_GOOD, _BAD)
-ERROR_WORDS = _TRUTHS | _words(_BAD, _GOOD)
+OUTCOME_WORDS = TRUTHS | _words(_GOOD, _BAD)
+ERROR_WORDS = TRUTHS | _words(_BAD, _GOOD)
 
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 # 1.234 and 1,234 could each be about one or about a thousand.
@@ -48,6 +49,7 @@ _DECIMAL = {
     for mark, group in (".,", ",.")
 }
 
+_LARGEST_COUNT = 1e12  # More is damage, and would overflow a sum.
 EARLIEST, LATEST = -2.2e9, 7.2e9  # about 1900 to 2200, in seconds since 1970
 _EPOCH = np.datetime64(0, "us")
 _PARTS = r"^(?P<a>\d{1,2})(?P<mark>[/.-])(?P<b>\d{1,2})[/.-](?P<year>\d{4}|\d{2}\b),?(?P<rest>.*)$"
@@ -134,6 +136,18 @@ class Numbers:
                 elif matching(clear, rf"\d\{mark}\d{{3}}\{mark}\d{{3}}").any():
                     marks.add(group)
         return marks.pop() if len(marks) == 1 else None
+
+
+def counts(cells: Cells) -> Floats:
+    """A count for each row, or NaN. A comma in a whole number can only mark thousands."""
+    grouped = matching(cells.values, r"^[1-9]\d{0,2}([.,]\d{3})+$")
+    bare = pc.if_else(grouped, pc.replace_substring_regex(cells.values, "[.,]", ""), cells.values)
+    each = replace(cells, values=bare)
+    numbers = Numbers([each]).read(each)
+    bad = np.zeros(len(bare), dtype=bool)
+    bad[cells.codes[(numbers < 0) | (numbers > _LARGEST_COUNT)]] = True
+    cells.refuse(bad, "which is not a count. Mend or empty the cell.")
+    return np.round(numbers)
 
 
 def read_times(cells: Cells, order: str | None) -> Floats:

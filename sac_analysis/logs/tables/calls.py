@@ -1,20 +1,24 @@
 """A table with a row for each call, to episodes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import SacError
 from sac_analysis.logs.catalog.names import name_table, text
 from sac_analysis.logs.files import values
-from sac_analysis.logs.files.cells import Cells, Table
+from sac_analysis.logs.files.cells import Cells, Table, flags
 from sac_analysis.logs.files.json_values import word
 from sac_analysis.logs.files.values import as_datetimes, read_times
 from sac_analysis.logs.formats.mentions import Mentions
+from sac_analysis.logs.formats.reading import is_unique
+from sac_analysis.logs.log import no_turns
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.store.contents import (
     NO_ARGUMENTS,
@@ -24,14 +28,22 @@ from sac_analysis.logs.store.contents import (
     step_numbers,
 )
 from sac_analysis.logs.tables import columns
-from sac_analysis.logs.tables.labels import Groups, episode_text, label_table, read_columns
+from sac_analysis.logs.tables.labels import (
+    Groups,
+    episode_text,
+    label_table,
+    read_columns,
+)
+from sac_analysis.logs.tables.turns import model_turns, row_steps, token_counts
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count, listing
 
 _BATCH = 10_000
 
 _NUMERIC = ("reward", "step_reward", "latency_ms", "cost")
-_ERROR_TEXT = ("error", "errormessage", "exception")
+_DECLINED_WORDS = values.TRUTHS | {"declined": 1.0, "denied": 1.0, "rejected": 1.0}
+_LISTED_NAME = re.compile(r"""[^\s,;|\[\]"'](?:[^,;|\n\[\]"']*[^\s,;|\[\]"'])?""")
+_TOKEN_LENGTH = 4  # characters
 
 
 def mentioned_in(columns: Sequence[Cells], catalog: pd.DataFrame) -> frozenset[str]:
@@ -99,13 +111,27 @@ def read_traces(table: Table, options: Options, catalog: pd.DataFrame) -> Conten
     tool, server = dispatched(
         ours.pop("tool"), ours.pop("server", None), found.private, options.dispatch, notes
     )
-    rows, step = _in_order(ours.pop("step", None), groups, times, ~tool.equal(""))
+    steps = ours.pop("step", None)
+    rows, step = _in_order(steps, groups, times, ~tool.equal(""))
+    turns = no_turns()
+    if (tokens := token_counts(ours, options.columns, notes)) is not None:
+        order, _ = _in_order(steps, groups, times, np.ones(len(tool.codes), dtype=bool))
+        places = row_steps(groups, order, rows, step)
+        turns = model_turns(tokens, places, steps is not None, found.labels, times, notes)
+    details = {} if times is None else {"time": as_datetimes(times[rows])}
     del times
     name, names = name_codes(tool, server, rows)
     labels, of_calls = label_table(found.labels, groups, notes)
+    calls = call_table(groups.episode[rows], step, name, *_measures(ours, numbers, rows, notes))
+    calls = _with_details(calls.assign(**details), ours, rows, options.keep_content)
+    if "call_id" in ours:
+        calls = _identified(calls, ours["call_id"], steps, rows, notes)
+    if "expected_tool" in ours:
+        episodes["expected_tool"] = _expected_tools(ours["expected_tool"], groups)
     return Contents(
         episodes=episodes.assign(tabular=True),
-        calls=call_table(groups.episode[rows], step, name, *_measures(ours, numbers, rows, notes)),
+        calls=calls,
+        turns=turns,
         names=names,
         labels=labels,
         numbers=_context(found.numbers, groups, numbers, notes),
@@ -203,21 +229,90 @@ def _measures(
     ours: dict[str, Cells], numbers: values.Numbers, rows: Ints, notes: list[str]
 ) -> Sequence[Floats]:
     """Each call's error, latency and cost."""
-    error = _errors(ours["tool_error"], notes)[rows] if "tool_error" in ours else None
+    error = None
+    if cells := ours.get("tool_error"):
+        is_text = "error_text" in ours and ours["error_text"].header == cells.header
+        error = _errors(cells, is_text, notes)[rows]
     latency, cost = (numbers.read(ours[n])[rows] if n in ours else None for n in _NUMERIC[2:])
     if latency is not None and columns.in_seconds(ours["latency_ms"].header):
         latency *= 1000
     return [_unknown(len(rows)) if found is None else found for found in (error, latency, cost)]
 
 
-def _errors(cells: Cells, notes: list[str]) -> Floats:
+def _errors(cells: Cells, is_text: bool, notes: list[str]) -> Floats:
     """1 where the call failed. A column may say the opposite, or hold errors' messages."""
-    header, numbers = columns.plain(cells.header), values.Numbers([cells])
+    numbers = values.Numbers([cells])
     if columns.means_success(cells.header):
         notes.append(f"A call failed where {code(cells.header)} is false.")
         return 1 - np.sign(np.abs(numbers.read(cells, values.OUTCOME_WORDS), dtype=np.float32))
-    message = 1.0 if header in _ERROR_TEXT else None
+    message = 1.0 if is_text or columns.plain(cells.header) in columns.ERROR_TEXTS else None
     return np.sign(np.abs(numbers.read(cells, values.ERROR_WORDS, message), dtype=np.float32))
+
+
+def _with_details(
+    calls: pd.DataFrame, ours: dict[str, Cells], rows: Ints, keep_content: bool
+) -> pd.DataFrame:
+    """Adds what the table says of refusals, arguments, errors and results."""
+    if cells := ours.get("declined"):
+        declined = values.Numbers([cells]).read(cells, _DECLINED_WORDS)[rows] > 0
+        calls = calls.assign(declined=declined, error=calls["error"].mask(declined))
+    if cells := ours.get("arguments"):
+        calls["argument_text"] = _categories(cells, rows)
+    if cells := ours.get("error_text"):
+        is_flag = pc.is_in(pc.utf8_lower(cells.values), pa.array([*values.ERROR_WORDS, "1"]))
+        has_text = (calls["error"] == 1).to_numpy() & ~flags(is_flag)[cells.codes[rows]]
+        calls["error_text"] = _categories(cells, rows, has_text)
+    if (cells := ours.get("result")) and keep_content:
+        calls["result_text"] = _categories(cells, rows)
+        lengths = pc.utf8_length(cells.values).to_numpy()[cells.codes[rows]]
+        calls["result_size"] = np.where(lengths > 0, lengths, np.nan)
+    elif cells:  # Only its lengths were read.
+        calls["result_size"] = values.counts(cells)[rows]
+    if cells := ours.get("result_size"):
+        in_tokens = "token" in columns.plain(cells.header)
+        calls["result_size"] = values.counts(cells)[rows] * (_TOKEN_LENGTH if in_tokens else 1)
+    return calls
+
+
+def _categories(cells: Cells, rows: Ints, where: Bools | bool = True) -> pd.Categorical:
+    """The text on these rows, and "" on those that are not ``where``."""
+    texts = pa.concat_arrays([pa.array([""], cells.values.type), cells.values]).dictionary_encode()
+    codes = texts.indices.to_numpy()[np.where(where, cells.codes[rows] + 1, 0)]
+    return pd.Categorical.from_codes(codes, pd.Index(pd.Series(texts.dictionary, dtype="str")))
+
+
+def _identified(
+    calls: pd.DataFrame, ids: Cells, steps: Cells | None, rows: Ints, notes: list[str]
+) -> pd.DataFrame:
+    """Adds ids that are unique within each episode, and drops the rows that repeat a call."""
+    calls["id"] = ids.texts(rows).mask(values.missing(ids.values)[ids.codes[rows]], "")
+    if steps and (values.is_plain_number(steps.values) | values.missing(steps.values)).all():
+        calls["logged_step"] = values.Numbers([steps]).read(steps)[rows]
+    keys = pd.Series(calls["episode"].to_numpy(np.int64) << 32 | ids.distinct().codes[rows])
+    shared = calls[keys.duplicated(keep=False) & (calls["id"] != "")]
+    # Servers that count from call_0 reuse their ids, so a copy must also share its place.
+    is_placed = steps is not None or "time" in calls
+    alike = shared.drop(columns=[] if steps else ["step"]).duplicated()
+    is_copy = alike & (is_placed | shared["id"].map(is_unique).astype(bool))
+    reuse = shared[~is_copy].groupby(["episode", "id"]).cumcount()
+    reuse = reuse[reuse > 0]
+    calls.loc[reuse.index, "id"] += "#" + (reuse + 1).astype("str")
+    if not is_copy.any():
+        return calls
+    notes.append(f"Skipped {count(is_copy.sum(), 'row')} with the same call as an earlier row.")
+    calls = calls.drop(index=shared.index[is_copy]).reset_index(drop=True)
+    opens_step = np.diff(calls["step"], prepend=-1) != 0
+    return calls.assign(step=step_numbers(calls["episode"].to_numpy(), opens_step))
+
+
+def _expected_tools(cells: Cells, groups: Groups) -> pd.Series:
+    """Each episode's names, a line each, from lists such as ``a, b`` or ``["a", "b"]``."""
+    listed = pd.DataFrame({"episode": groups.episode, "cell": cells.distinct().codes})
+    rows = listed[~values.missing(cells.values)[cells.codes]].drop_duplicates().index.to_numpy()
+    names: list[dict[str, None]] = [{} for _ in range(len(groups))]
+    for episode, cell in zip(groups.episode[rows], cells.texts(rows).tolist(), strict=True):
+        names[episode].update(dict.fromkeys(_LISTED_NAME.findall(cell)))
+    return text("\n".join(own) for own in names)
 
 
 def _context(

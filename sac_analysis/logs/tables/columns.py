@@ -22,13 +22,37 @@ OTHER_NAMES = {
     "task_text": "task prompt user_prompt user_request user_query user_message user_input "
     "question instruction task_description request_text",
     "tool_error": "error is_error tool_failed call_failed has_error error_message exception "
-    "tool_success call_success",
+    "error_text tool_success call_success",
     "latency_ms": "duration_ms elapsed_ms tool_latency_ms latency_s latency_seconds duration_s "
     "duration_seconds",
     "cost": "cost_usd usd_cost tool_cost call_cost",
     "timestamp": "time ts datetime date created_at start_time started_at called_at event_time",
     "arguments": "args tool_arguments tool_args tool_input function_arguments parameters params",
 }
+# Of the columns below, the first name that a table has is taken without asking.
+TOKEN_NAMES = {
+    "input_tokens": "uncached_input_tokens input_tokens uncached_tokens tokens_in tokens_input",
+    "prompt_tokens": "prompt_token_count tokens_prompt total_input_tokens",
+    "cache_write_tokens": "cache_creation_input_tokens cache_creation_tokens "
+    "cache_write_input_tokens cache_write cache_creation",
+    "cache_write_5m_tokens": "ephemeral_5m_input_tokens cache_write_5m cache_creation_5m_tokens",
+    "cache_write_1h_tokens": "ephemeral_1h_input_tokens cache_write_1h cache_creation_1h_tokens",
+    "cache_read_tokens": "cache_read_input_tokens cache_read cached_tokens cached_input_tokens "
+    "cached_prompt_tokens cached_content_token_count",
+    "output_tokens": "completion_tokens candidates_token_count tokens_out tokens_output "
+    "tokens_completion total_output_tokens",
+    "thoughts_tokens": "thoughts_token_count",  # Gemini counts them apart from the output.
+}
+DETAIL_NAMES = TOKEN_NAMES | {
+    "call_id": "tool_call_id tool_use_id function_call_id span_id observation_id",
+    "declined": "is_declined user_declined denied is_denied permission_denied user_rejected",
+    "error_text": "error_message error_msg exception error",
+    "result": "tool_result tool_output tool_response function_output observation output",
+    "result_size": "result_chars result_length result_bytes result_size_bytes "
+    "tool_result_size_bytes output_chars output_length output_size response_size result_tokens",
+    "expected_tool": "expected_tools gold_tool gold_tools ground_truth_tool ground_truth_tools",
+}
+ERROR_TEXTS = ("errortext", "errormessage", "errormsg", "exception", "error")
 # In a catalog.
 CATALOG_NAMES = {
     "tool": OTHER_NAMES["tool"] + " name tools names",
@@ -108,12 +132,40 @@ def settle(
     return {ours: matches[0] for ours, matches in found.items()}
 
 
+def of_calls(file: str, headers: Sequence[str], chosen: Mapping[str, str]) -> dict[str, int]:
+    """`settle` for a table of calls, which may have details too."""
+    errors = [headers[i] for i in candidates(headers, chosen).get("tool_error", ())]
+    flags = [header for header in errors if plain(header) not in ERROR_TEXTS]
+    flags = flags or [header for header in errors if plain(header) == "error"]
+    if len(flags) == 1:  # Whatever stands beside it is the error's text.
+        chosen = {"tool_error": flags[0], **chosen}
+    roles = settle(file, headers, chosen, ["episode_id", "tool"])
+    taken = {position for ours, position in roles.items() if ours != "tool_error"}
+    taken.update(i for ours in DETAIL_NAMES for i in positions(headers, chosen.get(ours, "")))
+    # Flattened JSON gives headers such as usage.input_tokens.
+    places: dict[str, int] = {}
+    for spell in (
+        plain,
+        lambda header: plain(header.rpartition(".")[2]) * ("token" in header.lower()),
+    ):
+        places = {spell(h): i for i, h in enumerate(headers) if i not in taken} | places
+    for ours, others in DETAIL_NAMES.items():
+        names = others.split() if ours in others.split() else [ours, *others.split()]
+        found = [places[name] for name in map(plain, names) if name in places]
+        if ours in chosen:
+            found = positions(headers, chosen[ours])
+        if found and not (ours == "error_text" and chosen.get("tool_error") == ""):
+            roles[ours] = found[0]
+    return roles
+
+
 def renamings(roles: Mapping[str, int], headers: Sequence[str]) -> list[str]:
     """A note on the headers that were taken for other names of ours."""
     renamed = [
         f"{code(headers[position])} as {code(ours)}"
         for ours, position in roles.items()
         if plain(headers[position]) != plain(ours)
+        and not (ours == "error_text" and position == roles.get("tool_error"))
     ]
     return [f"Read {', '.join(renamed)}."] if renamed else []
 
@@ -138,8 +190,8 @@ def twice(file: str, header: str) -> SacError:
 def check_choices(chosen: Mapping[str, str], headers: Sequence[str]) -> None:
     """Refuse a mapping from a name that is not ours, or to a header that no table has."""
     for ours, theirs in chosen.items():
-        if ours not in OTHER_NAMES and ours not in CATALOG_NAMES:
-            known = listing(list(OTHER_NAMES), len(OTHER_NAMES))
+        if ours not in OTHER_NAMES | DETAIL_NAMES | CATALOG_NAMES:
+            known = listing([*OTHER_NAMES, *DETAIL_NAMES], 99)
             raise SacError(f"{code(ours)} is not a column that SAC reads. Those are {known}.")
         if theirs and not positions(headers, theirs):
             found = listing(list(dict.fromkeys(filter(None, headers))), 12) or "none"

@@ -142,7 +142,7 @@ class TraceColumns:
 
 def read_columns(table: Table, options: Options, notes: list[str]) -> TraceColumns:
     headers = table.headers
-    roles = columns.settle(table.name, headers, options.mapping, ["episode_id", "tool"])
+    roles = columns.of_calls(table.name, headers, options.mapping)
     others = _other_columns(table, roles.values())
     numbers = {name: i for i in others if (name := columns.number_name(headers[i]))}
     if len(numbers) > limits.CONTEXT_WIDTH:
@@ -151,16 +151,26 @@ def read_columns(table: Table, options: Options, notes: list[str]) -> TraceColum
     kinds = {
         i: columns.private_kind(headers[i]) for i in others if not columns.number_name(headers[i])
     }
+    inputs = [i for i in others if columns.plain(headers[i]) == "input"]
+    if "arguments" not in roles and inputs:
+        roles["arguments"] = inputs[0]
     if "arguments" in roles:
-        kinds = {roles.pop("arguments"): "arguments"} | kinds
+        kinds = {roles["arguments"]: "arguments"} | kinds
     unread = [i for i, kind in kinds.items() if kind in ("results", "secrets")]
-    cells = table.read([*roles.values(), *numbers.values(), *kinds.keys() - set(unread)])
+    results = [roles["result"]] if "result" in roles else []
+    cells = table.read(
+        [*roles.values(), *numbers.values(), *kinds.keys() - set(unread)],
+        measured=() if options.keep_content else results,
+    )
     _drop_total(cells, cells[roles["episode_id"]], cells[roles["tool"]], notes)
     if _task_is_an_id(roles, cells):
         roles["task_id"] = roles.pop("task_text")
+    if "error_text" in roles:
+        roles.setdefault("tool_error", roles["error_text"])
     notes += columns.renamings(roles, headers)
     private = [i for i, kind in kinds.items() if i in cells and (kind or is_payload(cells[i]))]
-    if withheld := [headers[i] for i in sorted(private + unread)]:
+    content = {roles.get("arguments"), *results} if options.keep_content else set()
+    if withheld := [headers[i] for i in sorted({*private, *unread, *results} - content)]:
         notes.append(f"Did not keep {listing(withheld, 8)}: such columns can hold secrets.")
     return TraceColumns(
         ours={name: replace(cells[i], role=name) for name, i in roles.items()},
