@@ -17,6 +17,8 @@ _CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 _LONGEST = 300
 
 Status = Literal["holds", "fails", "undecided", "not_applicable"]
+# Where a figure holds, by what was held out to measure it.
+HELD_OUT = {"task": "in new tasks", "user": "for new users", "period": "in later periods"}
 
 
 def one_line(text: object) -> str:

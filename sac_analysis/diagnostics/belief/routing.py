@@ -10,9 +10,11 @@ import pandas as pd
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.diagnostics.belief.states import DIRECTIONS, BeliefModel, Misreading, States
+from sac_analysis.diagnostics.value.replay import TaskTotals
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
-from sac_analysis.features.incidence import largest_first
+from sac_analysis.features.evidence import renumbered
+from sac_analysis.features.incidence import largest_first, membership
 from sac_analysis.selection.resample import each, folds
 from sac_analysis.selection.sweep import Ranking, rank
 from sac_analysis.solver.fit import Fit
@@ -83,22 +85,20 @@ def misread_routing(model: BeliefModel, states: States, seed: int) -> Routing:
     enough = (curves > clean[shown] - BREAK + 1e-9).argmax(axis=-1)
     served = needs <= shown
 
-    def limits(values: Bools) -> tuple[float, float]:
-        share = usage.share(np.bincount(episodes, values, usage.n_episodes), tested)
-        return share.low, share.high
-
     def table(values: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(values.T, ERRORS, DIRECTIONS)
+        return pd.DataFrame(values.reshape(len(DIRECTIONS), -1).T, ERRORS, DIRECTIONS)
 
-    low, high = np.moveaxis(np.apply_along_axis(limits, -1, served), -1, 0)
+    # As in the replay, the length of the list was chosen on these same tasks.
+    by_task = membership(renumbered(usage.task[episodes])) * weights
+    limits = TaskTotals(usage, tested).shares("", by_task @ served.reshape(-1, len(episodes)).T)
     coverage, by_error = table(curves[..., shown]), served[DIRECTIONS.index("similar")]
     return Routing(
         shown=shown,
         tools=tools,
         reachable=float(clean[-1]),
         coverage=coverage,
-        low=table(low),
-        high=table(high),
+        low=table(limits["_low"]),
+        high=table(limits["_high"]),
         needed=table(np.maximum(enough, shown)),
         by_state=_by_state(states, episodes, similar, weights, by_error[0], by_error[-1]),
         lost=_lost_tools(model.design, states, policies, coverage, shown, tested),

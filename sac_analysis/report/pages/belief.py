@@ -86,7 +86,10 @@ def _answer(routing: Routing, first: float | None) -> str:
             f"{routing.unit} does."
         )
     if first is None:
-        return f"Routing holds: no misreading, however complete, costs {_POINTS} of coverage."
+        return (
+            f"No misreading costs {_POINTS} of coverage, because the policy learnt from this log "
+            "gives every kind of task much the same tools."
+        )
     lost = f" Lost first: {listing(routing.lost['id'].tolist())}." * bool(len(routing.lost))
     return (
         f"Routing breaks, losing {_POINTS} of coverage, once {_wrong(first)} of the agent's belief "
@@ -112,13 +115,15 @@ def _advice(
     routing: Routing, first: float | None, measured: MeasuredError | None
 ) -> Iterator[Block]:
     if routing.clean < WEAK:
-        yield Text("Log more tasks, or try the Router, which also reads descriptions.", "notice")
+        yield Text(
+            f"Log more {routing.unit}s, or try the Router, which also reads descriptions.", "notice"
+        )
         return
     if first is None:
         if 2 * routing.shown > routing.tools:
             yield Text(
                 f"Each request is shown {routing.shown:,} of the {routing.tools:,} tools in use, "
-                "so the kind of task hardly changes what it sees."
+                "and a router that shows fewer would be more sensitive."
             )
         return
     if measured:

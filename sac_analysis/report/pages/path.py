@@ -19,7 +19,7 @@ from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.profile import HeldOutLoss, path_profile
 from sac_analysis.selection.sweep import Sweep, entry_order
 from sac_analysis.solver.fit import Fit, Path
-from sac_analysis.words import count, number, percent
+from sac_analysis.words import HELD_OUT, count, number, percent
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -162,7 +162,7 @@ def _answer(view: PathView, index: int) -> str:
     )
     answer = (
         f"Here the list has {count(row['tools'], 'tool')}, which serve "
-        f"{percent(row['coverage'])} of good episodes in new tasks{cost}."
+        f"{percent(row['coverage'])} of good episodes {HELD_OUT[view.keep.held_out]}{cost}."
     )
     if view.entered[index] > view.keep.allowed:
         answer += " The budget keeps out the other tools that have entered."

@@ -24,7 +24,7 @@ from sac_analysis.errors import Lacks
 from sac_analysis.features.usage import indicator
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Section, Sections, Table, Text
-from sac_analysis.words import at_least, at_most, count, listing, number, percent
+from sac_analysis.words import HELD_OUT, at_least, at_most, count, listing, number, percent
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -74,20 +74,20 @@ def servers_section(ranking: ServerRanking | Lacks, outcomes: ServerOutcomes | L
 
 def _servers_answer(ranking: ServerRanking) -> str:
     keep, n, idle = ranking.keep, len(ranking.table), len(ranking.with_role("idle"))
-    share, rest = percent(keep.coverage.estimate), ""
+    share, rest, where = percent(keep.coverage.estimate), "", HELD_OUT[keep.held_out]
     if idle:
         rest = f" {count(idle, 'server')} {'was' if idle == 1 else 'were'} never called."
     if not keep.best_coverage:
         return f"The agent called {n - idle:,} of {n:,} servers, in too few tasks to rank them."
     if keep.basis != "target":
         return (
-            f"No fixed list of servers serves {percent(keep.target)} of good episodes in new "
-            f"tasks: {keep.size:,} of {n:,} serve {share}, and more add little.{rest}"
+            f"No fixed list of servers serves {percent(keep.target)} of good episodes "
+            f"{where}: {keep.size:,} of {n:,} serve {share}, and more add little.{rest}"
         )
     if keep.size == n:
         return f"All {n:,} servers are needed to serve {percent(keep.target)} of good episodes."
     serve = "serves" if keep.size == 1 else "serve"
-    return f"{keep.size:,} of {n:,} servers {serve} {share} of good episodes in new tasks.{rest}"
+    return f"{keep.size:,} of {n:,} servers {serve} {share} of good episodes {where}.{rest}"
 
 
 def _advice(ranking: ServerRanking) -> list[Block]:

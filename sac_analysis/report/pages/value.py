@@ -23,9 +23,7 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.words import at_least, at_most, count, number, percent
-
-_HELD_OUT = {"task": "in new tasks", "user": "for new users", "period": "in later periods"}
+from sac_analysis.words import HELD_OUT, at_least, at_most, count, number, percent
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -46,7 +44,7 @@ def cut_section(replay: Replay) -> Section:
             "Episodes untouched",
             percent(kept["untouched"]),
             f"{at_least(kept['untouched_low'])} to {at_most(kept['untouched_high'])} "
-            + _HELD_OUT[replay.held_out]
+            + HELD_OUT[replay.held_out]
             + ". Unlike coverage, this counts failed episodes too" * replay.has_outcomes,
         ),
         Metric(
@@ -171,7 +169,7 @@ def _best(replay: Replay, utility: Utility) -> str:
     if utility.best == replay.chosen:
         which = "the keep list"
     elif best["on_path"]:
-        which = f"the list at λ = {number(best['lam'])}"
+        which = f"the one at λ = {number(best['lam'])}"
     else:
         which = "every tool that a good run called"
     return (
