@@ -13,9 +13,11 @@ from sac_analysis.diagnostics.belief.states import DIRECTIONS, BeliefModel, Misr
 from sac_analysis.diagnostics.value.replay import TaskTotals
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
-from sac_analysis.features.evidence import renumbered
+from sac_analysis.features.evidence import Grouping, renumbered
 from sac_analysis.features.incidence import largest_first, membership
-from sac_analysis.selection.resample import each, folds
+from sac_analysis.features.usage import Usage
+from sac_analysis.selection.holdout import Holdout
+from sac_analysis.selection.resample import FOLDS, each, folds
 from sac_analysis.selection.sweep import Ranking, rank
 from sac_analysis.solver.fit import Fit
 from sac_analysis.solver.path import fit_path
@@ -73,7 +75,7 @@ def misread_routing(model: BeliefModel, states: States, seed: int) -> Routing:
     lengths = np.minimum(needs, tools + 1).astype(np.int64)
     counts = np.apply_along_axis(np.bincount, -1, lengths, weights, tools + 2)
     curves = np.cumsum(counts[..., :-1], axis=-1) / weights.sum()
-    clean, unit = curves[0, 0], usage.resampled_by.unit
+    clean, unit = curves[0, 0], _held_out_by(usage).unit
     if clean[-1] < 2 * BREAK:
         raise Lacks(
             "Even with no belief error, the policy has the right tools for under a tenth of new "
@@ -88,17 +90,15 @@ def misread_routing(model: BeliefModel, states: States, seed: int) -> Routing:
     def table(values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values.reshape(len(DIRECTIONS), -1).T, ERRORS, DIRECTIONS)
 
-    # As in the replay, the length of the list was chosen on these same tasks.
-    by_task = membership(renumbered(usage.task[episodes])) * weights
-    limits = TaskTotals(usage, tested).shares("", by_task @ served.reshape(-1, len(episodes)).T)
+    low, high = _limits(usage, policies, served.reshape(-1, len(episodes)))
     coverage, by_error = table(curves[..., shown]), served[DIRECTIONS.index("similar")]
     return Routing(
         shown=shown,
         tools=tools,
         reachable=float(clean[-1]),
         coverage=coverage,
-        low=table(limits["_low"]),
-        high=table(limits["_high"]),
+        low=table(low),
+        high=table(high),
         needed=table(np.maximum(enough, shown)),
         by_state=_by_state(states, episodes, similar, weights, by_error[0], by_error[-1]),
         lost=_lost_tools(model.design, states, policies, coverage, shown, tested),
@@ -106,6 +106,27 @@ def misread_routing(model: BeliefModel, states: States, seed: int) -> Routing:
         tasks=len(usage.tasks_in(tested)),
         sampled=len(episodes) < usage.scored.sum(),
     )
+
+
+def _limits(usage: Usage, policies: list[Policy], served: Bools) -> tuple[Floats, Floats]:
+    """95% limits for each row of ``served``, whose columns are the policies' episodes in turn.
+
+    As in Value's replay, the length of the list was chosen on these same tasks. Where blocks of
+    days were held out, the limits also allow for the next such block being unlike them.
+    """
+    episodes, every = np.concatenate([p.episodes for p in policies]), np.arange(usage.n_episodes)
+    tested = np.isin(every, episodes)
+    by_task = membership(renumbered(usage.task[episodes])) * usage.weights(tested)[episodes]
+    _, low, high = TaskTotals(usage, tested).shares("served", by_task @ served.T).values()
+    if _held_out_by(usage).unit != "day":
+        return low, high
+    blocks = Holdout("period", tuple((p.train, np.isin(every, p.episodes)) for p in policies))
+
+    def predicted_low(rows: Bools) -> Floats:
+        by_episode = (np.bincount(episodes, row, len(every)) for row in rows)
+        return np.array([blocks.share(usage, values).low for values in by_episode])
+
+    return np.minimum(low, predicted_low(served)), np.maximum(high, 1 - predicted_low(~served))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,21 +139,33 @@ class Policy:
     episodes: Ints
 
 
+def _held_out_by(usage: Usage) -> Grouping:
+    """The unit of resampling; but days for any traffic that spans weeks, as its work moves on."""
+    evidence = usage.evidence
+    if usage.resampled_by.unit != "task" or evidence.suite or evidence.weeks is None:
+        return usage.resampled_by
+    assert evidence.day is not None
+    first = np.unique(usage.task, return_index=True)[1]
+    days = Grouping("day", evidence.day[first][usage.task])
+    return days if len(np.unique(days.group[usage.scored])) >= FOLDS else usage.resampled_by
+
+
 def held_out_policies(model: BeliefModel, seed: int) -> list[Policy]:
-    """The sweep's folds; or, where episodes depend on their user or day, folds of those."""
+    """The sweep's folds by task; or policies refitted on folds of users, or on blocks of days."""
     design, usage = model.design, model.design.usage
-    if usage.resampled_by.unit == "task":
+    grouping = _held_out_by(usage)
+    if grouping.unit == "task":
         fitted = [(fold.tasks, fold.ranking) for fold in model.sweep.folds]
     else:
-        groups = np.unique(usage.cluster[usage.scored])
+        groups = np.unique(grouping.group[usage.scored])
         dealt = folds(groups, seed)
-        if usage.resampled_by.unit == "day":  # in blocks, as neighbouring days are alike too
+        if grouping.unit == "day":  # in blocks, as neighbouring days are alike too
             dealt = np.array_split(groups, len(dealt))
-        held_out = [usage.tasks_in(np.isin(usage.cluster, part)) for part in dealt]
+        held_out = [usage.tasks_in(np.isin(grouping.group, part)) for part in dealt]
         work = partial(_refit, design, model.sweep.lambdas[: model.policy + 1])
         fitted = each(work, held_out * (len(held_out) > 1), seed, "Fitting on held-out groups")
     if not fitted:
-        raise Lacks(f"All good runs are of one {usage.resampled_by.unit}, so none can be held out.")
+        raise Lacks(f"All good runs are of one {grouping.unit}, so none can be held out.")
     rng, runs = np.random.default_rng(seed), np.bincount(usage.task, usage.scored)
     policies = []
     for held, ranking in fitted:

@@ -148,7 +148,7 @@ def _setting(
     }
     parts = [f"The {len(states.names)} kinds of task are {sources[states.source]}."]
     if routing.unit != "task":
-        parts.append(f"Tools vary by {routing.unit}, so whole {routing.unit}s are held out.")
+        parts.append(f"Coverage is measured on whole {routing.unit}s that were held out.")
     if measured:
         parts.append(
             f"Over {count(measured.episodes, 'episode')} with `true_belief_*`, the error averages "
