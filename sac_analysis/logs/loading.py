@@ -15,7 +15,7 @@ import pandas as pd
 from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
 from sac_analysis.logs.catalog import definitions as catalogs
-from sac_analysis.logs.catalog.names import among, name_table, positions, text
+from sac_analysis.logs.catalog.names import among, match, name_table, positions, text
 from sac_analysis.logs.inputs import Inputs, items
 from sac_analysis.logs.privacy import masked
 from sac_analysis.logs.records import SourceFile
@@ -142,8 +142,9 @@ def _named(catalog: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     """The catalog's tools that have one of these ids or servers."""
     found = np.zeros(len(catalog), dtype=bool)
     for name in [names] if isinstance(names, str) else names:
-        own = catalog["id"] == name_table([name])["id"][0]
-        own = own if own.any() else (catalog["server"] == name) & bool(name)
+        own = catalog["id"].str.startswith(f"{name}/")
+        if not own.any():
+            own = catalog.index.to_series() == match(name_table([name]), catalog)[0]
         if not own.any():
             known = listing(catalog["id"].tolist()) or "none"
             raise SacError(f"The catalog has no tool or server {code(name)}. Its tools: {known}.")

@@ -44,6 +44,9 @@ def test_the_page_asks_for_a_column_imports_and_removes():
     finished(page).button(key="continue").click()
     assert "week-1" in finished(page).success[0].value
     assert page.subheader[0].value.startswith("Read 2 episodes with 2 calls")
+    page.text_area(key="sql_query").set_value("SELECT count(*) AS n FROM calls")
+    page.button(key="run_sql").click()
+    assert finished(page).dataframe[0].value["n"].tolist() == [2]
     page.button(key="remove/week-1").click()
     assert "2,000 episodes" in finished(page).subheader[0].value.replace("\\", "")
     assert datasets() == []

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 
 import duckdb
 import pandas as pd
@@ -12,9 +13,15 @@ import pytest
 
 from sac_analysis import progress
 from sac_analysis.errors import Cancelled, SacError
-from sac_analysis.logs.read import read
+from sac_analysis.logs.options import Options
+from sac_analysis.logs.read import read, read_contents
+from sac_analysis.logs.records import Unreadable
+from sac_analysis.logs.sql import query
+from sac_analysis.logs.store import dataset_files
 from sac_analysis.logs.store import datasets as store
+from sac_analysis.logs.store.assembly import assemble
 from sac_analysis.logs.store.datasets import datasets, import_dataset, open_dataset, results_folder
+from sac_analysis.study import Study
 
 
 def traces(labels=(), **episodes):
@@ -259,3 +266,61 @@ def test_a_hosted_servers_credentials_are_not_kept():
     import_dataset(traces(a="x"), "log", catalog=catalog)
     tools = open_dataset("log").tools
     assert (tools["id"].tolist(), "hush" in tools.to_csv()) == (["x", "shop"], False)
+
+
+def test_the_last_import_can_be_undone_once():
+    first = import_dataset(traces(a="x"), "log").dataset
+    assert import_dataset(traces(b="y"), "log").dataset.can_undo
+    import_dataset(traces(b="y"), "log")  # This changes nothing, so it is not the last import.
+    assert store.undo_import("log") == first
+    assert calls() == {"a": "x"}
+    with pytest.raises(SacError, match="no earlier state"):
+        store.undo_import("log")
+
+
+def test_a_killed_first_imports_draft_goes_unless_it_is_still_being_written(sac_home):
+    with dataset_files.locked("busy"):
+        (busy := dataset_files.draft("busy")).touch()
+        (killed := dataset_files.draft("killed")).touch()
+        datasets()
+        assert (busy.exists(), killed.exists()) == (True, False)
+
+
+def test_a_catalog_file_replaces_its_earlier_edition_only(write):
+    shop, mail = write("shop/find\nshop/old\nlab/try", "shop.txt"), write("mail/send", "mail.txt")
+    frame = pd.DataFrame({"episode_id": 1, "tool": ["mcp__shop__find", "mcp__shop__old"]})
+    import_dataset(frame, "log", catalog=[shop, mail])
+    assert not import_dataset(None, "log", catalog=[shop, mail]).changed
+    import_dataset(None, "log", catalog=write("shop/find\nshop/new", "shop.txt"))
+    tools = open_dataset("log").tools
+    assert tools["id"][tools["known"]].tolist() == ["shop/find", "mail/send", "shop/new"]
+    assert tools["id"][tools["removed"]].tolist() == ["shop/old"]
+    assert import_dataset(None, "log", without=["mail"]).dataset.tools == 2
+    sql = "SELECT import, tool_id FROM catalog_changes WHERE change = 'removed' ORDER BY ALL"
+    assert query("log", sql).rows == [[2, "lab/try"], [2, "shop/old"], [3, "mail/send"]]
+
+
+def busy_server(first):
+    ids = range(first, first + 300)
+    return pd.DataFrame({"episode_id": ids, "task_id": ids, "server": "shop", "tool": "find"})
+
+
+def verdicts(log):
+    return {tool["id"]: tool["verdict"] for tool in Study(log).summary()["tools"]}
+
+
+def test_a_tool_that_joins_today_is_judged_only_on_later_episodes():
+    import_dataset(busy_server(0), "log", catalog=["shop/find", "shop/idle"])
+    import_dataset(None, "log", catalog=["shop/find", "shop/idle", "shop/new"])
+    found = verdicts(open_dataset("log"))
+    assert (found["shop/idle"], found["shop/new"]) == ("drop", "unknown")
+    import_dataset(busy_server(300), "log")
+    assert verdicts(open_dataset("log"))["shop/new"] == "drop"
+
+
+@pytest.mark.parametrize(("server", "verdict"), [("", "unknown"), ("mail", "drop")])
+def test_an_unreadable_call_keeps_the_tools_that_it_could_have_been(server, verdict):
+    catalog = ["mcp__shop__find", "mcp__shop__idle", "mcp__mail__send"]
+    contents = read_contents(busy_server(0), catalog, None, None, Options())
+    doubted = replace(contents, unreadable=(Unreadable("a.log", 1, "It has no name.", server),))
+    assert verdicts(assemble(doubted, "log"))["shop/idle"] == verdict
