@@ -238,7 +238,7 @@ def _with_text_headers(table: pd.DataFrame) -> pd.DataFrame:
 
 def _distinct_ids(ids: pd.Series) -> pd.Series:
     """The second episode called ``7`` becomes ``7 #2``."""
-    while not ids.is_unique:
+    while len(pc.unique(arrow(ids))) < len(ids):
         turn = ids.groupby(ids, sort=False).cumcount()
         ids = ids.where(turn == 0, ids + " #" + (turn + 1).astype("str"))
     return ids

@@ -34,6 +34,8 @@ OPTIONAL: dict[str, dict[str, tuple[Any, Any]]] = {
         "imported": ("int32", 0),
     },
     "calls": {
+        "latency_ms": _NUMBER,  # A Log has these two in any case.
+        "cost": _NUMBER,
         "id": _TEXT,
         "time": _TIME,
         "logged_step": _NUMBER,
@@ -211,12 +213,12 @@ def _label(table: pd.DataFrame, column: str) -> pd.Categorical:
 
 def tidy(contents: Contents) -> Contents:
     """The one form of this data: episodes in time order, names and offers once each and sorted."""
-    contents = distinct(contents.take(_time_order(contents.episodes)))
+    contents = distinct(contents.take(time_order(contents.episodes)))
     labels = {name: _sorted_label(column) for name, column in contents.labels.items()}
     return replace(contents, labels=pd.DataFrame(labels, index=contents.episodes.index))
 
 
-def _time_order(episodes: pd.DataFrame) -> Ints:
+def time_order(episodes: pd.DataFrame) -> Ints:
     """Ties keep their order, or go by id where calls have ids: such files may come in any order."""
     time = episodes["time"].to_numpy("datetime64[us]")
     if "identified" not in episodes:

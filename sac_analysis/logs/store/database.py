@@ -21,7 +21,15 @@ from sac_analysis.logs.catalog.names import text
 from sac_analysis.logs.privacy import TASKS_FOR_PATTERN
 from sac_analysis.logs.records import Unreadable
 from sac_analysis.logs.store.assembly import Named, resolve
-from sac_analysis.logs.store.contents import EVENTS, OPTIONAL, Contents, offer_matrix, starts
+from sac_analysis.logs.store.contents import (
+    EVENTS,
+    OPTIONAL,
+    Contents,
+    filled,
+    offer_matrix,
+    starts,
+    time_order,
+)
 from sac_analysis.progress import advance
 
 FORMAT_VERSION = 2
@@ -40,7 +48,7 @@ _NOT_FOR_ANALYSIS = {"id", "logged_step", "pattern", "argument_text", "result_te
 _REQUIRED = {
     "episodes": """key, id, coalesce(task_id, '') AS task_id, coalesce(task_text, '') AS task_text,
         reward, time, coalesce(place, -1)::INTEGER AS offer, scanned, tabular""",
-    "calls": "episode, position, step, name, error::FLOAT AS error, latency_ms, cost",
+    "calls": "episode, position, step, name, error::FLOAT AS error",
     "turns": "episode, position, step",
     "messages": "episode, position, step",
 }
@@ -363,7 +371,7 @@ class Database:
         return self.frame("SELECT * EXCLUDE position FROM stored.catalog ORDER BY position")
 
     def read(self, events: Sequence[str] = EVENTS, *, whole: bool = False) -> Contents:
-        """The episodes in order of arrival, with these tables of events.
+        """The episodes with these tables of events, in time order; without any, as they arrived.
 
         Unless ``whole``, calls' ids and content stay behind.
         """
@@ -375,8 +383,11 @@ class Database:
         episodes = self.frame(
             f"SELECT {columns} FROM stored.episodes LEFT JOIN places USING (offer)"
         )
-        if not episodes["key"].is_monotonic_increasing:
-            episodes = episodes.sort_values("key", ignore_index=True)
+        order = np.argsort(episodes["key"].to_numpy(), kind="stable")
+        if events:
+            order = order[time_order(episodes.filter(["id", "time", "identified"]).take(order))]
+        if (order[1:] < order[:-1]).any():
+            episodes = episodes.take(order).reset_index(drop=True)
         keys = episodes.pop("key").to_numpy()
         number = np.zeros(keys.max(initial=0) + 1, dtype=np.int32)
         number[keys] = np.arange(len(keys))
@@ -404,16 +415,18 @@ class Database:
         has_patterns = any("error_pattern" in column for column in columns)
         source = f"stored.{table}" + " LEFT JOIN stored.patterns USING (pattern)" * has_patterns
         events = self.frame(f"SELECT {', '.join(columns)} FROM {source} WHERE {wanted}")
-        episode, position = number[events["episode"].to_numpy()], events.pop("position").to_numpy()
-        events["episode"] = episode
+        events["episode"] = episode = number[events["episode"].to_numpy()]
         # Each row's place follows from its episode and position, so no sorting is needed.
         lengths = np.bincount(episode)
-        place = (np.cumsum(lengths) - lengths)[episode] + position
-        if (place[1:] > place[:-1]).all():
-            return events
-        order = np.empty_like(place)
-        order[place] = np.arange(len(place))
-        return pd.DataFrame({c: events.pop(c).array.take(order) for c in list(events)}, copy=False)
+        place = (np.cumsum(lengths) - lengths).astype(np.int32)[episode]
+        place += events.pop("position").to_numpy()
+        if (place[1:] < place[:-1]).any():
+            order = np.empty_like(place)
+            order[place] = np.arange(len(place), dtype=np.int32)
+            for name in events:
+                events[name] = events[name].array.take(order)
+        pa.default_memory_pool().release_unused()
+        return filled(events, table, ["latency_ms", "cost"])
 
     def _selection(self, table: str, whole: bool) -> list[str]:
         """The required columns, and the optional ones in which some row has a value."""

@@ -70,7 +70,7 @@ def _typed(events: pd.DataFrame, table: str) -> pd.DataFrame:
     """With each optional column in its own type, or left out if it is blank."""
     for name, (dtype, _) in OPTIONAL[table].items():
         if name in events and len(events):
-            if not has_value(events[name], table).any():
+            if name not in ("latency_ms", "cost") and not has_value(events[name], table).any():
                 events = events.drop(columns=name)
             elif events[name].dtype != dtype:
                 events = events.assign(**{name: events[name].astype(dtype)})

@@ -25,7 +25,7 @@ from sac_analysis.logs.store.contents import EVENTS, OPTIONAL, Contents, offer_m
 from sac_analysis.logs.store.reduction import argument_column, reduced_calls
 from sac_analysis.words import code, listing
 
-_BATCH = 5_000  # calls, turns and messages
+_BATCH = 15_000  # calls, turns and messages
 _TEXTS = ("id", "task_id", "task_text", "origin")
 _STEP = attrgetter("step")
 _MOST_TOKENS = 1 << 40  # Sums of such counts still fit 64 bits.
