@@ -73,6 +73,14 @@ def test_mapping_one_more_column_fills_it_in():
     assert found == [["1", "t/b"], ["1", "s/a"], ["2", "t/c"]]
 
 
+def test_pieces_of_a_fork_that_share_nothing_are_joined_once_the_whole_comes(tmp_path):
+    run = sessions.transcript(random.Random(5), 0)
+    fork = [[line | {"sessionId": "fork"} for line in item] for item in run]
+    for number, piece in enumerate((run[:1], fork[-1:], fork)):
+        import_dataset(sessions.save(tmp_path / f"{number}.jsonl", piece), "log")
+    assert_same(open_dataset("log"), read(sessions.save(tmp_path / "whole.jsonl", run)))
+
+
 def test_a_later_fork_joins_its_original_under_the_originals_id(tmp_path):
     run = sessions.transcript(random.Random(3), 0)
     fork = [[line | {"sessionId": "fork"} for line in item] for item in run]

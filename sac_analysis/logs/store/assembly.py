@@ -110,7 +110,11 @@ def _current(catalog: pd.DataFrame) -> pd.DataFrame:
         given = catalog[catalog["given"]].reset_index(drop=True)
         logged = catalog[~catalog["given"]]
         catalog = catalog.drop(logged.index[match(logged, given) >= 0])
-    return catalog[~catalog["removed"]].reset_index(drop=True)
+    catalog = catalog[~catalog["removed"]]
+    # Names that the logs only mention would otherwise stand in the order of their files.
+    if (bare := ~catalog["given"] & (catalog["definition"] == "")).any():
+        catalog = pd.concat([catalog[~bare], catalog[bare].sort_values("id")])
+    return catalog.reset_index(drop=True)
 
 
 def _named(contents: Contents) -> Named:

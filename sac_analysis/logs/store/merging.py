@@ -30,18 +30,37 @@ SELECT c.*, n.name AS tool, nullif(n.server, '') AS server
 FROM stored.calls c JOIN stored.names n ON n.key = c.name;
 """
 
+# Episodes are `tied` by their origin or by a call, whatever their ids: a fork has its own.
 _CANDIDATES = """
 CREATE OR REPLACE TEMP TABLE candidates AS
 WITH o AS (SELECT key, id, origin FROM stored.episodes WHERE key < {first}),
-    n AS (SELECT key, id, origin FROM stored.episodes WHERE key >= {first})
-SELECT o.key AS old, n.key AS new FROM o JOIN n USING (id)
-UNION SELECT o.key, n.key FROM o JOIN n USING (origin)
+    n AS (SELECT key, id, origin FROM stored.episodes WHERE key >= {first}),
+    c AS NOT MATERIALIZED (SELECT episode, id, time FROM stored.calls WHERE {timed_ids})
+SELECT old, new, bool_or(tied) AS tied FROM (
+    SELECT o.key AS old, n.key AS new, false AS tied FROM o JOIN n USING (id)
+    UNION ALL SELECT o.key, n.key, true FROM o JOIN n USING (origin)
+    UNION ALL SELECT a.episode, b.episode, true FROM c a JOIN c b USING (id, time)
+    WHERE a.episode < {first} AND b.episode >= {first} AND length(id) >= 16
+) GROUP BY ALL
+"""
+
+# An episode may be tied to several, as when the middle of a log comes last. Each round of merging
+# takes one of them.
+_STILL_TIED = """
+CREATE OR REPLACE TEMP TABLE candidates AS
+SELECT DISTINCT least(a, b) AS old, greatest(a, b) AS new, true AS tied FROM (
+    SELECT coalesce(x.old, j.old) AS a, coalesce(y.old, j.new) AS b
+    FROM judged j LEFT JOIN matches x ON x.new = j.old LEFT JOIN matches y ON y.new = j.new
+    WHERE j.certain AND j.link = 'id' AND NOT j.tabular
+) WHERE a <> b
 """
 
 # `old_format` marks a log's episode that was saved without its calls' ids.
 _RUNS = """
 CREATE OR REPLACE TEMP TABLE runs AS
-WITH e AS (FROM stored.episodes WHERE key IN ({keys})),
+WITH e AS (
+        FROM stored.episodes WHERE key IN (SELECT unnest([old, new]) FROM candidates) OR {others}
+    ),
     c AS (
         SELECT episode AS key, count(*) AS calls, count(time) AS timed, max(time) AS ends,
             count(logged_step) AS numbered, min(logged_step) AS first_step,
@@ -62,7 +81,7 @@ WITH facts AS (
     SELECT old, new, n.id, o.calls AS old_calls, n.calls AS new_calls, o.old_format,
         abs(o.turn - n.turn) AS apart,
         coalesce(o.identified AND n.identified, false) AS identified,
-        coalesce(o.origin = n.origin, false) AS same_origin,
+        tied,
         o.tabular OR n.tabular AS tabular,
         o.timed AND n.timed AS timed,
         o.numbered AND n.numbered AS numbered,
@@ -95,7 +114,7 @@ WITH facts AS (
     )) AS prefix
     FROM facts JOIN named_calls n ON n.episode = new
     JOIN named_calls o ON o.episode = old AND o.position = n.position
-    WHERE same_origin OR old_format OR NOT (other_start OR other_task OR other_outcome) GROUP BY ALL
+    WHERE tied OR old_format OR NOT (other_start OR other_task OR other_outcome) GROUP BY ALL
 )
 SELECT facts.*, coalesce(shared, 0) AS shared, coalesce(long_ids, false) AS long_ids,
     coalesce(conflict, false) AS conflict,
@@ -107,10 +126,9 @@ FROM facts LEFT JOIN by_id USING (old, new) LEFT JOIN by_position USING (old, ne
 # `link` says how the two readings' calls go together: by 'id', by 'position', or not at all, so
 # that only the 'new' or the 'old' ones stay. A match that is not `sure` may be chance.
 _MATCHES = """
-CREATE OR REPLACE TEMP TABLE matches AS
-WITH judged AS (
+CREATE OR REPLACE TEMP TABLE judged AS (
     SELECT *,
-        same_origin OR NOT other_task AND CASE
+        tied OR NOT other_task AND CASE
             WHEN tabular THEN shared > 0 AND long_ids AND NOT conflict
             WHEN old_format THEN random_id OR same_start
             WHEN timed THEN no_task OR random_id OR shared > 0 AND NOT conflict
@@ -131,13 +149,16 @@ WITH judged AS (
             ) THEN 'new'
         END AS link
     FROM pairs
-), ranked AS (
+);
+CREATE OR REPLACE TEMP TABLE matches AS
+WITH ranked AS (
     SELECT *, (NOT certain, -shared, abs(old_calls - new_calls), apart, -old, new) AS rank
     FROM judged WHERE link IS NOT NULL
     QUALIFY row_number() OVER (PARTITION BY new ORDER BY rank) = 1
 )
 SELECT old, new, id, link, timed, numbered, certain OR same_start OR timed AND shared > 0 AS sure
-FROM ranked QUALIFY row_number() OVER (PARTITION BY old ORDER BY rank) = 1
+FROM ranked QUALIFY row_number() OVER (PARTITION BY old ORDER BY rank) = 1;
+DELETE FROM matches WHERE old IN (SELECT new FROM matches)
 """
 
 _REUSED_IDS = """
@@ -300,8 +321,8 @@ WITH m AS (
 )
 SELECT o.key, o.imported, o.tabular, {details},
     -- A fork keeps its original's id. A trace takes the id of its session, once that is known.
-    CASE WHEN o.origin = n.origin AND o.id <> o.origin OR n.id = n.origin AND o.origin = n.origin
-        THEN o.id ELSE n.id END AS id,
+    CASE WHEN o.origin = n.origin THEN if(o.id = o.origin, n.id, o.id)
+        WHEN link <> 'id' OR n.time < o.time THEN n.id ELSE o.id END AS id,
     either(NOT lacks OR gains AND n.time > o.time, o.reward, n.reward) AS reward,
     coalesce(n.outcome, o.outcome) AS outcome,
     coalesce(request, either(leads, o.task_text, n.task_text)) AS task_text,
@@ -406,33 +427,35 @@ def add(
     if not first:
         return Tally(added=n_episodes)
     advance("Looking for episodes that are saved already")
+    timed_ids = {"id", "time"} <= set(contents.calls) and not contents.episodes["tabular"].all()
+    database.run(_CANDIDATES.format(first=first, timed_ids=timed_ids))
     if not _match(database, first, remapped):
         return Tally(added=n_episodes)
-    reused = "FROM pairs WHERE new NOT IN (SELECT new FROM matches)"
-    n_matched = database.value("SELECT count(*) FROM matches")
-    examples = database.rows(f"SELECT id {reused} GROUP BY id ORDER BY min(new) LIMIT 3")
-    same_id = database.value(f"SELECT count(DISTINCT new) {reused}")
     advance("Merging")
-    n_changed = _fold(database, offers_given) if n_matched else 0
-    shown = tuple(name for (name,) in examples)
-    return Tally(n_episodes - n_matched, n_changed, n_matched - n_changed, same_id, shown)
+    database.run(
+        """CREATE OR REPLACE TEMP TABLE changed (key INTEGER);
+        CREATE OR REPLACE TEMP TABLE namesakes AS SELECT DISTINCT id, new AS key FROM pairs"""
+    )
+    while database.value("SELECT count(*) FROM matches"):
+        _fold(database, offers_given)
+        database.run(_STILL_TIED)
+        if not database.value("SELECT count(*) FROM candidates"):
+            break
+        _judge(database, first, remapped)
+    added = database.value(f"SELECT count(*) FROM stored.episodes WHERE key >= {first}")
+    changed = database.value(f"SELECT count(DISTINCT key) FROM changed WHERE key < {first}")
+    reused = database.rows("FROM namesakes SEMI JOIN stored.episodes USING (key) ORDER BY key")
+    examples = tuple(name for name, _ in reused[:3])
+    return Tally(added, changed, max(n_episodes - added - changed, 0), len(reused), examples)
 
 
 def _match(database: Database, first: int, remapped: bool) -> bool:
     """Fill ``matches`` with the pairs that are one episode. Says whether any might have been."""
-    database.run(_CANDIDATES.format(first=first))
-    keys = "SELECT unnest([old, new]) FROM candidates"
     old_format = "imported = 0 AND NOT tabular AND identified IS NOT true"
-    if by_content := database.value(f"SELECT count(*) FROM stored.episodes WHERE {old_format}"):
-        keys += f" UNION ALL SELECT key FROM stored.episodes WHERE {old_format} OR key >= {first}"
-    elif not database.value("SELECT count(*) FROM candidates"):
+    by_content = database.value(f"SELECT count(*) FROM stored.episodes WHERE {old_format}")
+    if not (by_content or database.value("SELECT count(*) FROM candidates")):
         return False
-    labels = [f"differ(o.label_{i}, n.label_{i})" for i in range(len(database.about["labels"]))]
-    database.run(_MACROS + _RUNS.format(keys=keys, first=first))
-    database.run(
-        _EVIDENCE.format(other_labels=f"list_contains([false, {', '.join(labels)}], true)")
-    )
-    database.run(_MATCHES.format(remapped=remapped))
+    _judge(database, first, remapped, f"{old_format} OR key >= {first}" if by_content else "false")
     n_reused, n_others, rescored = database.rows(_REUSED_IDS)[0]
     # One stray may be an episode that an export's edge cut in two.
     is_sign = n_others > 1 or rescored or 2 * n_others > n_reused
@@ -441,6 +464,16 @@ def _match(database: Database, first: int, remapped: bool) -> bool:
     if by_content:
         _match_by_content(database, first)
     return True
+
+
+def _judge(database: Database, first: int, remapped: bool, others: str = "false") -> None:
+    """From ``candidates`` to ``matches``. ``runs`` also gets the ``others``."""
+    labels = "".join(
+        f", differ(o.label_{i}, n.label_{i})" for i in range(len(database.about["labels"]))
+    )
+    database.run(_MACROS + _RUNS.format(others=others, first=first))
+    database.run(_EVIDENCE.format(other_labels=f"list_contains([false{labels}], true)"))
+    database.run(_MATCHES.format(remapped=remapped))
 
 
 def _match_by_content(database: Database, first: int) -> None:
@@ -460,8 +493,8 @@ def _match_by_content(database: Database, first: int) -> None:
         database.run("DELETE FROM matches WHERE sure IS NULL")
 
 
-def _fold(database: Database, offers_given: bool) -> int:
-    """Give each matched episode what its new reading adds. Says how many changed."""
+def _fold(database: Database, offers_given: bool) -> None:
+    """Give each matched episode what its new reading adds, and note in ``changed`` if any."""
     database.run(
         f"""ALTER TABLE matches ADD COLUMN gains BOOLEAN DEFAULT false;
         ALTER TABLE matches ADD COLUMN lacks BOOLEAN DEFAULT false;
@@ -471,8 +504,7 @@ def _fold(database: Database, offers_given: bool) -> int:
         SELECT old, new, link, timed, numbered FROM matches
         LEFT JOIN digests o ON o.episode = old LEFT JOIN digests n ON n.episode = new
         WHERE o.digest IS DISTINCT FROM n.digest;
-        CREATE OR REPLACE TEMP TABLE requests (old INTEGER, position INTEGER, request VARCHAR);
-        CREATE OR REPLACE TEMP TABLE changed (key INTEGER)"""
+        CREATE OR REPLACE TEMP TABLE requests (old INTEGER, position INTEGER, request VARCHAR)"""
     )
     if database.value("SELECT count(*) FROM work"):
         _fold_events(database)
@@ -499,7 +531,6 @@ def _fold(database: Database, offers_given: bool) -> int:
     )
     for table in EVENTS:
         database.run(f"DELETE FROM stored.{table} WHERE episode IN (SELECT new FROM matches)")
-    return int(database.value("SELECT count(DISTINCT key) FROM changed"))
 
 
 def _fold_events(database: Database) -> None:
