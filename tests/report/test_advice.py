@@ -2,7 +2,8 @@
 
 import sac_analysis as sac
 from sac_analysis.report.blocks import Text
-from sac_analysis.report.pages.verdict import risk_to_accept, summary_section, verdict_section
+from sac_analysis.report.pages.verdict import summary_section, verdict_section
+from sac_analysis.report.pages.verdict_advice import risk_to_accept
 from tests.logs_by_hand import log, routine
 
 TOOLS = [f"shop/t{n}" for n in range(20)]

@@ -10,12 +10,8 @@ from benchmarks.claims import traffic
 from sac_analysis.features.usage import build_usage
 from sac_analysis.intervals import wilson
 from sac_analysis.report.blocks import Text
-from sac_analysis.report.pages.verdict import (
-    headline,
-    open_questions,
-    risk_to_accept,
-    verdict_section,
-)
+from sac_analysis.report.pages.verdict import verdict_section
+from sac_analysis.report.pages.verdict_advice import headline, open_questions, risk_to_accept
 from sac_analysis.selection.holdout import holdouts
 from tests.logs_by_hand import days, log, routine, sentences
 

@@ -8,7 +8,7 @@ from scipy.stats import beta
 
 import sac_analysis as sac
 from benchmarks.claims import promises
-from sac_analysis.report.pages.verdict import headline, risk_to_accept
+from sac_analysis.report.pages.verdict_advice import headline, risk_to_accept
 from sac_analysis.verdict.novelty import Novelty, tasks_to_offer
 from sac_analysis.verdict.verdict import with_cut_warnings
 from tests.logs_by_hand import catalog, frame, log, routine

@@ -3,7 +3,8 @@
 import streamlit as st
 
 from sac_analysis.report.blocks import Section
-from sac_analysis.report.pages import verdict as advice
+from sac_analysis.report.pages import verdict_advice as advice
+from sac_analysis.report.pages.verdict import detail_section, summary_section
 from sac_analysis.study import Study
 from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import code, count, percent
@@ -90,11 +91,11 @@ def shown(study: Study, resampled: bool) -> Verdict:
 
 
 def summary(study: Study, resampled: bool) -> Section:
-    return advice.summary_section(shown(study, resampled))
+    return summary_section(shown(study, resampled))
 
 
 def detail(study: Study, resampled: bool) -> Section:
-    return advice.detail_section(shown(study, resampled))
+    return detail_section(shown(study, resampled))
 
 
 widgets.heading("What can I remove?")

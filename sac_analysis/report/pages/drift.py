@@ -26,7 +26,7 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.report.pages.verdict import headline
+from sac_analysis.report.pages.verdict_advice import headline
 from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import count, listing, number, percent
 

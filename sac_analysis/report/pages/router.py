@@ -24,7 +24,7 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.report.pages.verdict import ANSWERS, future
+from sac_analysis.report.pages.verdict_advice import ANSWERS, future
 from sac_analysis.router.fit.calibration import FREQUENCY, ROUTER, RouterFit
 from sac_analysis.router.router import Router
 from sac_analysis.words import at_least, code, count, number, percent

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,7 +12,6 @@ import plotly.graph_objects as go
 
 from sac_analysis.cache import optional
 from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, CANNOT_DEFER
-from sac_analysis.features.evidence import Scope
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import (
     Block,
@@ -27,26 +25,15 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.verdict.novelty import tasks_to_offer
+from sac_analysis.report.pages.verdict_advice import advice, command_line, headline, trust
 from sac_analysis.verdict.reasons import example_requests, tool_index
 from sac_analysis.verdict.savings import Saving
-from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, GroupRisk
-from sac_analysis.verdict.verdict import VERDICTS, NextDrop, Verdict
-from sac_analysis.words import at_least, at_most, code, count, listing, number, percent, unmarked
+from sac_analysis.verdict.verdict import VERDICTS, Verdict
+from sac_analysis.words import at_least, at_most, code, count, number, percent, unmarked
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
 
-MOST_FLAGS = 4
-MOST_RISK = 0.25  # a higher one is never suggested, though it can be set
-WIDE = 0.2  # a coverage interval wider than this makes the list a first guess
-
-_NEWCOMERS = {"task": "New tasks", "user": "New users", "period": "Later weeks"}
-ANSWERS = {  # by setting: what the user can tell SAC that the log does not
-    "offered_throughout": "Those servers were always on offer",
-    "same_users": "No other users will come",
-    "typical": "This period is typical",
-}
 MOST_SERVERS = 15
 _HALVES = "Kept in halves"
 _SAVINGS = {  # how each comes about, and for which client
@@ -54,273 +41,6 @@ _SAVINGS = {  # how each comes about, and for which client
     CANNOT_DEFER: ("by dropping alone", "always loads every tool"),
     ALREADY_DEFERS: ("by dropping alone", "already loads tools on demand"),
 }
-
-
-def headline(verdict: Verdict) -> str:
-    counts = verdict.counts
-    if verdict.keep.tasks < 2:
-        return f"One task cannot show what new tasks need, so log more. {_split(verdict)}"
-    if not verdict.reachable and verdict.touched is None and len(verdict.table) > counts["keep"]:
-        return (
-            f"No fixed list reaches {percent(verdict.keep.target)} coverage with the tools used so "
-            f"far. {_split(verdict)} {_safety(verdict)}"
-        )
-    return f"{_split(verdict)} {_safety(verdict)}"
-
-
-def _split(verdict: Verdict) -> str:
-    counts, saving = verdict.counts, verdict.savings[0]
-    split = f"Keep {counts['keep']:,}, defer {counts['defer']:,}, drop {counts['drop']:,}"
-    if counts["unknown"]:
-        split += f", with {counts['unknown']:,} unknown"
-    if saving.share <= 0:
-        return f"{split}."
-    proviso = (
-        "" if verdict.client or verdict.savings[-1].after == saving.after else " with deferral"
-    )
-    return f"{split}: {percent(saving.share)} fewer {saving.noun}{proviso}."
-
-
-def _safety(verdict: Verdict) -> str:
-    counts, scope = verdict.counts, verdict.scope
-    if counts["drop"] and verdict.drop_risk >= 1:
-        return "The log cannot show how often a dropped tool would be missed."
-    if counts["drop"]:
-        return (
-            f"At most {at_most(verdict.drop_risk)} of {future(scope)} would miss a dropped tool. "
-            f"The log cannot speak for a tool needed less than once in {_reach(verdict)}."
-        )
-    if counts["unknown"] and scope.short:
-        return f"The log spans {_duration(scope)}, too short to drop anything."
-    if counts["unknown"]:
-        return "The log cannot yet show that anything is safe to drop."
-    if not verdict.basis.has_catalog:
-        return "Without a catalog, unused tools cannot be seen."
-    return "There is nothing to drop." if len(verdict.keep.pinned) else "No tool goes unused."
-
-
-def future(scope: Scope) -> str:
-    """What a promise is about, such as "next week's episodes from users like these 10"."""
-    units = f"next week's {scope.unit}s" if scope.next_week else f"new {scope.unit}s"
-    if scope.new_users:
-        return f"{units} from users like these {scope.users:,}"
-    if scope.users:
-        return f"{units} from " + ("this user" if scope.users == 1 else "the same users")
-    return units if scope.next_week else f"{units} like these"
-
-
-def _reach(verdict: Verdict) -> str:
-    if verdict.scope.days and not verdict.scope.suite:
-        return _duration(verdict.scope)
-    return count(verdict.unused.tools.tasks, "task")
-
-
-def _duration(scope: Scope) -> str:
-    days = scope.days or 0
-    return count(days, "day") if days >= 2 else count(max(24 * days, 1), "hour")
-
-
-def trust(verdict: Verdict) -> str:
-    """One line, resting on the coverage interval and selection stability."""
-    coverage, scope = verdict.coverage, verdict.scope
-    if verdict.keep.tasks < 2:
-        return "How far to trust it: there was no other task to check the keep list on."
-    if scope.short:
-        claim = f"the kept tools served {percent(coverage.estimate)} of good runs in those "
-        claim += f"{_duration(scope)}, which promises nothing for a whole week"
-    else:
-        claim = (
-            f"judging by {count(verdict.keep.tasks, 'task')}, the kept tools will serve at least "
-            f"{at_least(coverage.low)} of the good runs of {future(scope)}"
-        )
-    if coverage.high - coverage.low > WIDE or not verdict.reachable:
-        claim = f"treat the keep list as a first guess; {claim}"
-    stability = verdict.stability.rstrip(".")
-    ending = f". {stability[:1].upper()}{stability[1:]}." if stability else "."
-    return f"How far to trust it: {claim}{ending}"
-
-
-def advice(verdict: Verdict) -> list[Text]:
-    warnings = [*_hard_cut(verdict), *verdict.warnings, *_flagged(verdict)]
-    notices = [*_list_advice(verdict), *_unknown_advice(verdict)]
-    asides = []
-    if len(names := verdict.off_catalog.table):
-        asides.append(
-            f"{count(names['calls'].sum(), 'call')} went to {count(len(names), 'name')} outside "
-            f"the catalog, such as {code(names['id'].iloc[0])}, listed apart."
-        )
-    if (offered := verdict.table["offered_share"].sum()) < 0.9 * len(verdict.table):
-        asides.append(
-            f"A request is offered about {offered:,.0f} of the {len(verdict.table):,} tools, and "
-            "the figures per request count only those."
-        )
-    return [
-        *(Text(text, "warning") for text in warnings),
-        *(Text(text, "notice") for text in notices),
-        *([Text(" ".join(asides), "aside")] if asides else []),
-    ]
-
-
-def _hard_cut(verdict: Verdict) -> list[str]:
-    if verdict.touched is None:
-        return []
-    return [f"This hard cut touches {percent(verdict.touched)} of held-out tasks, which may fail."]
-
-
-def _flagged(verdict: Verdict) -> list[str]:
-    table = verdict.table[verdict.table["notes"] != ""]
-    if table.empty:
-        return []
-    worse = np.array(["worse_outcome" in flags for flags in table["flags"]])
-    table = table.iloc[np.lexsort((-table["tasks"], ~worse))]
-    found = [
-        note if code(tool) in note else f"{code(tool)}: {note}"
-        for tool, note in zip(table["id"][:MOST_FLAGS], table["notes"], strict=False)
-    ]
-    if len(table) > MOST_FLAGS:
-        found[-1] += f" The table flags {count(len(table) - MOST_FLAGS, 'more tool')}."
-    return found
-
-
-def _list_advice(verdict: Verdict) -> list[str]:
-    keep, found = verdict.keep, []
-    if needs_router(verdict):
-        found.append(
-            f"{_NEWCOMERS[keep.held_out]} often need a tool that no earlier one did: keeping every "
-            f"tool that good runs called would cover only {percent(keep.best_coverage)}. Let your "
-            "client load the rest on demand, or try the Router, which picks tools for each request."
-            if verdict.touched is None
-            else f"No fixed list reaches the {percent(keep.target)} target. Try the Router."
-        )
-    elif keep.basis in ("budget", "lambda") and keep.coverage.estimate < keep.target:
-        cause = "Your budget" if keep.basis == "budget" else "The λ that you picked"
-        found.append(
-            f"{cause} holds coverage at {percent(keep.coverage.estimate)}, under the "
-            f"{percent(keep.target)} target."
-        )
-    saving = verdict.savings[0]
-    if verdict.client and saving.kind == CANNOT_DEFER and verdict.counts["defer"]:
-        found.append(f"{code(verdict.client)} {saving.kind}, so only dropping saves anything.")
-    if not verdict.basis.has_catalog:
-        found.append(
-            "Add a catalog of the tools on offer to see which are never called, and what they "
-            "cost in tokens."
-        )
-    return found
-
-
-def needs_router(verdict: Verdict) -> bool:
-    """Whether held-out tasks showed that no fixed list will do."""
-    return not verdict.reachable and verdict.keep.tasks >= 2
-
-
-def risk_to_accept(verdict: Verdict) -> tuple[float, int] | None:
-    """The risk at which more tools would go, and how many: if moderate, and all that it takes."""
-    step = _next_drop(verdict)
-    return (step.risk, int(step.tools.sum())) if step and not step.answers else None
-
-
-def open_questions(verdict: Verdict) -> tuple[str, ...]:
-    """The keys of `ANSWERS` that stand before the next drop."""
-    step = _next_drop(verdict)
-    return step.answers if step else ()
-
-
-def _next_drop(verdict: Verdict) -> NextDrop | None:
-    step = verdict.next_drop
-    return step if step and step.risk < max(MOST_RISK, verdict.settings.risk + 1e-9) else None
-
-
-def blocked_by_off_catalog(verdict: Verdict) -> bool:
-    return bool(verdict.held_by(Doubt.OFF_CATALOG).any())
-
-
-def command_line(verdict: Verdict) -> list[Text]:
-    """The options that follow the advice, for readers who have no buttons."""
-    ways = {
-        "`--catalog FILE` adds a catalog": not verdict.basis.has_catalog,
-        "`--alias LOGGED=ID` maps a name, and `--dismiss-off-catalog` dismisses the rest": (
-            blocked_by_off_catalog(verdict)
-        ),
-        "`sac router` builds the Router": needs_router(verdict),
-    }
-    found = [way for way, applies in ways.items() if applies]
-    if step := _next_drop(verdict):
-        options = [f"--{name.replace('_', '-')}" for name in step.answers]
-        options += [f"--risk {step.risk:g}"] * (step.risk > verdict.settings.risk)
-        found.append(f"`{' '.join(options)}` drops {count(step.tools.sum(), 'more tool')}")
-    return [Text(f"On the command line, {'; '.join(found)}.", "aside")] if found else []
-
-
-def _unknown_advice(verdict: Verdict) -> list[str]:
-    found, step = [], _next_drop(verdict)
-    if blocked_by_off_catalog(verdict):
-        found.append(
-            f"Nothing can go while {percent(verdict.off_catalog.task_share)} of tasks make "
-            "calls that match no catalog tool and do not fail. If those are catalog tools spelt "
-            "another way, map them; if not, dismiss them."
-        )
-    elif hidden := int(verdict.held_by(*MAY_BE_IN_USE).sum()):
-        found.append(
-            f"{count(hidden, 'tool')} may be in use under another name or through another tool, "
-            "and will not be dropped. The table gives each reason."
-        )
-    if step:
-        found.append(_next_drop_advice(verdict, step))
-    if (thin := verdict.held_by(Doubt.THIN)).any():
-        found.append(
-            f"On {count(verdict.unused.tools.tasks, 'task')}, dropping "
-            f"{count(thin.sum(), 'uncalled tool')} has a risk of up to "
-            f"{at_most(verdict.unused.bound(thin))}. To bring it to "
-            f"{percent(verdict.settings.risk)}, log at least "
-            f"{count(_rounded(verdict.more_tasks), 'more task')}."
-        )
-    if seldom := int(verdict.held_by(Doubt.SELDOM_OFFERED).sum()):
-        found.append(
-            f"{count(seldom, 'uncalled tool')} had too few chances: each must be on offer in at "
-            f"least {count(tasks_to_offer(verdict.settings.risk), 'task')} before it can go."
-        )
-    return found
-
-
-def _next_drop_advice(verdict: Verdict, step: NextDrop) -> str:
-    """The real risk of dropping them now, and the question that would settle it."""
-    scope, tools = verdict.scope, count(step.tools.sum(), "uncalled tool")
-    unused, facts, conditions = verdict.unused, [], []
-    if "offered_throughout" in step.answers:
-        idle = verdict.table.loc[step.tools & unused.has(Doubt.MAYBE_NEW), "server"]
-        facts.append(
-            f"Nothing on {listing(idle.unique().tolist())} was called, but the log does not show "
-            "since when that was on offer."
-        )
-        conditions.append("it always was")
-    if "same_users" in step.answers:
-        facts.append(
-            f"Users have habits of their own: {_missing('a new user', unused.users, step)}"
-        )
-        conditions.append(f"only these {scope.users:,} users will come")
-    if "typical" in step.answers and unused.has(Doubt.SHORT)[step.tools].any():
-        facts.append("A tool must be on offer for a week to show that no weekly work needs it.")
-        conditions.append("the logged time is typical")
-    elif "typical" in step.answers:
-        facts.append(f"The work changes over time: {_missing('next week', unused.weeks, step)}")
-        conditions.append("the log has seen all the kinds of work to come")
-    condition = f"If {' and '.join(conditions)}, say so, and " if conditions else ""
-    return " ".join([*facts, f"{condition}{tools} can go within a {at_most(step.risk)} risk."])
-
-
-def _missing(who: str, risk: GroupRisk, step: NextDrop) -> str:
-    share, bound = risk.share[step.tools].max(), risk.bound[step.tools].max()
-    chance = f"up to {at_most(bound)}"
-    if share:
-        chance = f"about {percent(share)}, and {chance},"
-    return f"{who} could miss an uncalled tool in {chance} of runs."
-
-
-def _rounded(tasks: int) -> int:
-    """Up to two significant figures, as it is an extrapolation."""
-    step = 10 ** max(len(str(tasks)) - 2, 0)
-    return math.ceil(tasks / step) * step
 
 
 def verdict_section(verdict: Verdict) -> Section:
