@@ -13,8 +13,9 @@ from scipy.sparse import csr_array
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
+from sac_analysis.features.incidence import indicator, largest_first, row_of_entries
 from sac_analysis.features.outcome import OutcomeDesign
-from sac_analysis.features.usage import Usage, indicator, largest_first, row_of_entries
+from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import Interval
 from sac_analysis.selection.keep import KeepSet, choose_keep, definition_tokens
 from sac_analysis.selection.noise import relaxed

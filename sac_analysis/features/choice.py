@@ -10,9 +10,10 @@ from scipy.sparse import csr_array, vstack
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks, SacError
 from sac_analysis.features.contexts import ContextSource, context_source
+from sac_analysis.features.incidence import indicator, row_of_entries
 from sac_analysis.features.problems import ChoiceProblem
 from sac_analysis.features.steps import Steps, build_steps, combined, row_hashes
-from sac_analysis.features.usage import Usage, indicator, row_of_entries
+from sac_analysis.features.usage import Usage
 from sac_analysis.words import count
 
 # Past any of these, a fit with contexts would keep a person waiting, and for a fixed list it

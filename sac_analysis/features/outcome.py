@@ -11,9 +11,9 @@ from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.contexts import context_source
 from sac_analysis.features.evidence import Grouping, renumbered
-from sac_analysis.features.incidence import row_hashes
+from sac_analysis.features.incidence import membership, row_hashes
 from sac_analysis.features.problems import OutcomeProblem
-from sac_analysis.features.usage import Usage, agent_codes, membership
+from sac_analysis.features.usage import Usage, agent_codes
 from sac_analysis.words import count
 
 Contrast = Literal["reruns", "requests", "none"]

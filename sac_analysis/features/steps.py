@@ -9,8 +9,8 @@ import pandas as pd
 from scipy.sparse import csr_array, diags_array
 
 from sac_analysis.arrays import Floats, Ints
-from sac_analysis.features.incidence import combined, row_hashes
-from sac_analysis.features.usage import Usage, indicator, row_of_entries
+from sac_analysis.features.incidence import combined, indicator, row_hashes, row_of_entries
+from sac_analysis.features.usage import Usage
 
 HISTORY_TOOLS = 8  # the busiest tools get a history column each; the others share one
 

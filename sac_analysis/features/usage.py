@@ -20,7 +20,7 @@ from sac_analysis.features.evidence import (
     is_suite,
     renumbered,
 )
-from sac_analysis.features.incidence import indicator, largest_first, membership, row_of_entries  # noqa: F401
+from sac_analysis.features.incidence import indicator, membership, row_of_entries
 from sac_analysis.features.tasks import find_tasks
 from sac_analysis.intervals import Interval, clustered_interval, effective_size, wilson
 from sac_analysis.logs.log import Log

@@ -13,7 +13,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.features.usage import Usage, largest_first
+from sac_analysis.features.incidence import largest_first
+from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import Interval
 from sac_analysis.selection.holdout import Holdout, holdouts
 from sac_analysis.selection.sweep import Sweep

@@ -13,7 +13,8 @@ from scipy.special import stdtrit
 
 from sac_analysis.arrays import Bools, Ints
 from sac_analysis.features.evidence import WEEK
-from sac_analysis.features.usage import Usage, largest_first
+from sac_analysis.features.incidence import largest_first
+from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import LEVEL, Interval
 from sac_analysis.selection.resample import FOLDS
 

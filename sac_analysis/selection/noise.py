@@ -13,8 +13,8 @@ import numpy as np
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.choice import ChoiceDesign
+from sac_analysis.features.incidence import membership
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem, Problem
-from sac_analysis.features.usage import membership
 from sac_analysis.intervals import LEVEL
 from sac_analysis.selection.sweep import Sweep, nearest
 from sac_analysis.solver.evaluate import inclusion, residuals

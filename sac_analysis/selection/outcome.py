@@ -12,9 +12,9 @@ from sac_analysis import progress
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks, SacError
 from sac_analysis.features.contexts import ContextSource, context_source
+from sac_analysis.features.incidence import membership
 from sac_analysis.features.outcome import OutcomeDesign
 from sac_analysis.features.problems import OutcomeProblem, Problem
-from sac_analysis.features.usage import membership
 from sac_analysis.intervals import LEVEL, mean_interval
 from sac_analysis.selection.noise import (
     LEAST_SHARE,

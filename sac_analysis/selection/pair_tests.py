@@ -9,8 +9,8 @@ from scipy.sparse import csr_array, hstack
 from scipy.special import chdtri, fdtrc, stdtrit
 
 from sac_analysis.arrays import Floats, Ints
+from sac_analysis.features.incidence import membership
 from sac_analysis.features.problems import OutcomeProblem
-from sac_analysis.features.usage import membership
 from sac_analysis.intervals import LEVEL, Interval
 from sac_analysis.solver.evaluate import hessian
 from sac_analysis.solver.fit import Fit

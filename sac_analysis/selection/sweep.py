@@ -10,8 +10,9 @@ import numpy as np
 from sac_analysis import progress
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.features.choice import ChoiceDesign
+from sac_analysis.features.incidence import largest_first
 from sac_analysis.features.problems import ChoiceProblem
-from sac_analysis.features.usage import Usage, largest_first
+from sac_analysis.features.usage import Usage
 from sac_analysis.selection.resample import each, folds
 from sac_analysis.solver.evaluate import gradient
 from sac_analysis.solver.fit import Fit, Path, norms

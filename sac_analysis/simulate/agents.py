@@ -14,8 +14,8 @@ from scipy.special import comb
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.diagnostics.belief.states import mistaken, wrong_kinds
 from sac_analysis.errors import SacError
+from sac_analysis.features.incidence import indicator, row_of_entries
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem
-from sac_analysis.features.usage import indicator, row_of_entries
 from sac_analysis.simulate.scenario import Scenario, Truth, draw_truth
 
 _CONCENTRATION = 0.2  # of the Dirichlet: most beliefs lean clearly towards one kind

@@ -16,9 +16,9 @@ from sac_analysis.diagnostics.conditions.geometry import (
     padded,
     unit_blocks,
 )
+from sac_analysis.features.incidence import membership, row_of_entries
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem, Problem
 from sac_analysis.features.steps import combined
-from sac_analysis.features.usage import membership, row_of_entries
 from sac_analysis.intervals import LEVEL, Z_ONE_SIDED
 from sac_analysis.solver.evaluate import gradient, inclusion, residuals
 from sac_analysis.solver.fit import Fit, norms

@@ -19,8 +19,8 @@ from sac_analysis.diagnostics.conditions.incoherence import (
     incoherence,
 )
 from sac_analysis.errors import SacError
+from sac_analysis.features.incidence import largest_first
 from sac_analysis.features.problems import ChoiceProblem, Problem
-from sac_analysis.features.usage import largest_first
 from sac_analysis.intervals import Interval, wilson
 from sac_analysis.selection.noise import Noise, noise_at, relaxed
 from sac_analysis.selection.resample import each

@@ -13,9 +13,10 @@ from scipy.special import betainc, ndtri
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.evidence import renumbered
+from sac_analysis.features.incidence import membership
 from sac_analysis.features.outcome import OutcomeDesign, outcome_design
 from sac_analysis.features.problems import OutcomeProblem
-from sac_analysis.features.usage import Usage, membership
+from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import LEVEL, effective_size
 from sac_analysis.solver.nuisance import Nuisance
 from sac_analysis.words import code, count, number, percent

@@ -14,8 +14,9 @@ from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.contexts import likeness
 from sac_analysis.features.evidence import renumbered
+from sac_analysis.features.incidence import indicator, membership
 from sac_analysis.features.steps import combined, row_hashes
-from sac_analysis.features.usage import Usage, agent_codes, agent_labels, indicator, membership
+from sac_analysis.features.usage import Usage, agent_codes, agent_labels
 from sac_analysis.intervals import LEVEL, Interval, Z, sign_test, wilson
 
 MOST_RUNS = 10  # the largest k of pass^k

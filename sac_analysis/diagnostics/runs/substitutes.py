@@ -11,7 +11,8 @@ from scipy.special import ndtr
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.features.contexts import likeness
-from sac_analysis.features.usage import Usage, largest_first, membership, row_of_entries
+from sac_analysis.features.incidence import largest_first, membership, row_of_entries
+from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import LEVEL
 from sac_analysis.selection.half_samples import HalfSamples
 from sac_analysis.words import code, count, percent

@@ -21,7 +21,7 @@ from sac_analysis.diagnostics.structure import (
     Synergy,
 )
 from sac_analysis.errors import Lacks
-from sac_analysis.features.usage import indicator
+from sac_analysis.features.incidence import indicator
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Section, Sections, Table, Text
 from sac_analysis.words import HELD_OUT, at_least, at_most, count, listing, number, percent

@@ -12,7 +12,8 @@ from sac_analysis import progress
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import require_evidence
-from sac_analysis.features.usage import Usage, row_of_entries
+from sac_analysis.features.incidence import row_of_entries
+from sac_analysis.features.usage import Usage
 from sac_analysis.router.embeddings import Meanings, located
 from sac_analysis.router.memory import Memory, remember
 from sac_analysis.router.signals import Knowledge, Signals, index_descriptions
