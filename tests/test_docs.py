@@ -13,6 +13,7 @@ from sac_analysis.cli.main import build
 from sac_analysis.settings import Settings
 from sac_analysis.simulate.example import example_files
 from tests.logs import paged_server
+from tests.logs.formats.agent_writers import AGENTS
 from tests.logs.formats.writers import NATIVE, Run, Use
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -43,6 +44,11 @@ def users_files():
     files |= {"traces.csv": example["traces.csv"], "tools.json": example["catalog.json"]}
     runs = [Run(n, [[Use("mcp__shop__find")]], f"Find order {n}", 1.0) for n in range(12)]
     files |= {file: NATIVE[kind](runs) for file, kind in LOGS.items()}
+    files["logs/task.json"] = AGENTS["inspect-ai"](runs)
+    for run in runs:
+        trial = {"trial_name": run.id, "task_name": run.request, "agent_info": {}}
+        files[f"jobs/my-job/{run.id}/result.json"] = json.dumps(trial)
+        files[f"jobs/my-job/{run.id}/agent/trajectory.json"] = AGENTS["atif"]([run])
     server = {"command": sys.executable, "args": [paged_server.__file__, "plain", "find"]}
     files[".claude.json"] = files[".mcp.json"] = json.dumps({"mcpServers": {"shop": server}})
     entries = (f"{key} = {json.dumps(value)}" for key, value in server.items())
