@@ -15,8 +15,8 @@ from typing import Any
 from playwright.sync_api import Browser, Page, sync_playwright
 
 TITLES = (
-    "Verdict", "Data", "Router", "Compare", "Path", "Stability", "Conditions", "Value", "Belief",
-    "Structure", "Drift", "Lab",
+    "Verdict", "Overview", "Data", "Runs", "Stability", "Value", "Belief", "Router", "Compare",
+    "Path", "Conditions", "Lab",
 )  # fmt: skip
 _FLAGS = ["--disable-background-networking", "--disable-component-update"]
 _SETTLED = """() => {

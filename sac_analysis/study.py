@@ -40,6 +40,7 @@ from sac_analysis.diagnostics.drift.changes import Changes, Drift, find_changes,
 from sac_analysis.diagnostics.drift.online import Online, learn_online
 from sac_analysis.diagnostics.drift.timeline import Timeline, timeline
 from sac_analysis.diagnostics.runs import suspects
+from sac_analysis.diagnostics.runs.alignment import Alignment, show_runs
 from sac_analysis.diagnostics.runs.flags import Flags, flag_tools
 from sac_analysis.diagnostics.runs.repeatability import Repeatability, agent_repeatability
 from sac_analysis.diagnostics.runs.substitutes import Substitutes, find_substitutes
@@ -384,6 +385,17 @@ class Study:
         else:
             found = on_log.witness_of_keep(self.design(), self.sweep(), self.keep(), chosen, seed)
         return dict(on_log.named(found, usage.ids))
+
+    # Runs
+
+    def show(self, episode: str, other: str | None = None) -> Alignment:
+        """A run's calls, or two runs aligned, with the first call that differs.
+
+        Args:
+            episode: A run's id.
+            other: The id of a run to set beside it.
+        """
+        return show_runs(self.log, episode, other)
 
     # Stability. No refit reads the keep list or a price, so changing those refits nothing.
 

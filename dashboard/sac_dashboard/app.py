@@ -5,17 +5,20 @@ import streamlit as st
 from sac_analysis.errors import Lacks, SacError
 from sac_analysis.logs.store.datasets import datasets
 from sac_analysis.words import code, listing
-from sac_dashboard import state, widgets
+from sac_dashboard import links, state
 from sac_dashboard.text import markdown
 
 GROUPS = {
-    "": ["Data"],
-    "Decide": ["Verdict", "Router", "Compare"],
-    "Diagnose": ["Path", "Stability", "Conditions", "Value", "Belief", "Structure", "Drift", "Lab"],
+    "": ["Overview", "Data"],
+    "Diagnose": ["Runs", "Stability", "Value", "Belief"],
+    "Act": ["Verdict", "Router", "Compare"],
+    "The model": ["Path", "Conditions", "Lab"],
 }
 STYLE = """<style>
 .stMainBlockContainer { max-width: 78rem; padding-top: 4rem }
 [data-testid=stSidebarHeader]::before { content: "SAC"; font-size: 1.5rem; font-weight: 700 }
+[data-testid=stMain] a:has(> code) { text-decoration: underline 1px; text-underline-offset: 0.3em }
+:has(> .st-key-script) { display: none }
 [data-testid=stCaptionContainer] { opacity: 0.75 }
 </style>"""
 MOST_VALUES = 200  # a label with more is an id, and no use as a filter
@@ -115,7 +118,7 @@ st.html(STYLE)
 page = st.navigation(
     {
         group: [
-            st.Page(f"views/{title.lower()}.py", title=title, default=title == "Verdict")
+            st.Page(f"views/{title.lower()}.py", title=title, default=title == "Overview")
             for title in titles
         ]
         for group, titles in GROUPS.items()
@@ -124,8 +127,8 @@ page = st.navigation(
 )
 try:
     state.write_address()
+    links.start()
     _bar()
     page.run()
-    widgets.chosen_tool()
 except SacError as error:
     (st.info if isinstance(error, Lacks) else st.error)(markdown(str(error)))

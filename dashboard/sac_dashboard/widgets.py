@@ -11,14 +11,15 @@ import streamlit as st
 from sac_analysis.cache import Step
 from sac_analysis.errors import Lacks
 from sac_analysis.report import blocks
-from sac_analysis.report.charts import PLOT_CONFIG
-from sac_analysis.report.pages.verdict import tool_evidence
+from sac_analysis.report.charts import BLUE, PLOT_CONFIG
 from sac_analysis.study import Study
-from sac_dashboard import jobs, state
+from sac_dashboard import jobs, links, state
 from sac_dashboard.text import markdown
 
 MOST_ROWS = 2_000  # sent to the browser at once; search reaches the rest
 MOST_OPTIONS = 2_000  # offered in a picker; any other id or glob can be typed
+MOST_STYLED = 20_000  # cells
+WIDEST = 340  # pixels
 SEARCH_FROM = 12
 _BADGES: dict[str, Any] = {"holds": "blue", "fails": "orange"}
 
@@ -28,31 +29,42 @@ def heading(question: str) -> None:
     st.title(question, anchor=False)
 
 
-def answers(sections: blocks.Sections) -> bool:
-    """Draw each section as it finishes, or what the log lacks for it; say whether all have."""
-    lacking: set[str] = set()
-    for position, (title, step) in enumerate(sections.items()):
+def answers(sections: blocks.Sections, first: bool = True) -> bool:
+    """Draw each section as it finishes, and say whether all have.
+
+    Those that say nothing on this log come last, folded. Unless ``first``, others stand above.
+    """
+    quiet: dict[str, blocks.Section] = {}
+    lacking: dict[str, str] = {}
+    for title, step in sections.items():
         top = st.container()
         try:
             section = jobs.result(step, title)
         except Lacks as lack:
-            if str(lack) in lacking:
-                continue
-            lacking.add(str(lack))
-            st.info(markdown(str(lack)))
-        else:
-            if section is None:
-                return False
-            show(section, title)
-        if len(sections) > 1:
+            lacking.setdefault(str(lack), title)
+            continue
+        if section is None:
+            return False
+        if section.quiet:
+            quiet[title] = section
+            continue
+        if not first:
             with top:
-                topic(title, divided=position > 0)
+                topic(title)
+        show(section, title)
+        first = False
+    for title, section in quiet.items():
+        draw([blocks.Details(f"{title}: {section.answer}", section.blocks)], title)
+    for reason, title in lacking.items():
+        if first:
+            st.info(markdown(reason))
+        else:
+            st.caption(markdown(f"{title}: {reason}"))
     return True
 
 
-def topic(title: str, divided: bool = True) -> None:
-    if divided:
-        st.divider()
+def topic(title: str) -> None:
+    st.divider()
     st.caption(f"**{markdown(title.upper())}**")
 
 
@@ -66,7 +78,7 @@ def show(section: blocks.Section, key: str) -> None:
 
 
 def lead(section: blocks.Section) -> None:
-    st.subheader(markdown(section.answer), anchor=False)
+    st.subheader(links.linked(section.answer), anchor=False)
 
 
 def draw(parts: Sequence[blocks.Block], key: str) -> None:
@@ -79,7 +91,7 @@ def _draw_block(block: blocks.Block, key: str, position: int) -> None:
     match block:
         case blocks.Text(text, kind):
             styles: dict[str, Any] = {"aside": st.caption, "notice": st.info, "warning": st.warning}
-            styles.get(kind, st.markdown)(markdown(text))
+            styles.get(kind, st.markdown)(links.linked(text))
         case blocks.Metrics(items):
             for column, item in zip(st.columns(len(items), border=True), items, strict=True):
                 column.metric(markdown(item.label), markdown(item.value))
@@ -87,10 +99,10 @@ def _draw_block(block: blocks.Block, key: str, position: int) -> None:
                     column.caption(markdown(item.note))
         case blocks.Chart(title, _, caption):
             _title(title)
-            st.plotly_chart(block.figure, key=f"{key}/{position}", config=PLOT_CONFIG)
+            _chart(block, f"{key}/{position}")
             _caption(caption)
         case blocks.Table():
-            _table(block, key)
+            _table(block, key if block.title else f"{key}{position}")
         case blocks.Code(text, language):
             st.code(text, language=language)
         case blocks.Card(title, status, inner):
@@ -112,7 +124,18 @@ def _title(title: str) -> None:
 
 def _caption(caption: str) -> None:
     if caption:
-        st.caption(markdown(caption))
+        st.caption(links.linked(caption))
+
+
+def _chart(chart: blocks.Chart, key: str) -> None:
+    def follow() -> None:
+        for index in st.session_state[key].selection.point_indices[:1]:
+            links.follow(**chart.targets[index])
+
+    on_select: Any = follow if chart.targets else "ignore"
+    st.plotly_chart(
+        chart.figure, key=key, config=PLOT_CONFIG, on_select=on_select, selection_mode="points"
+    )
 
 
 def _table(table: blocks.Table, key: str) -> None:
@@ -125,27 +148,52 @@ def _table(table: blocks.Table, key: str) -> None:
             "Search", key=f"{key}/search", placeholder="Search", label_visibility="collapsed"
         )
         frame = _matching(frame, wanted) if wanted else frame
-    shown, has_tools = frame.head(MOST_ROWS), "Tool" in frame
-
-    def choose() -> None:
-        for row in st.session_state[f"{key}/grid"].selection.rows:
-            st.session_state["chosen_tool"] = shown["Tool"].iloc[row]
-
+    shown = frame if table.whole else frame.head(MOST_ROWS)
+    kinds = links.columns(shown)
+    cells = shown.assign(
+        **{name: 100 * shown[name] for name in table.percent},
+        **{name: shown[name].map(_button_label, na_action="ignore") for name in kinds},
+    )
     st.dataframe(
-        shown.assign(**{name: 100 * shown[name] for name in table.percent}),
+        _styled(cells, list(kinds), table.frame.index[list(table.marked)]),
         hide_index=True,
         placeholder="",
-        column_config=_formats(table) | _widths(shown),
+        column_config=_formats(table) | _widths(shown) | _buttons(shown, kinds, key),
         key=f"{key}/grid",
-        on_select=choose if has_tools else "ignore",
-        selection_mode="single-row",
     )
-    notes = [table.caption, "Tick a row to see that tool's evidence." if has_tools else ""]
+    notes = [table.caption]
     if len(frame) > len(shown):
         notes.append(
             f"These are the first {len(shown):,} of {len(frame):,}; search finds the rest."
         )
     _caption(" ".join(filter(None, notes)))
+
+
+def _button_label(text: str) -> str:
+    # A button reads a leading ":material/x:" as an icon; a zero-width space stops that.
+    return f"\u200b{text}" if text.startswith(":") else text
+
+
+def _buttons(shown: pd.DataFrame, kinds: dict[str, str], key: str) -> dict[str, Any]:
+    def follow(column: str) -> None:
+        links.follow_cell(shown.iloc[st.session_state[f"{key}/{column}"].row], column, kinds)
+
+    return {
+        name: st.column_config.ButtonColumn(
+            type="tertiary", alignment="left", key=f"{key}/{name}", on_click=follow, args=(name,),
+            width=_width(name, shown[name].astype(str).str.len().max()),
+        )
+        for name in kinds
+    }  # fmt: skip
+
+
+def _styled(cells: pd.DataFrame, linked: list[str], marked: pd.Index) -> Any:
+    """Links in the colour of links, and marked rows tinted. Styling is slow on a large table."""
+    if cells.size > MOST_STYLED or not (linked or len(marked)) or not cells.index.is_unique:
+        return cells
+    styled = cells.style.set_properties(linked, color=BLUE)
+    tinted = (marked.intersection(cells.index), slice(None))
+    return styled.set_properties(tinted, **{"background-color": "rgba(230, 159, 0, 0.22)"})
 
 
 def _matching(frame: pd.DataFrame, wanted: str) -> pd.DataFrame:
@@ -165,10 +213,17 @@ def _formats(table: blocks.Table) -> dict[str, Any]:
 
 
 def _widths(shown: pd.DataFrame) -> dict[str, Any]:
-    """The grid sizes a column by its typical cell, which would cut off a rare flag."""
-    if "Flags" not in shown or not shown["Flags"].notna().any():
-        return {}
-    return {"Flags": st.column_config.Column(width=20 + 7 * int(shown["Flags"].str.len().max()))}
+    """The grid sizes a column by its typical cell, which would cut off a rare flag or error."""
+    widths = {}
+    for name, column in shown.select_dtypes(["object", "string"]).items():
+        lengths = column.dropna().astype(str).str.len()
+        if 0 < (lengths > 0).sum() < len(column):
+            widths[name] = st.column_config.Column(width=_width(name, lengths.max()))
+    return widths
+
+
+def _width(header: object, characters: int) -> int:
+    return min(30 + 7 * max(int(characters), len(str(header))), WIDEST)
 
 
 def pins(study: Study) -> None:
@@ -178,17 +233,3 @@ def pins(study: Study) -> None:
         options=list(dict.fromkeys([*study.settings.pins, *ids])),
         placeholder="Choose tools, or type a pattern such as billing/*",
     )  # fmt: skip
-
-
-def chosen_tool() -> None:
-    """Open the evidence for the tool that was just ticked, if any."""
-    if tool := st.session_state.pop("chosen_tool", None):
-        _tool_dialog(tool)
-
-
-@st.dialog("Evidence", width="large")
-def _tool_dialog(tool: str) -> None:
-    try:
-        show(tool_evidence(state.current_study(), tool), "evidence")
-    except Lacks as lack:
-        st.info(markdown(str(lack)))

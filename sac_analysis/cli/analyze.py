@@ -1,11 +1,11 @@
-"""``sac analyze``, ``sac diagnose`` and ``sac export``."""
+"""``sac analyze``, ``sac diagnose``, ``sac show`` and ``sac export``."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
-from sac_analysis.cli.options import Details, Force, Json, uses, verdict_study
+from sac_analysis.cli.options import Details, Force, Json, reading, uses, verdict_study
 from sac_analysis.errors import Lacks
 from sac_analysis.files import check_destination, write_whole
 from sac_analysis.words import code
@@ -71,7 +71,7 @@ def priced_study(
 def diagnose(
     study: Any = uses(priced_study), as_json: Json = False, details: Details = False
 ) -> None:
-    """The evidence: stability, conditions, value, belief error, structure and drift."""
+    """The evidence: runs, stability, value, belief error, servers, drift and conditions."""
     from sac_analysis.cli.printing import print_json, print_sections
 
     if as_json:
@@ -96,6 +96,28 @@ def _results(study: Any) -> dict[str, Any]:
         else:
             results[name] = result.summary() if hasattr(result, "summary") else result
     return results | {"lacks": lacks}
+
+
+def show(
+    source: Annotated[
+        str, Argument(help="A file or folder of logs, or a dataset.", show_default=False)
+    ],
+    episode: Annotated[str, Argument(help="A run's id.", show_default=False)],
+    other: Annotated[str | None, Argument(help="A run to set beside it.")] = None,
+    options: dict[str, Any] = uses(reading),
+    as_json: Json = False,
+) -> None:
+    """Show a run's calls, or two runs side by side with their first difference."""
+    from sac_analysis.cli.printing import print_json, print_section
+    from sac_analysis.diagnostics.runs.alignment import show_runs
+    from sac_analysis.logs.read import read
+    from sac_analysis.report.pages.calls import runs_section
+
+    found = show_runs(read([source], **options), episode, other)
+    if as_json:
+        print_json(found.summary())
+    else:
+        print_section(runs_section(found), details=True)
 
 
 def _destination(
@@ -142,4 +164,4 @@ def export(
         say(sentence, error=True)
 
 
-COMMANDS = {"analyze": analyze, "diagnose": diagnose, "export": export}
+COMMANDS = {"analyze": analyze, "diagnose": diagnose, "show": show, "export": export}

@@ -93,7 +93,8 @@ def print_sections(sections: blocks.Sections, details: bool = False) -> None:
 
 def print_section(section: blocks.Section, details: bool = False) -> None:
     say(section.answer, "bold")
-    _print_blocks(section.blocks, details)
+    if details or not section.quiet:
+        _print_blocks(section.blocks, details)
 
 
 def _print_blocks(parts: Sequence[blocks.Block], details: bool) -> None:
@@ -119,7 +120,7 @@ def _print_blocks(parts: Sequence[blocks.Block], details: bool) -> None:
 def _print_table(table: blocks.Table) -> None:
     from sac_analysis.report.blocks import text_rows
 
-    headers, rows = text_rows(table, MOST_ROWS, private=True)
+    headers, rows = text_rows(table, len(table.frame) if table.whole else MOST_ROWS, private=True)
     if not rows:
         return
     say(f"\n{table.title}", "italic")

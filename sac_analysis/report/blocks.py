@@ -5,7 +5,7 @@ Every string here is a sentence in the sense of `words`: plain text, with users'
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -47,11 +47,15 @@ class Metrics:
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """``draw`` is called only where charts are shown."""
+    """``draw`` is called only where charts are shown.
+
+    A click on a point opens ``targets[i]`` on the Runs page, where ``i`` is the point's index.
+    """
 
     title: str
     draw: Callable[[], Figure]
     caption: str = ""
+    targets: Sequence[Mapping[str, str]] = ()
 
     @cached_property
     def figure(self) -> Figure:
@@ -62,7 +66,8 @@ class Chart:
 class Table:
     """Headers are for people, and cells are shown literally; a missing value shows as empty.
 
-    On a page, a long table can be searched, and a row with a "Tool" opens that tool's evidence.
+    On a page, a long table can be searched. A column of tool ids opens those tools, and one
+    headed "Run", "Episode" or "… run" opens those runs.
     """
 
     title: str
@@ -70,6 +75,8 @@ class Table:
     caption: str = ""
     percent: Sequence[str] = ()  # columns that hold shares between 0 and 1
     private: Sequence[str] = ()  # columns that quote requests; reports omit them unless asked
+    marked: Sequence[int] = ()  # rows that a page highlights; their cells must say why
+    whole: bool = False  # never cut short, in a terminal or on a page
 
 
 @dataclass(frozen=True)
@@ -102,6 +109,7 @@ class Section:
 
     answer: str
     blocks: Sequence[Block] = ()
+    quiet: bool = False  # it says nothing on this log, so it is folded away
 
 
 Sections = dict[str, "Step[Section]"]  # by title, in reading order

@@ -8,8 +8,8 @@ from benchmarks.browser import TITLES, download, settle, tab, upload, visit
 PAGES = [title for title in TITLES if title != "Lab"]
 
 
-def test_the_first_screen_is_a_verdict_and_ends_in_a_config(page, address):
-    page.goto(address)
+def test_the_verdict_ends_in_a_config(page, address):
+    page.goto(f"{address}/verdict")
     dropped = int(re.search(r"Keep \d+, defer \d+, drop (\d+)", settle(page))[1])
     page.get_by_role("combobox", name="Config to paste").click()
     page.get_by_role("option", name="Claude Code").click()
@@ -53,8 +53,8 @@ def test_markup_in_names_and_requests_stays_text(page, address, chromium, tmp_pa
     upload(page, address, folder)
     for title in PAGES:
         visit(page, title)
-        assert not page.locator("[href*=lure], [src*=lure]").count(), title
-    assert not [url for url in asked if "/lure" in url]
+        assert not page.locator("[href*='/lure'], [src*=lure]").count(), title
+    assert not [url for url in asked if url.startswith(lure)]
     assert f"<img src={lure}>" in visit(page, "Verdict")
 
     report = tmp_path / "report.html"

@@ -22,7 +22,7 @@ def opened(page, address, shared):
     def verdict_of(name):
         if name not in UPLOADED:
             UPLOADED[name] = upload(page, address, shared / "logs" / name)
-        page.goto(f"{address}/?dataset={name}")
+        page.goto(f"{address}/verdict?dataset={name}")
         return settle(page)
 
     return verdict_of
@@ -56,9 +56,9 @@ def test_my_bill_is_too_high(opened, page):
 
 def test_it_passes_one_day_and_fails_the_next(opened, page):
     assert "drop 0" in opened("tau_bench")
-    stability = visit(page, "Stability")
-    assert "42%" in stability
-    assert "20%" in stability
+    runs = visit(page, "Runs")
+    assert "42%" in runs
+    assert "20%" in runs
 
 
 def test_did_trimming_the_tools_help(opened, page, address):

@@ -54,7 +54,8 @@ def test_the_earlier_dataset_is_before_whichever_is_open_and_can_be_swapped():
 def test_drift_offers_the_verdict_since_the_change():
     later = runs(ODD, 1, "2026-02-01", task_id=range(40, 80))
     save("moved", runs("find", 1, "2026-01-01"), later)
-    app = start(dataset="moved").run().switch_page("views/drift.py")
+    app = start(dataset="moved").run().switch_page("views/compare.py")
+    app.query_params.update(dataset="moved", tab="Drift")
     text = finished(app)
     assert f"around 1 Feb 2026: `{ODD}` rose, and `find` fell" in text
     assert "Since 1 Feb 2026: Keep 1, defer 1, drop 0" in text

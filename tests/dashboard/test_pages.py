@@ -17,6 +17,7 @@ APP = files("sac_dashboard") / "app.py"
 VIEWS = sorted(f.name for f in (files("sac_dashboard") / "views").iterdir() if f.is_file())
 TOOLS = [f"shop/t{n}" for n in range(8)]
 NOT_A_NUMBER = re.compile(r"\b(nan|NaN|inf|NaT)\b")
+LINK = re.compile(r"\[((`+).+?\2)\]\(/runs\?[^)]*\)")  # read as its label
 LOGS = {
     "two-columns": (frame(routine(TOOLS, 60))[["episode_id", "tool"]], None),
     "ten-episodes": (
@@ -39,7 +40,7 @@ def finished(app):
         if not any(button.label == "Stop" for button in app.button):
             shown = (app.subheader, app.markdown, app.caption, app.info, app.warning, app.error)
             values = [str(element.value) for kind in (*shown, app.metric) for element in kind]
-            return "\n".join(values)
+            return LINK.sub(r"\1", "\n".join(values))
         time.sleep(0.05)
     raise TimeoutError
 
@@ -83,7 +84,7 @@ def test_every_command_answers_or_refuses(name, sac_command, tmp_path):
 
 def test_the_page_and_the_library_agree_after_a_change_of_setting():
     save("two-columns")
-    app = start(dataset="two-columns")
+    app = start(dataset="two-columns").run().switch_page("views/verdict.py")
     for coverage in (0.9, 0.4):
         app.session_state["choices"] = {"dataset": "two-columns", "coverage": coverage}
         kept = sac.Study(sac.read("two-columns"), coverage=coverage).verdict().counts["keep"]

@@ -90,7 +90,7 @@ def test_the_lowest_success_shown_is_the_lower_limit_rounded_down():
     found = sac.Study(by_hand.log([["a"]] * 100, reward=[1] * 99 + [0.0])).replay()
     assert found.lowest_outcome == pytest.approx(0.99 - 1.96**2 / (40 + 1.96**2), abs=1e-4)
     lists = found.lists.assign(untouched_low=0.8951, gap_high=0.0949)
-    metrics = repr(cut_section(replace(found, lists=lists)).blocks[0])
+    metrics = repr(cut_section(replace(found, lists=lists)).blocks[1])
     assert "89% to 100%" in metrics
     assert "as low as 89%" in metrics
 

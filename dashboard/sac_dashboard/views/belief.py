@@ -8,7 +8,11 @@ from sac_dashboard import state, widgets
 widgets.heading("What if the agent misreads the task?")
 study = state.current_study()
 labels = [study.settings.states, *study.log.labels.columns]
-with st.container(horizontal=True, vertical_alignment="bottom"):
+sections = belief.sections(study)
+first = next(iter(sections))
+# The controls are drawn before any work, so that a setting which fails can be taken back.
+answer, controls = st.container(), st.container(horizontal=True, vertical_alignment="bottom")
+with controls:
     state.setting(
         st.selectbox,
         "states",
@@ -37,4 +41,7 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
             step=0.1,
             help="1 if it carries over whole, 0 if the next observation corrects it.",
         )
-widgets.answers(belief.sections(study))
+with answer:
+    done = widgets.answer(sections.pop(first), first)
+if done:
+    widgets.answers(sections, first=False)

@@ -1,20 +1,23 @@
-"""Did my change help?"""
+"""Did my change help? Did anything change?"""
 
 from datetime import timedelta
 
 import streamlit as st
 
+from sac_analysis.cache import optional
 from sac_analysis.compare.comparison import Comparison, Held
 from sac_analysis.compare.sides import TIME, comes_after, likely_sides, splitting_labels
 from sac_analysis.logs.store.datasets import datasets
 from sac_analysis.report.blocks import Section
+from sac_analysis.report.pages import drift
 from sac_analysis.report.pages.compare import compare_section
 from sac_analysis.study import Study
-from sac_dashboard import jobs, state, widgets
+from sac_dashboard import downloads, jobs, state, widgets
 
 # A label and two of its values; or another study, and whether that is side A.
 Sides = tuple[str, str, str] | tuple[Study, bool]
 WIDTH = 220
+ONLINE = "Learning online"
 
 
 def two_values(study: Study, label: str, values: list[str]) -> Sides | None:
@@ -94,18 +97,34 @@ def section(study: Study, sides: Sides, held: Held) -> Section:
     return compare_section(study.step(compared, sides, held)(), False)
 
 
-widgets.heading("Did my change help?")
-study = state.current_study()
-controls = st.container(horizontal=True, vertical_alignment="bottom")
-with controls:
-    sides = choose_sides(study)
-if sides is None:
-    st.info(
-        "A comparison needs two different sides: two values of a label such as `variant`, two "
-        "periods of a log with a `timestamp`, or a second dataset from the Data page. It then "
-        "shows whether the outcome changed by more than noise, and which tools moved."
-    )
-elif overall := jobs.result(step := study.step(compared, sides, {}), "Comparing"):
+def two_sides(study: Study) -> None:
+    controls = st.container(horizontal=True, vertical_alignment="bottom")
     with controls:
-        held = choose_held(overall, step.key)
-    widgets.answer(study.step(section, sides, held), "Comparison")
+        sides = choose_sides(study)
+    if sides is None:
+        st.info(
+            "A comparison needs two different sides: two values of a label such as `variant`, two "
+            "periods of a log with a `timestamp`, or a second dataset from the Data page. It then "
+            "shows whether the outcome changed by more than noise, and which tools moved."
+        )
+    elif overall := jobs.result(step := study.step(compared, sides, {}), "Comparing"):
+        with controls:
+            held = choose_held(overall, step.key)
+        widgets.answer(study.step(section, sides, held), "Comparison")
+
+
+def over_time(study: Study) -> None:
+    sections = drift.sections(study)
+    online = sections.pop(ONLINE, None)
+    if widgets.answers(sections) and online and optional(study.changes):
+        if optional(study.verdict_since_change):
+            downloads.draw_for(study, Study.verdict_since_change, "since-change-")
+        widgets.answers({ONLINE: online}, first=False)
+
+
+widgets.heading("Did my change help? Did anything change?")
+tabs = st.tabs(["Two sides", "Drift"], key="tab", on_change="rerun", bind="query-params")
+for tab, draw in zip(tabs, (two_sides, over_time), strict=True):
+    if tab.open:
+        with tab:
+            draw(state.current_study())

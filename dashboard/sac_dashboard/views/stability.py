@@ -1,7 +1,7 @@
-"""Would another week of logs give the same list? Does the agent repeat itself?"""
+"""Would other tasks give the same list?"""
 
 from sac_analysis.report.pages import stability
 from sac_dashboard import state, widgets
 
-widgets.heading("How stable are the agent and the list?")
+widgets.heading("Would other tasks give the same list?")
 widgets.answers(stability.sections(state.current_study()))

@@ -3,6 +3,7 @@
 import streamlit as st
 
 from sac_analysis.report.blocks import Section
+from sac_analysis.report.pages import structure
 from sac_analysis.report.pages import verdict_advice as advice
 from sac_analysis.report.pages.verdict import detail_section, summary_section
 from sac_analysis.study import Study
@@ -37,7 +38,7 @@ def next_steps(verdict: Verdict) -> None:
             _answer("Let the coverage target choose λ again", lam=None)
         if verdict.settings.risk > state.DEFAULTS.risk:
             _answer(f"Go back to a {percent(state.DEFAULTS.risk)} risk", risk=state.DEFAULTS.risk)
-        st.page_link("views/stability.py", label="Are the agent and the list stable? →")
+        st.page_link("views/stability.py", label="Is the list stable? →")
         st.page_link("views/conditions.py", label="Is it the only right list? →")
     if advice.blocked_by_off_catalog(verdict):
         _mapping(verdict)
@@ -119,6 +120,10 @@ with answer:
 
 downloads.draw(study)
 widgets.draw(study.step(detail, resampled)().blocks, "detail")
+servers = st.expander("Which whole servers does the agent need?", key="servers", on_change="rerun")
+if servers.open:
+    with servers:
+        widgets.answers(structure.sections(study))
 if not resampled:
     jobs.result(study.step(Study.resampled_verdict), "Checking how stable the list is")
     if stability.ready:

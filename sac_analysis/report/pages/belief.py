@@ -68,9 +68,9 @@ def routing_section(
     return Section(
         _answer(routing, first),
         [
+            chart,
             Metrics(metrics),
             *_advice(routing, first, measured),
-            chart,
             Text(_setting(model, states, routing, measured), "aside"),
             *_lost(routing),
             Details("Which kinds of task suffer", [_by_state(routing)]),
@@ -82,19 +82,12 @@ def _answer(routing: Routing, first: float | None) -> str:
     if routing.clean < WEAK:
         return (
             f"Misreading is the lesser worry: even with none, routing covers only "
-            f"{percent(routing.clean)} of new tasks, as most call a tool that no other "
-            f"{routing.unit} does."
+            f"{percent(routing.clean)} of new tasks."
         )
     if first is None:
-        return (
-            f"No misreading costs {_POINTS} of coverage, because the policy learnt from this log "
-            "gives every kind of task much the same tools."
-        )
-    lost = f" Lost first: {listing(routing.lost['id'].tolist())}." * bool(len(routing.lost))
-    return (
-        f"Routing breaks, losing {_POINTS} of coverage, once {_wrong(first)} of the agent's belief "
-        f"moves to a wrong kind of task.{lost}"
-    )
+        return "Misreading costs little: every kind of task gets much the same tools."
+    lost = f" Lost first: {listing(routing.lost['id'].tolist(), 2)}." * bool(len(routing.lost))
+    return f"Routing breaks once the agent is {_wrong(first)} wrong about the kind of task.{lost}"
 
 
 def _wrong(error: float) -> str:
@@ -116,7 +109,9 @@ def _advice(
 ) -> Iterator[Block]:
     if routing.clean < WEAK:
         yield Text(
-            f"Log more {routing.unit}s, or try the Router, which also reads descriptions.", "notice"
+            f"Most tasks call a tool that no other {routing.unit} does. Log more {routing.unit}s, "
+            "or try the Router, which also reads descriptions.",
+            "notice",
         )
         return
     if first is None:
@@ -214,7 +209,7 @@ def _level(chart: go.Figure, y: float, name: str) -> None:
 
 
 def _draw_coverage(routing: Routing, measured: MeasuredError | None) -> go.Figure:
-    chart = _by_direction(routing.coverage, "Coverage of held-out tasks", 380)
+    chart = _by_direction(routing.coverage, "Coverage of held-out tasks", 360)
     for name, values in routing.coverage.items():
         limits = (routing.low[name].to_numpy(), routing.high[name].to_numpy())
         chart.add_trace(
@@ -240,7 +235,7 @@ def flips_section(found: Flips) -> Section:
     if tools.empty:
         moved = f"Misreading changes up to {count(most, 'tool')}, but only ones that sampling "
         answer = f"{moved}noise changes too." if most else "No misreading changes the keep list."
-        return Section(answer, [folded])
+        return Section(answer, [chart], quiet=True)
     error = tools["error"].iloc[0]
     first = tools["id"][tools["error"] == error].tolist()
     frame = pd.DataFrame(
@@ -283,7 +278,7 @@ def theory_section(
         "of ε, which gives the level λ/(4C). ε is the L1 distance between beliefs, so an error of "
         "100% is ε = 2. The theorem also needs the conditions for recovery: see Conditions.",
     )
-    return Section(answer, [Details("The two bounds", [chart, *_value_bound(bound)])])
+    return Section(answer, [chart, *_value_bound(bound)], quiet=True)
 
 
 def _draw_shift(shift: GradientShift, first: float | None) -> go.Figure:

@@ -230,7 +230,8 @@ def online_section(usage: Usage, line: Timeline, online: Online) -> Section:
     return Section(
         f"A model that learns as the log arrives holds on to {count(online.steady, 'tool')} "
         "throughout the last quarter of it.",
-        [Details("Each tool's weight over time, variation and regret", details)],
+        details,
+        quiet=True,
     )
 
 

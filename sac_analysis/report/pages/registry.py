@@ -5,6 +5,7 @@ from sac_analysis.report.pages import (
     conditions,
     drift,
     path,
+    runs,
     stability,
     structure,
     value,
@@ -12,11 +13,12 @@ from sac_analysis.report.pages import (
 )
 
 DIAGNOSIS = {
+    "Runs": runs.sections,
     "Stability": stability.sections,
-    "Conditions": conditions.sections,
     "Value": value.sections,
     "Belief": belief.sections,
-    "Structure": structure.sections,
+    "Servers": structure.sections,
     "Drift": drift.sections,
+    "Conditions": conditions.sections,
 }
-REPORT = {"Verdict": verdict.sections, "Path": path.sections, **DIAGNOSIS}
+REPORT = {"Verdict": verdict.sections, **DIAGNOSIS, "Path": path.sections}

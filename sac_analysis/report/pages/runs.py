@@ -1,9 +1,10 @@
-"""Does the agent repeat itself?"""
+"""Where does the agent go wrong? Mix-ups, errors, flaky tasks, and tools that go in pairs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,22 @@ from sac_analysis.arrays import Ints
 from sac_analysis.diagnostics.runs.repeatability import Flakiness, Repeatability
 from sac_analysis.logs.log import Log
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
+from sac_analysis.report.blocks import (
+    Block,
+    Chart,
+    Details,
+    Metric,
+    Metrics,
+    Section,
+    Sections,
+    Table,
+    Text,
+)
+from sac_analysis.report.pages.structure import pairs_step
 from sac_analysis.words import at_least, at_most, code, count, listing, percent
+
+if TYPE_CHECKING:
+    from sac_analysis.study import Study
 
 MOST_BARS = 12
 
@@ -48,6 +63,7 @@ def repeatability_section(log: Log, found: Repeatability) -> Section:
             Details("Which tools come and go between runs", agreement),
             *_never(log, found, outcomes),
         ],
+        quiet=not outcomes.flaky and not len(outcomes.never),
     )
 
 
@@ -62,9 +78,9 @@ def _answer(found: Repeatability, outcomes: Flakiness) -> str:
     if not outcomes.flaky:
         return f"No task is flaky: the outcome never changed in {rerun}."
     return (
-        f"{outcomes.flaky:,} of {rerun} {'passes' if outcomes.flaky == 1 else 'pass'} on one run "
-        f"and {'fails' if outcomes.flaky == 1 else 'fail'} on another. A run passes "
-        f"{percent(once)} of the time, but {len(outcomes.pass_k)} in a row only {percent(always)}."
+        f"{outcomes.flaky:,} of {rerun} {'is' if outcomes.flaky == 1 else 'are'} flaky. "
+        f"A run passes {percent(once)} of the time, but {len(outcomes.pass_k)} in a row only "
+        f"{percent(always)}."
     )
 
 
@@ -133,7 +149,7 @@ def _first_step(log: Log, outcomes: Flakiness, unit: str) -> str:
 
 def _compare(log: Log, tasks: pd.DataFrame) -> str:
     passed, failed = (log.episodes["id"][tasks[side].iloc[0]] for side in ("passed", "failed"))
-    return f"Read {code(failed)}, which failed, beside {code(passed)}, which passed."
+    return f"Read run {code(failed)}, which failed, beside {code(passed)}, which passed."
 
 
 def _named(log: Log, found: Repeatability, episodes: Ints) -> pd.DataFrame:
@@ -159,7 +175,9 @@ def _flaky(log: Log, found: Repeatability, outcomes: Flakiness) -> pd.DataFrame:
 def _never(log: Log, found: Repeatability, outcomes: Flakiness) -> Iterator[Block]:
     if len(outcomes.never):
         caption = "These fail every time, so a retry will not help: treat them as plain bugs."
-        table = Table("", _named(log, found, outcomes.never), caption, private=["Request"])
+        frame = _named(log, found, outcomes.never)
+        frame.insert(1, "Failing run", log.episodes["id"].iloc[outcomes.never].to_numpy())
+        table = Table("", frame, caption, private=["Request"])
         yield Details(
             f"{_unit(found).capitalize()}s that never pass ({len(outcomes.never):,})", [table]
         )
@@ -212,6 +230,7 @@ def _without_reruns(found: Repeatability) -> Section:
                 "Agreement between similar requests", [Text(_agreement(found)), *_flipping(found)]
             ),
         ],
+        quiet=True,
     )
 
 
@@ -250,3 +269,11 @@ def _draw_passes(outcomes: Flakiness) -> go.Figure:
     chart.update_xaxes(dtick=1)
     chart.update_yaxes(tickformat=".0%", range=[0, 1.02])
     return chart
+
+
+def sections(study: Study) -> Sections:
+    """The page, in reading order."""
+    return {
+        "Flaky tasks": study.step(lambda s: repeatability_section(s.log, s.repeatability())),
+        "Pairs and substitutes": pairs_step(study),
+    }

@@ -11,7 +11,6 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from sac_analysis.arrays import Floats
-from sac_analysis.diagnostics.runs.substitutes import Substitutes
 from sac_analysis.diagnostics.stability import SURE, LearningCurve, Stability
 from sac_analysis.features.usage import Usage
 from sac_analysis.report import charts
@@ -26,7 +25,6 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.report.pages.runs import repeatability_section
 from sac_analysis.selection.half_samples import HalfSamples
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.sweep import Sweep
@@ -40,6 +38,7 @@ MEASURE_NAMES = {
     "overlap": "Agreement of two lists",
     "index": "Stability index",
 }
+HEAT_ROWS = 18  # so that the chart fits on a laptop's first screen
 WORTHWHILE = 0.03  # a gain that is worth collecting logs for
 
 
@@ -52,14 +51,14 @@ def selection_section(
     return Section(
         f"{word}: {found.sentence}.",
         [
-            _metrics(keep, found),
-            *_advice(usage, found),
             Chart(
                 "How often each tool is kept",
                 partial(_draw_heat, heat, keep.lam),
                 f"{rows}At each λ, a half keeps as many tools as the whole log does there. A "
                 "sharp edge means that the order of the tools is settled.",
             ),
+            _metrics(keep, found),
+            *_advice(usage, found),
             Details(
                 "Every called tool, the stability index, and the method",
                 [_table(usage, halved, keep, found), _index(found), _method(halved, found)],
@@ -72,8 +71,8 @@ def selection_heat(usage: Usage, sweep: Sweep, halved: HalfSamples, keep: KeepSe
     """Selection probabilities: a row for each tool near the cut, and a column for each λ."""
     order, entered = sweep.ranking.order, sweep.ranking.entered.copy()
     entered[keep.index] = keep.size
-    start = max(min(keep.size - 2 * charts.TOP_ROWS // 3, len(order) - charts.TOP_ROWS), 0)
-    tools = order[start : start + charts.TOP_ROWS]
+    start = max(min(keep.size - 2 * HEAT_ROWS // 3, len(order) - HEAT_ROWS), 0)
+    tools = order[start : start + HEAT_ROWS]
     shown = max(int(np.searchsorted(entered, start + len(tools))) + 3, keep.index + 2)
     chances = halved.chances_of(tools, entered[:shown])
     return pd.DataFrame(chances, usage.ids[tools], sweep.lambdas[:shown])
@@ -171,7 +170,7 @@ def _draw_heat(heat: pd.DataFrame, lam: float) -> go.Figure:
     chart.update_xaxes(showgrid=False)
     charts.name_rows(chart, heat.index)
     charts.mark(chart, lam, "The keep list", charts.ORANGE)
-    chart.update_layout(showlegend=True)
+    chart.update_layout(showlegend=True, height=max(200, 110 + 18 * len(heat)))
     return chart
 
 
@@ -187,7 +186,7 @@ def learning_section(curve: LearningCurve) -> Section:
     answer = (
         f"With {having}, a list this long might cover {100 * gain:.0f} points more of new tasks."
         if gain >= WORTHWHILE
-        else f"Little: with {having}, a list this long would cover about the same."
+        else f"More logs would add little: with {having}, coverage would be about the same."
     )
     both = pd.concat([curve.measured, curve.extrapolated]).rename(columns=MEASURE_NAMES)
     both.insert(0, "Extrapolated", both.index >= tasks)
@@ -206,6 +205,7 @@ def learning_section(curve: LearningCurve) -> Section:
                 [Table("", both.reset_index(names=f"{curve.unit.title()}s"), percent=shares)],
             ),
         ],
+        quiet=gain < WORTHWHILE,
     )
 
 
@@ -231,57 +231,13 @@ def _draw_learning(curve: LearningCurve) -> go.Figure:
     return chart
 
 
-def substitutes_section(found: Substitutes) -> Section:
-    notes = []
-    if not found.rerun_tasks:
-        notes.append(
-            "No task has two good runs, so only look-alike tools on different servers can be "
-            "found. Reruns that share a `task_id` would show which tools replace each other."
-        )
-    if found.compared < found.called:
-        notes.append(f"Only the {found.compared:,} most called tools were compared.")
-    asides = [Text(note, "aside") for note in notes]
-    if not found.pairs:
-        return Section("No two tools were seen to stand in for each other.", asides)
-    seen = any(pair.basis == "reruns" for pair in found.pairs)
-    verb = "may stand" if not seen else "stands" if len(found.pairs) == 1 else "stand"
-    frame = pd.DataFrame(
-        [
-            (*p.ids, p.tasks, p.likeness, "reruns" if p.basis == "reruns" else "look-alikes")
-            for p in found.pairs
-        ],
-        columns=["Tool", "Substitute", "Tasks with a swap", "Descriptions alike", "Evidence"],
-    )
-    frame = frame.dropna(axis=1, how="all")
-    table = Table("", frame, percent=list(frame.columns.intersection(["Descriptions alike"])))
-    return Section(
-        f"{count(len(found.pairs), 'pair')} of tools {verb} in for each other.",
-        [
-            *(Text(pair.sentence) for pair in found.pairs[:3]),
-            Text(
-                "Keep one of each pair, or say in their descriptions when to use which. Never "
-                "remove both.",
-                "notice",
-            ),
-            *([table] if len(frame) > 3 else []),
-            *asides,
-        ],
-    )
-
-
 def sections(study: Study) -> Sections:
     """The page, in reading order."""
     return {
-        "Does the agent repeat itself?": study.step(
-            lambda s: repeatability_section(s.log, s.repeatability())
-        ),
         "Would other tasks give the same list?": study.step(
             lambda s: selection_section(
                 s.usage(), s.sweep(), s.half_samples(), s.keep(), s.stability()
             )
-        ),
-        "Which tools stand in for each other?": study.step(
-            lambda s: substitutes_section(s.substitutes())
         ),
         "What would more logs add?": study.step(lambda s: learning_section(s.learning_curve())),
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from scipy.sparse.csgraph import connected_components
 
-from sac_analysis.cache import attempt
+from sac_analysis.cache import Step, attempt
 from sac_analysis.diagnostics.runs.substitutes import Substitute, Substitutes
 from sac_analysis.diagnostics.structure import (
     MOST_TASKS,
@@ -177,11 +177,31 @@ def pairs_section(synergies: Synergies | Lacks, substitutes: Substitutes | Lacks
     blocks: list[Block] = [_graph(links)] if len(links) else []
     blocks += [Text(_sentence(pair)) for pair in together[:MOST_SENTENCES]]
     blocks += [Text(pair.sentence) for pair in stand_ins[:MOST_SENTENCES]]
+    if not isinstance(substitutes, Lacks):
+        blocks += _substitutes(substitutes)
     if isinstance(synergies, Lacks):
         blocks.append(Text(f"Pairs were not tested against outcomes. {synergies}", "aside"))
     else:
         blocks += _evidence(synergies)
-    return Section(_pairs_answer(synergies, stand_ins), blocks)
+    return Section(_pairs_answer(synergies, stand_ins), blocks, quiet=links.empty)
+
+
+def _substitutes(found: Substitutes) -> Iterator[Block]:
+    if len(found.pairs) > MOST_SENTENCES:
+        frame = pd.DataFrame(
+            [(*pair.ids, pair.tasks, pair.likeness) for pair in found.pairs],
+            columns=["Tool", "Substitute", "Tasks with a swap", "Descriptions alike"],
+        ).dropna(axis=1, how="all")
+        shares = list(frame.columns.intersection(["Descriptions alike"]))
+        yield Details("Every pair of substitutes", [Table("", frame, percent=shares)])
+    if not found.rerun_tasks:
+        yield Text(
+            "No task has two good runs, so only look-alike tools on different servers can be "
+            "found. Reruns that share a `task_id` would show which tools replace each other.",
+            "aside",
+        )
+    if found.compared < found.called:
+        yield Text(f"Only the {found.compared:,} most called tools were compared.", "aside")
 
 
 def _pairs_answer(synergies: Synergies | Lacks, stand_ins: Sequence[Substitute]) -> str:
@@ -296,10 +316,11 @@ def draw_links(links: pd.DataFrame) -> go.Figure:
 
 
 def sections(study: Study) -> Sections:
-    """The page, in reading order."""
-    return {
-        "Servers": study.step(
-            lambda s: servers_section(attempt(s.servers), attempt(s.server_outcomes))
-        ),
-        "Pairs": study.step(lambda s: pairs_section(attempt(s.pairs), attempt(s.substitutes))),
-    }
+    """The servers, which the dashboard shows under the verdict."""
+    step = study.step(lambda s: servers_section(attempt(s.servers), attempt(s.server_outcomes)))
+    return {"Servers": step}
+
+
+def pairs_step(study: Study) -> Step[Section]:
+    """Shown on the Runs page."""
+    return study.step(lambda s: pairs_section(attempt(s.pairs), attempt(s.substitutes)))

@@ -33,12 +33,12 @@ def cut_section(replay: Replay) -> Section:
     kept = replay.lists.iloc[replay.chosen]
     show, lower = (percent, at_least) if replay.is_rate else (number, number)
     worst = replay.worst_outcome[replay.chosen]
-    touched = (
-        f"With only the {count(kept['tools'], 'kept tool')}, {percent(1 - kept['untouched'])} of "
-        "episodes with a call would miss one."
-    )
-    name = _outcome_name(replay)
-    fall = f" If those all fail, {name.lower()} goes from {show(replay.outcome)} to {show(worst)}."
+    name, keeping = _outcome_name(replay), f"Keeping only {count(kept['tools'], 'tool')}"
+    answer = f"{keeping} leaves {percent(1 - kept['untouched'])} of episodes short of a tool."
+    if replay.has_outcomes and kept["gap"]:
+        points = f"{100 * kept['gap']:.2g} points of success"
+        cost = points if replay.is_rate else f"{number(kept['gap'])} of the mean outcome"
+        answer = f"{keeping} costs about {cost} at worst."
     metrics = [
         Metric(
             "Episodes untouched",
@@ -58,10 +58,14 @@ def cut_section(replay: Replay) -> Section:
         note = f"{share} of the definitions sent over an episode's turns; estimated"
         metrics.append(Metric("Tokens saved per episode", f"{kept['tokens']:,.0f}", note))
     return Section(
-        touched + fall * bool(replay.has_outcomes and kept["gap"]),
+        answer,
         [
+            Chart(
+                "The value gap, with a shorter or longer list",
+                partial(_draw_cut, replay),
+                "An episode is touched if it called a tool that the list leaves out.",
+            ),
             Metrics(metrics),
-            Chart("With a shorter or longer list", partial(_draw_cut, replay)),
             *_limits(replay),
         ],
     )
@@ -136,9 +140,10 @@ def utility_section(replay: Replay, utility: Utility) -> Section:
         "Gain over leaving every tool in",
         partial(_draw_utility, replay, utility),
         "Net utility is the worth of the outcome, less what the episode spent. As logged it is "
-        f"{number(utility.uncut)} an episode.",
+        f"{_money(utility.uncut)} an episode.",
     )
-    if not utility.token_price and replay.spent["tokens"] and not utility.unprofitable:
+    priced = utility.prices.call or utility.prices.second
+    if not utility.token_price and replay.spent["tokens"] and not (priced or utility.unprofitable):
         return Section(_break_even(replay), [assumed, chart, table])
     blocks = [*_kept_gain(replay, utility), chart, assumed, *_best_tools(replay, utility), table]
     return Section(_best(replay, utility), blocks)
@@ -154,7 +159,7 @@ def _break_even(replay: Replay) -> str:
     if not kept["gap"]:
         return f"The cut saves {kept['tokens']:,.0f} tokens an episode, and touched no success."
     return (
-        f"If every touched episode fails, the cut pays only where {unit} is worth less than "
+        f"At worst, the cut pays only if {unit} is worth under "
         f"{float(f'{replay.break_even_tokens:.2g}'):,.0f} input tokens."
     )
 
@@ -173,10 +178,13 @@ def _best(replay: Replay, utility: Utility) -> str:
     else:
         which = "every tool that a good run called"
     return (
-        f"At these prices, the best list is {which}: {count(best['tools'], 'tool')}. Even if "
-        f"every touched episode fails, it beats no cut by {number(1000 * gain['gain'])} in 1,000 "
-        f"episodes{doubt}."
+        f"The best list is {which}: {count(best['tools'], 'tool')}. At worst it gains "
+        f"{_money(1000 * gain['gain'])} in 1,000 episodes{doubt}."
     )
+
+
+def _money(amount: float) -> str:
+    return f"{'−' * bool(amount < 0)}${number(abs(amount))}"
 
 
 def _best_tools(replay: Replay, utility: Utility) -> Iterator[Block]:
@@ -188,9 +196,9 @@ def _best_tools(replay: Replay, utility: Utility) -> Iterator[Block]:
 def _kept_gain(replay: Replay, utility: Utility) -> Iterator[Block]:
     kept = 1000 * utility.lists.iloc[replay.chosen]
     yield Text(
-        f"In 1,000 episodes the keep list saves {number(kept['saved'])} and puts outcomes worth "
-        f"{number(kept['saved'] - kept['gain'])} at risk: a net {number(kept['gain'])} at worst "
-        f"(95% interval {number(kept['gain_low'])} to {number(kept['gain_high'])})."
+        f"In 1,000 episodes the keep list saves {_money(kept['saved'])} and puts outcomes worth "
+        f"{_money(kept['saved'] - kept['gain'])} at risk: a net {_money(kept['gain'])} at worst "
+        f"(95% interval {_money(kept['gain_low'])} to {_money(kept['gain_high'])})."
     )
 
 
@@ -202,11 +210,11 @@ def _assumed(replay: Replay, utility: Utility) -> str:
         "a call": prices.call,
         "a second": prices.second,
     }
-    given = [f"{name} costs {number(rate)}" for name, rate in rates.items() if rate]
+    given = [f"{name} costs {_money(rate)}" for name, rate in rates.items() if rate]
     costs = ", ".join(given) or "no price is set for tokens, calls or time"
-    parts = [f"{unit} is worth {number(prices.success)}; {costs}."]
+    parts = [f"{unit} is worth {_money(prices.success)}; {costs}."]
     if spent["cost"]:
-        parts.append(f"The log's `cost` column adds {number(spent['cost'])} an episode.")
+        parts.append(f"The log's `cost` column adds {_money(spent['cost'])} an episode.")
     if spent["tokens"]:
         parts.append(
             "Definitions are charged at every turn; with prompt caching, give the cached price."
@@ -234,7 +242,7 @@ def _lists_table(replay: Replay, utility: Utility) -> Table:
 
 
 def _draw_utility(replay: Replay, utility: Utility) -> go.Figure:
-    chart, money = _along(replay, "Gain in 1,000 episodes"), 1000 * utility.lists
+    chart, money = _along(replay, "Gain in 1,000 episodes ($)"), 1000 * utility.lists
     tools = replay.lists["tools"].to_numpy()
     chart.add_trace(
         charts.band(
@@ -271,10 +279,10 @@ def bound_section(replay: Replay, theory: ValueBound) -> Section:
         f"in log-loss a step at the keep list (95% interval {number(row['loss_gap_low'])} to "
         f"{number(row['loss_gap_high'])}).",
     )
-    return Section(
-        answer,
-        [Details("The bound, and the gap in held-out loss", [*_bound(replay, theory), loss])],
-    )
+    blocks = [*_bound(replay, theory), loss]
+    if theory.bound is None or not theory.says_something:
+        return Section(answer, blocks, quiet=True)
+    return Section(answer, [Details("The bound, and the gap in held-out loss", blocks)])
 
 
 def _bound(replay: Replay, theory: ValueBound) -> Iterator[Block]:

@@ -1,0 +1,72 @@
+"""Where does the agent go wrong? The address can open a run, two runs or a tool instead."""
+
+import streamlit as st
+
+from sac_analysis.cache import optional
+from sac_analysis.diagnostics.runs.alignment import outcomes, reruns, worst_runs
+from sac_analysis.report.blocks import Section
+from sac_analysis.report.pages import calls, runs
+from sac_analysis.report.pages.verdict import tool_evidence
+from sac_analysis.study import Study
+from sac_dashboard import jobs, links, state, widgets
+
+
+def listed(study: Study, tool: str | None = None) -> Section:
+    return calls.listed_section(study.log, worst_runs(study.log, tool), tool)
+
+
+def picker(label: str, name: str, choices: dict[str, str], **target: str) -> None:
+    """A box that opens the run that is chosen, typed or pasted in it."""
+    key, chosen = f"pick_{name}", st.query_params.get(name)
+    st.session_state[key] = chosen
+
+    def follow() -> None:
+        picked = st.session_state[key]
+        links.follow(**target, **({name: picked} if picked else {}))
+
+    st.selectbox(
+        label, list(choices | ({chosen: choices.get(chosen, "")} if chosen else {})), None,
+        lambda run: f"{run} ({choices[run]})" if choices.get(run) else run,
+        key=key, on_change=follow, accept_new_options=True, placeholder=label,
+        label_visibility="collapsed", width=420,
+    )  # fmt: skip
+
+
+def open_runs(run: str, other: str | None) -> None:
+    """Filters do not hide a run that is asked for by its id."""
+    study = state.whole_study()
+    alone = study.show(run)
+    same_task = reruns(study.log, alone.runs[0])
+    ids = study.log.episodes["id"].iloc[same_task]
+    choices = dict(zip(ids, outcomes(study.log, same_task), strict=True))
+    with top:
+        picker("Set another run beside it…", "other", choices, run=run)
+    widgets.show(calls.runs_section(study.show(run, other) if other else alone), f"{run} {other}")
+
+
+def open_tool(study: Study, tool: str) -> None:
+    evidence = st.container()
+    widgets.answer(study.step(listed, tool), f"Runs of {tool}")
+    with evidence:
+        judged = optional(lambda: jobs.result(study.step(Study.verdict), "Working out the verdict"))
+        if judged and (section := optional(lambda: tool_evidence(study, tool))):
+            widgets.show(section, "evidence")
+
+
+opened = {name: st.query_params[name] for name in links.OPENED if name in st.query_params}
+widgets.heading("What did the agent do?" if opened else "Where does the agent go wrong?")
+if opened:
+    top = st.container(horizontal=True, vertical_alignment="center")
+    top.page_link(links.RUNS, label="← All runs", query_params=links.parameters())
+if "run" in opened:
+    open_runs(opened["run"], opened.get("other"))
+elif "tool" in opened:
+    open_tool(state.current_study(), opened["tool"])
+else:
+    study = state.current_study()
+    page = st.container()
+    widgets.topic("Any run")
+    picker("Open a run by its id…", "run", dict.fromkeys(study.log.episodes["id"].tail(200), ""))
+    widgets.answer(study.step(listed), "Any run")
+    with page:
+        widgets.answers(runs.sections(study))
