@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,7 @@ def users_files():
     files |= {"traces.csv": example["traces.csv"], "tools.json": example["catalog.json"]}
     runs = [Run(n, [[Use("mcp__shop__find")]], f"Find order {n}", 1.0) for n in range(12)]
     files |= {file: NATIVE[kind](runs) for file, kind in LOGS.items()}
-    files["logs/task.json"] = AGENTS["inspect-ai"](runs)
+    files["logs/task.json"] = AGENTS["inspect-ai"]([replace(r, steps=[[Use("a")]]) for r in runs])
     for run in runs:
         trial = {"trial_name": run.id, "task_name": run.request, "agent_info": {}}
         files[f"jobs/my-job/{run.id}/result.json"] = json.dumps(trial)
