@@ -16,8 +16,13 @@ def chromium():
 
 
 @pytest.fixture(scope="module")
-def address(chromium, tmp_path_factory):
-    with driver.dashboard(tmp_path_factory.mktemp("served")) as url:
+def served_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("served")
+
+
+@pytest.fixture(scope="module")
+def address(chromium, served_home):
+    with driver.dashboard(served_home) as url:
         yield url
 
 

@@ -42,6 +42,31 @@ def test_any_split_overlap_order_or_renaming_gives_the_same_dataset(tmp_path, ki
     assert not import_dataset(path, "log").changed
 
 
+def table(rng):
+    rows = [
+        {"episode_id": episode, "step": step, "call_id": sessions.random_id(rng)}
+        | {"tool": rng.choice("xyz"), "timestamp": sessions.moment(60 * episode + 5 * step + n)}
+        | {"tool_error": rng.random() < 0.3, "reward": episode % 2, "model": "generated"}
+        for episode in range(40)
+        for step in range(rng.randint(1, 4))
+        for n in range(rng.randint(1, 2))
+    ]
+    return pd.DataFrame(rows)
+
+
+def test_a_table_with_call_ids_may_be_dealt_out_row_by_row():
+    rng = random.Random(0)
+    whole = table(rng)
+    shares = [rng.sample(range(3), rng.choice([1, 1, 1, 2])) for _ in whole.index]
+    files = [whole[[n in own for own in shares]].sample(frac=1, random_state=n) for n in range(3)]
+    assert_same(read(files), read(whole))
+    for file in reversed(files):
+        import_dataset(file, "log")
+    assert_same(open_dataset("log"), read(whole))
+    rerun = whole.assign(call_id=whole["call_id"] + "b", timestamp=sessions.moment(10**6))
+    assert import_dataset(rerun, "log").added == 40
+
+
 def suite(rewards, **columns):
     ids = range(len(rewards))
     return pd.DataFrame({"episode_id": ids, "tool": "find", "reward": rewards, **columns})

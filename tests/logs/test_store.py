@@ -306,7 +306,7 @@ def busy_server(first):
 
 
 def verdicts(log):
-    return {tool["id"]: tool["verdict"] for tool in Study(log).verdict().summary()["tools"]}
+    return Study(log).verdict().summary()["tools"].set_index("id")["verdict"]
 
 
 def test_a_tool_that_joins_today_is_judged_only_on_later_episodes():

@@ -139,7 +139,11 @@ CREATE OR REPLACE TEMP TABLE judged AS (
             WHEN certain AND prefix AND starts_no_later THEN 'position'
             WHEN certain AND old_format AND same_start THEN 'old'
             WHEN identified AND tabular AND NOT (other_task OR other_request OR other_outcome)
-                AND CASE WHEN shared > 0 THEN NOT conflict WHEN numbered THEN NOT same_first_step
+                AND CASE WHEN shared > 0 THEN NOT conflict
+                    -- Every run of a rerun starts over. A cut seldom falls inside a first step.
+                    WHEN numbered THEN NOT same_first_step OR (close OR NOT timed) AND (
+                        SELECT avg((same_first_step AND shared = 0)::INTEGER) < 0.8 FROM pairs
+                        WHERE least(old_calls, new_calls) > 0)
                     ELSE random_id OR timed AND close END THEN 'id'
             WHEN agree AND prefix THEN 'position'
             -- The same file under another mapping of columns may name or order its calls anew.
