@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -57,13 +58,18 @@ def through_cli(folder: Path) -> Iterator[Row]:
 
 
 def import_against_duckdb(folder: Path) -> Iterator[Row]:
-    """``sac import`` beside DuckDB loading the same CSV into a file, with no checks."""
+    """``sac import`` beside DuckDB loading the same CSV into a file, with no checks; then an addition."""
     with tempfile.TemporaryDirectory() as home:
+        more = Path(home, "more.csv")
+        with (folder / "traces.csv").open() as rows:
+            header, *lines = islice(rows, 100_001)
+        more.write_text(header + "".join(f"new-{line}" for line in lines))
         load = "import duckdb, sys; duckdb.connect(sys.argv[1]).execute(sys.argv[2], sys.argv[3:])"
         query = "CREATE TABLE calls AS FROM read_csv(?)"
         commands = {
             "DuckDB": [sys.executable, "-c", load, f"{home}/bare", query, f"{folder}/traces.csv"],
             "sac import": [*SAC, "import", str(folder), "--name", "log"],
+            "adding 1%": [*SAC, "import", str(more), "--name", "log"],
         }
         for name, command in commands.items():
             seconds, peak = timed_process(command, home)

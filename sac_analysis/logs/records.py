@@ -8,6 +8,8 @@ from typing import IO, Any
 
 from msgspec import Struct
 
+from sac_analysis.words import code, count
+
 
 @dataclass(frozen=True)
 class SourceFile:
@@ -90,6 +92,13 @@ class Unreadable:
     calls: int  # 0 where the whole file could not be read
     reason: str  # a sentence that says what to do
     server: str = ""  # if known, only this server's tools can have been meant
+
+    @property
+    def sentence(self) -> str:
+        what = f"{count(self.calls, 'call')} in " * bool(self.calls) + code(self.source)
+        return (
+            f"Could not read {what}, so no tool that may be called there is dropped. {self.reason}"
+        )
 
 
 @dataclass

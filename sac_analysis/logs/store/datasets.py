@@ -28,6 +28,8 @@ from sac_analysis.logs.store.migration import read_format_1
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count
 
+_MOST_DOUBTS = 8
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -159,7 +161,8 @@ def _import(
         )
         database.run("INSERT INTO stored.imports VALUES (?, ?, ?, ?, ?, ?, ?)", *record)
         database.publish(new.catalog, imported=now.isoformat(), version=version)
-    return tally, notes, any(news)
+    doubts = [found.sentence for found in new.unreadable[:_MOST_DOUBTS]]
+    return tally, (*doubts, *notes), any(news)
 
 
 def _other_key(database: Database, key: str) -> list[str]:

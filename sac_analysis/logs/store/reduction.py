@@ -25,6 +25,8 @@ def reduced(contents: Contents, catalog: pd.DataFrame, keep_content: bool) -> Co
     calls, episodes = contents.calls, contents.episodes
     if episodes["tabular"].any():  # A log's calls are reduced as they stream in.
         calls = reduced_calls(calls, keep_content)
+        if "id" in calls and "time" in calls:  # So that the order of the rows plays no part.
+            calls = calls.sort_values(["episode", "step", "time"], ignore_index=True)
     if "id" in calls or not episodes["tabular"].any():
         episodes = episodes.assign(identified=_identified(calls, len(episodes)))
     turns = _typed(contents.turns, "turns")

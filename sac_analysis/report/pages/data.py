@@ -120,10 +120,7 @@ def _cautions(summary: Summary) -> list[Block]:
     if summary.catalog_tools is None:
         text = "Without a catalog, tools that were never called cannot be seen, or dropped."
         blocks.append(Text(f"{text} Add the list of tools that the agent was given.", "notice"))
-    for found in summary.unreadable[:MOST_NOTES]:
-        what = f"{count(found.calls, 'call')} in " * bool(found.calls) + code(found.source)
-        text = f"Could not read {what}, so no tool that may be called there is dropped."
-        blocks.append(Text(f"{text} {found.reason}", "warning"))
+    blocks += [Text(found.sentence, "warning") for found in summary.unreadable[:MOST_NOTES]]
     stray = summary.off_catalog
     if len(gone := stray[stray["removed"]]):
         text = f"{count(gone['calls'].sum(), 'call')} went to tools that have left the catalog"
