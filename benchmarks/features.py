@@ -58,7 +58,7 @@ def through_cli(folder: Path) -> Iterator[Row]:
 
 
 def import_against_duckdb(folder: Path) -> Iterator[Row]:
-    """``sac import`` beside DuckDB loading the same CSV into a file, with no checks; then an addition."""
+    """``sac import`` beside DuckDB loading the same CSV with no checks; then an addition."""
     with tempfile.TemporaryDirectory() as home:
         more = Path(home, "more.csv")
         with (folder / "traces.csv").open() as rows:
