@@ -60,6 +60,11 @@ from sac_analysis.features.choice import ChoiceDesign, choice_design
 from sac_analysis.features.outcome import OutcomeDesign, outcome_design
 from sac_analysis.features.usage import Usage, build_usage
 from sac_analysis.files import home
+from sac_analysis.findings.costs import CallCosts, ToolCosts, call_costs, tool_costs, use_table
+from sac_analysis.findings.errors import error_causes
+from sac_analysis.findings.finding import Findings
+from sac_analysis.findings.findings import find
+from sac_analysis.findings.slips import Slips, find_slips
 from sac_analysis.logs.log import Log, during
 from sac_analysis.logs.read import read
 from sac_analysis.logs.store import datasets as store
@@ -77,7 +82,8 @@ from sac_analysis.selection.sweep import Sweep, sweep_choice
 from sac_analysis.settings import Keywords, Settings, changed, make_settings
 from sac_analysis.verdict.off_catalog import OffCatalog, off_catalog
 from sac_analysis.verdict.reasons import tool_facts
-from sac_analysis.verdict.unused import judge_unused
+from sac_analysis.verdict.savings import client_for
+from sac_analysis.verdict.unused import Unused, judge_unused
 from sac_analysis.verdict.verdict import (
     Verdict,
     decide,
@@ -112,8 +118,8 @@ class Study:
         study.verdict().table
         study.replace(max_tools=10).verdict().ids("keep")  # refits nothing
 
-    Start with `verdict`, `router`, `compare`, `export` or `report`. A method raises `Lacks` where
-    the log cannot answer its question, with a message that says what is missing.
+    Start with `findings`, `verdict`, `router`, `compare`, `export` or `report`. A method raises
+    `Lacks` where the log cannot answer its question, with a message that says what is missing.
 
     Args:
         log: What `read` returns.
@@ -207,6 +213,40 @@ class Study:
     def _scope(self) -> Scope:
         return Scope(self._results, self.log.fingerprint, msgspec.structs.asdict(self._settings))
 
+    # Findings
+
+    @stored
+    def findings(self) -> Findings:
+        """What to fix, best first, each with its evidence, example runs and one action."""
+        runs = (self.usage(), self.trusted_usage(), self.slips(), self.error_causes())
+        use = (self._call_costs(), self.use(), self._unused(), self.flags())
+        client = client_for(self.setting.client, self.log.formats)
+        return find(*runs, *use, optional(self.changes), self.recent_use(), client)
+
+    @stored
+    def slips(self) -> Slips:
+        """Which tools were called in place of which, and which were skipped."""
+        return find_slips(self.trusted_usage())
+
+    @stored
+    def error_causes(self) -> pd.DataFrame:
+        """Failed calls by tool and message, with what their retries did."""
+        return error_causes(self.usage(), self._call_costs())
+
+    @cached
+    def tool_costs(self) -> ToolCosts:
+        """What each tool's results cost, over all the turns that read them."""
+        return tool_costs(self.usage().log, self._call_costs())
+
+    @stored
+    def use(self) -> pd.DataFrame:
+        """The use and cost of each server, skill and sub-agent."""
+        return use_table(self.usage(), self._call_costs())
+
+    @cached
+    def _call_costs(self) -> CallCosts:
+        return call_costs(self.log)
+
     # The verdict
 
     @cached
@@ -222,10 +262,14 @@ class Study:
     @stored
     def _verdict(self) -> Verdict:
         s, usage, sweep, keep = self.settings, self.usage(), self.sweep(), self.keep()
-        unknown = self._off_catalog()
-        unused = judge_unused(usage, unknown, s.risk, s.offered_throughout, s.dismiss_off_catalog)
+        unknown, unused = self._off_catalog(), self._unused()
         facts, flags, rising = self._tool_facts(), self.flags(), self.recent_use()
         return decide(usage, sweep, keep, facts, unused, unknown, flags, rising, s)
+
+    @cached
+    def _unused(self) -> Unused:
+        s, log = self.setting, (self.usage(), self._off_catalog())
+        return judge_unused(*log, s.risk, s.offered_throughout, s.dismiss_off_catalog)
 
     @cached
     def _off_catalog(self) -> OffCatalog:

@@ -92,6 +92,13 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
+def dollars(amount: float) -> str:
+    """``$1,415.79`` or ``$0.0041``."""
+    if 0 < amount < 0.01:
+        return f"${amount:.{1 - math.floor(math.log10(amount))}f}"
+    return f"${amount:,.2f}"
+
+
 def short_repr(result: Any) -> str:
     """A dataclass's fields: numbers and short texts by value, and the rest by type and size."""
 

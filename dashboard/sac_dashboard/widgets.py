@@ -110,8 +110,8 @@ def _draw_block(block: blocks.Block, key: str, position: int) -> None:
                 badge = f":{_BADGES.get(status, 'gray')}-badge[{blocks.STATUS_WORDS[status]}]"
                 st.markdown(f"**{markdown(title)}** &nbsp; {badge}")
                 draw(inner, key)
-        case blocks.Details(title, inner):
-            folder = st.expander(markdown(title), key=key, on_change="rerun")
+        case blocks.Details(title, inner, is_open):
+            folder = st.expander(markdown(title), is_open, key=key, on_change="rerun")
             if folder.open:
                 with folder:
                     draw(inner, key)

@@ -1,17 +1,36 @@
-"""``sac analyze``, ``sac diagnose``, ``sac show`` and ``sac export``."""
+"""``sac findings``, ``sac analyze``, ``sac diagnose``, ``sac show`` and ``sac export``."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from sac_analysis.cli.options import Details, Force, Json, reading, uses, verdict_study
+from sac_analysis.cli.options import Details, Force, Json, any_study, reading, uses, verdict_study
 from sac_analysis.errors import Lacks
 from sac_analysis.files import check_destination, write_whole
 from sac_analysis.words import code
 
 TOPICS = ("stability", "conditions", "value", "belief", "structure", "drift")
 RESULTS = ("repeatability", *TOPICS, "tuning_free", "robust")
+
+
+def findings(
+    study: Any = uses(any_study),
+    client: Annotated[
+        str | None, Option(metavar="TARGET", help="Write the actions for this client.")
+    ] = None,
+    details: Details = False,
+    as_json: Json = False,
+) -> None:
+    """Say what to fix first: confused tools, recurring errors, waste and idle servers."""
+    from sac_analysis.cli.printing import print_json, print_section
+    from sac_analysis.report.pages.findings import findings_section
+
+    found = study.replace(client=client).findings()
+    if as_json:
+        print_json(found.summary())
+    else:
+        print_section(findings_section(found), details)
 
 
 def analyze(
@@ -164,4 +183,10 @@ def export(
         say(sentence, error=True)
 
 
-COMMANDS = {"analyze": analyze, "diagnose": diagnose, "show": show, "export": export}
+COMMANDS = {
+    "findings": findings,
+    "analyze": analyze,
+    "diagnose": diagnose,
+    "show": show,
+    "export": export,
+}

@@ -112,8 +112,8 @@ def _print_blocks(parts: Sequence[blocks.Block], details: bool) -> None:
             case blocks.Card(title, status, inner):
                 say(f"{title}: {blocks.STATUS_WORDS[status]}", "bold")
                 _print_blocks(inner, details)
-            case blocks.Details(title, inner) if details:
-                say(title, "italic")
+            case blocks.Details(title, inner, is_open) if details or is_open:
+                say(f"\n{title}" if is_open else title, "bold" if is_open else "italic")
                 _print_blocks(inner, details)
 
 

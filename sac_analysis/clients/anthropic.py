@@ -168,6 +168,8 @@ CLAUDE_CODE = Client(
     ),
     needs_server=True,
     spell=_spell,
+    instructions="CLAUDE.md",
+    plugin_command="claude plugin",
     builtins="""
         Agent AskUserQuestion Bash BashOutput CronCreate CronDelete CronList Edit EnterPlanMode
         EnterWorktree ExitPlanMode ExitWorktree Glob Grep KillShell LS LSP ListAgents

@@ -111,6 +111,8 @@ class Client:
     spell: Callable[[str, str], str] | None = None  # a server and its tool -> what the model sees
     builtins: str = ""  # its own tools' names, with spaces between
     settings: McpSettings | None = None
+    instructions: str = ""  # the file of standing instructions that it reads
+    plugin_command: str = ""  # to be followed by "enable" or "disable", and a plugin's name
 
 
 def as_json(config: Any) -> str:

@@ -59,6 +59,7 @@ GEMINI_CLI = Client(
     loading=Loading(own_tokens=7_800, added_tokens=66),
     needs_server=True,
     spell=_spell,
+    instructions="GEMINI.md",
     builtins="""
         activate_skill ask_user enter_plan_mode exit_plan_mode get_internal_docs glob
         google_web_search grep_search invoke_agent list_directory list_mcp_resources read_file

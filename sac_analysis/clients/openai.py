@@ -160,6 +160,7 @@ CODEX = Client(
     loading=Loading(ALREADY_DEFERS, own_tokens=11_800, unless="Codex does not know your model"),
     needs_server=True,
     spell=lambda server, name: cleaned(f"mcp__{server}__{name}").replace("-", "_"),
+    instructions="AGENTS.md",
     builtins="""
         apply_patch exec_command list_mcp_resource_templates list_mcp_resources read_mcp_resource
         request_user_input shell shell_command spawn_agent tool_search update_plan view_image

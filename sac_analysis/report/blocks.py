@@ -98,6 +98,7 @@ class Details:
 
     title: str
     blocks: Sequence[Block]
+    open: bool = False  # unfolded from the start
 
 
 Block = Text | Metrics | Chart | Table | Code | Card | Details

@@ -1,4 +1,4 @@
-"""What the Verdict points out about a tool: a worse outcome, or frequent errors."""
+"""The verdict's flags: a worse outcome, or frequent errors. Each is also a finding."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import betainc, ndtri
 
-from sac_analysis.arrays import Floats, Ints
+from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.evidence import renumbered
 from sac_analysis.features.incidence import membership
@@ -124,13 +124,23 @@ class _Contrast:
 @dataclass(frozen=True)
 class Flag:
     name: Literal["worse_outcome", "frequent_errors"]
-    sentence: str
+    evidence: str
+    advice: str
+    failures: float = 0.0  # failed episodes beyond those of like runs without the tool
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.evidence} {self.advice}"
 
 
 @dataclass(frozen=True)
 class Flags:
     by_tool: dict[int, tuple[Flag, ...]]  # the clearest findings first
     note: str  # how outcomes were tested, or why they were not
+
+    def tools(self, name: str) -> list[int]:
+        """Those with this flag."""
+        return [tool for tool, own in self.by_tool.items() if any(f.name == name for f in own)]
 
 
 def flag_tools(usage: Usage, for_outcomes: Usage, seed: int = 0) -> Flags:
@@ -153,14 +163,11 @@ def _outcome_flags(usage: Usage, seed: int) -> tuple[list[tuple[int, Flag]], str
             f"{untested} Without reruns (task_id) or request text (task_text), a harmful tool "
             "cannot be told from one that hard tasks need."
         )
-    found = [
-        (worse.tool, Flag("worse_outcome", _worse_sentence(design, worse)))
-        for worse in worse_outcomes(design.problem)
-    ]
+    found = [(worse.tool, _worse_flag(design, worse)) for worse in worse_outcomes(design.problem)]
     return found, f"Each tool was tested for going with a worse outcome. {design.comparison}"
 
 
-def _worse_sentence(design: OutcomeDesign, worse: WorseOutcome) -> str:
+def _worse_flag(design: OutcomeDesign, worse: WorseOutcome) -> Flag:
     usage = design.usage
     if np.isin(usage.reward, (0, 1)).all():
         gap = f"succeed {count(-100 * max(worse.change, -1), 'point')} less often"
@@ -171,20 +178,21 @@ def _worse_sentence(design: OutcomeDesign, worse: WorseOutcome) -> str:
         f"Runs that call {code(usage.ids[worse.tool])} {gap} than {others} "
         f"({count(worse.tasks, design.unit)})."
     )
-    if (dependent := _tasks_in_need(usage, worse.tool)) >= NEEDED * worse.tasks:
-        return (
-            f"{found} Yet {count(dependent, 'task')} succeeded only in runs that called it, so "
-            "look for runs that call it when they should not."
-        )
-    return (
-        f"{found} It may be a symptom, not the cause: read a few of those runs, and if their tasks "
-        "can do without it, rerun them without it."
+    advice = (
+        "It may be a symptom, not the cause: read a few of those runs, and if their tasks can do "
+        "without it, rerun them without it."
     )
+    called = usage.used[:, [worse.tool]].toarray()[:, 0] > 0
+    if (dependent := _tasks_in_need(usage, called)) >= NEEDED * worse.tasks:
+        found += f" Yet {count(dependent, 'task')} succeeded only in runs that called it."
+        advice = "Look for runs that call it when they should not."
+    # The change in reward, as a share of what a failure loses against a success.
+    step = np.ptp([usage.reward[usage.success == side].mean() for side in np.unique(usage.success)])
+    return Flag("worse_outcome", found, advice, -worse.change * called.sum() / (step or np.inf))
 
 
-def _tasks_in_need(usage: Usage, tool: int) -> int:
+def _tasks_in_need(usage: Usage, called: Bools) -> int:
     """Tasks that were run both with and without the tool, and succeeded only with it."""
-    called = usage.used[:, [tool]].toarray()[:, 0] > 0
     only_with = np.setdiff1d(usage.task[called & usage.good], usage.task[~called & usage.good])
     return int(np.isin(only_with, usage.task[~called]).sum())
 
@@ -223,7 +231,7 @@ def _error_flags(usage: Usage) -> Iterator[tuple[int, Flag]]:
     for _, tool, tasks, total in sorted(found):
         sentence = (
             f"{code(usage.ids[tool])} returned an error in {percent(total.real / total.imag)} of "
-            f"{count(total.imag, 'call')}, over {count(tasks, 'task')}. "
-            "Check the tool, and whether its description tells the agent how to call it."
+            f"{count(total.imag, 'call')}, over {count(tasks, 'task')}."
         )
-        yield tool, Flag("frequent_errors", sentence)
+        advice = "Check the tool, and whether its description tells the agent how to call it."
+        yield tool, Flag("frequent_errors", sentence, advice)

@@ -15,7 +15,7 @@ from sac_analysis.logs.summary import Summary, summarize
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Metric, Metrics, Section, Table, Text
 from sac_analysis.report.pages.compare import Units
-from sac_analysis.words import code, count, listing, percent, unmarked
+from sac_analysis.words import code, count, dollars, listing, percent, unmarked
 
 MOST_TOOLS = 15
 MOST_NOTES = 8
@@ -84,12 +84,8 @@ def _cost(spent: Spending) -> Metric:
     tokens = count(sum(spent.usage.values()), "token")
     if spent.cost_usd is None:
         return Metric("Cost", "Unknown", f"{tokens}, without a price")
-    value = "Over " * bool(spent.unpriced_models) + _dollars(spent.cost_usd)
+    value = "Over " * bool(spent.unpriced_models) + dollars(spent.cost_usd)
     return Metric("Cost", value, f"{tokens}, at list prices")
-
-
-def _dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.01 or not amount else f"${amount:.2g}"
 
 
 def _spending(spent: Spending) -> list[Block]:
@@ -102,7 +98,7 @@ def _spending(spent: Spending) -> list[Block]:
             "Cache writes": models["cache_write_5m"] + models["cache_write_1h"],
             "Cache reads": models["cache_read"],
             "Output": models["output"],
-            "Cost": ["no price" if np.isnan(cost) else _dollars(cost) for cost in models["cost"]],
+            "Cost": ["no price" if np.isnan(cost) else dollars(cost) for cost in models["cost"]],
         }
     )
     unpriced = spent.unpriced_models

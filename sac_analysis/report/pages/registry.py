@@ -4,6 +4,7 @@ from sac_analysis.report.pages import (
     belief,
     conditions,
     drift,
+    findings,
     path,
     runs,
     stability,
@@ -21,4 +22,9 @@ DIAGNOSIS = {
     "Drift": drift.sections,
     "Conditions": conditions.sections,
 }
-REPORT = {"Verdict": verdict.sections, **DIAGNOSIS, "Path": path.sections}
+REPORT = {
+    "Findings": findings.sections,
+    "Verdict": verdict.sections,
+    **DIAGNOSIS,
+    "Path": path.sections,
+}

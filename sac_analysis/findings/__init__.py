@@ -1,0 +1,1 @@
+"""What to fix: each finding with its evidence, its size and one action."""

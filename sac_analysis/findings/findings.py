@@ -1,0 +1,241 @@
+"""All the findings of a log, ranked. Those on slips, outcomes and changes are worded here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sac_analysis.diagnostics.drift.changes import Changes
+from sac_analysis.diagnostics.runs.flags import Flags
+from sac_analysis.features.usage import Usage
+from sac_analysis.findings import waste
+from sac_analysis.findings.actions import Setup
+from sac_analysis.findings.costs import CallCosts
+from sac_analysis.findings.errors import error_findings
+from sac_analysis.findings.finding import (
+    TRIVIAL,
+    Action,
+    Finding,
+    Findings,
+    callers,
+    examples,
+    ranked,
+    total,
+)
+from sac_analysis.findings.slips import Slips
+from sac_analysis.verdict.unused import Unused
+from sac_analysis.words import code, count, listing, one_line, percent
+
+LEAST_SLIPS = 0.005  # of the failed episodes
+LEAST_MOVE = 0.05  # in a tool's share of episodes
+
+
+def find(
+    usage: Usage,
+    judged: Usage,
+    slips: Slips,
+    causes: pd.DataFrame,
+    costs: CallCosts,
+    use: pd.DataFrame,
+    unused: Unused,
+    flags: Flags,
+    changes: Changes | None,
+    rising: Mapping[int, str],
+    client: str | None,
+) -> Findings:
+    """``judged`` has the episodes whose outcomes are trusted, from which ``slips`` come."""
+    setup = Setup(usage.log, client)
+    routing = [*_confusions(judged, slips, setup), *_skips(judged, slips, setup)]
+    explained = {finding.tools[0] for finding in routing if finding.kind == "confusion"}
+    found = [
+        *routing,
+        *(f for f in _worse_outcomes(judged, flags, setup) if f.tools[0] not in explained),
+        *error_findings(usage, causes, costs, flags, setup),
+        *waste.large_results(usage, costs, setup),
+        *waste.repeats(usage, costs, setup),
+        *waste.idle_servers(usage, unused, costs, setup),
+        *waste.idle_skills(usage, use, setup),
+        *_changes(usage, changes, rising),
+    ]
+    return Findings(ranked(found), *_scope(usage, slips, changes))
+
+
+def _scope(
+    usage: Usage, slips: Slips, changes: Changes | None
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    log = usage.log
+    needs = {
+        "confused or skipped tools": (
+            slips.compared_tasks or "expected_tool" in log.episodes,
+            "tasks with both passing and failing runs, or an `expected_tool` column",
+        ),
+        "recurring errors": (log.calls["error"].notna().any(), "a `tool_error` column"),
+        "repeated calls": ("arguments" in log.calls, "the calls' arguments"),
+        "large results": ("result_size" in log.calls, "the results or their sizes"),
+        "idle servers": (log.has_catalog, "a catalog"),
+        "changes over time": (
+            changes is not None and (changes.suite or not changes.few_days),
+            "two weeks of timed episodes",
+        ),
+    }
+    return (
+        tuple(kind for kind, (has, _) in needs.items() if has),
+        tuple(
+            f"To find {kind}, it takes {need}." for kind, (has, need) in needs.items() if not has
+        ),
+    )
+
+
+def _worth_showing(usage: Usage, table: pd.DataFrame) -> Iterator[pd.Series]:
+    least = LEAST_SLIPS * np.count_nonzero(usage.success == 0)
+    return (row for _, row in table[table["found"] & (table["episodes"] >= least)].iterrows())
+
+
+def _slip(usage: Usage, row: pd.Series) -> dict[str, Any]:
+    failing = row["failing"]
+    lost = failing[usage.success[failing] == 0]
+    size = total(usage, lost if len(lost) else failing)
+    return {
+        "size": size,
+        "unit": "failed episode" if len(lost) else "episode",
+        "share": size.estimate / usage.n_episodes,
+        "episodes": tuple(bad for bad, _ in row["pairs"]),
+        "pairs": tuple(pair for pair in row["pairs"] if pair[1]),
+        "p_value": row["p_value"],
+    }
+
+
+def _reverse(row: pd.Series) -> str:
+    return f"the reverse happened in {f'{row.reverse_tasks:,}' if row['reverse_tasks'] else 'none'}"
+
+
+def _confusions(usage: Usage, slips: Slips, setup: Setup) -> Iterator[Finding]:
+    ids = pd.Index(usage.log.tools["id"])
+    for row in _worth_showing(usage, slips.confusions):
+        called, wanted = ids.get_indexer([row["called"], row["wanted"]])
+        tasks = count(row["tasks"], "task")
+        evidence = {
+            "reruns": f"In {tasks}, a failing run called the first where a passing run called "
+            f"the second; {_reverse(row)}.",
+            "expected": f"In {tasks} that expect the second, a run called the first instead.",
+            "recovery": f"In {tasks}, the first failed or returned nothing, and the second "
+            "followed at once and worked. That is weaker evidence than reruns with outcomes.",
+        }[row["basis"]]
+        yield Finding(
+            "confusion",
+            f"The agent calls {code(row['called'])} where it needs {code(row['wanted'])}.",
+            evidence,
+            _tell_apart(setup, called, wanted),
+            tools=(row["called"], row["wanted"]),
+            server=setup.server(called),
+            **_slip(usage, row),
+        )
+
+
+def _tell_apart(setup: Setup, called: int, wanted: int) -> Action:
+    wrong, right = setup.spoken(called), setup.spoken(wanted)
+    if not setup.is_known(called):
+        return setup.instruction(f"There is no tool named {wrong}. Use {right}.")
+    purpose = re.split(r"(?<=[.!?])\s|\n\s*\n", setup.tools["description"].iloc[wanted].strip())[0]
+    purpose = re.sub(r"^\S+\(.*?\).*? - ", "", one_line(purpose)).rstrip(".")
+    advice = f"Before you call this, check whether {right} fits the request better"
+    return setup.description(called, f"{advice} ({purpose})." if purpose else f"{advice}.")
+
+
+def _skips(usage: Usage, slips: Slips, setup: Setup) -> Iterator[Finding]:
+    ids = pd.Index(usage.log.tools["id"])
+    for row in _worth_showing(usage, slips.skips):
+        first, *others = row["before"]
+        skipped, before = ids.get_indexer([row["skipped"], first])
+        yield Finding(
+            "skipped",
+            f"Failing runs skip {code(row['skipped'])} before {code(first)}.",
+            f"In {count(row['tasks'], 'task')}, a passing run called it and a failing run went "
+            f"straight on; {_reverse(row)}."
+            + f" It is also skipped before {listing(others, 2)}."
+            * bool(others),
+            setup.description(
+                before, f"Call {setup.spoken(skipped)} first, unless you already have its result."
+            ),
+            tools=(row["skipped"], first),
+            server=setup.server(skipped),
+            **_slip(usage, row),
+        )
+
+
+def _worse_outcomes(usage: Usage, flags: Flags, setup: Setup) -> Iterator[Finding]:
+    for tool in flags.tools("worse_outcome"):
+        flag = next(flag for flag in flags.by_tool[tool] if flag.name == "worse_outcome")
+        called = callers(usage, tool)
+        lost = np.flatnonzero(called & (usage.success == 0))
+        # Only the failures beyond those of like runs go with the tool.
+        excess = np.full(len(lost), min(flag.failures / max(len(lost), 1), 1))
+        size = total(usage, lost, excess)
+        yield Finding(
+            "worse_outcome",
+            f"Runs that call {code(usage.ids[tool])} do worse.",
+            flag.evidence,
+            Action(flag.advice),
+            size,
+            "failed episode",
+            size.estimate / usage.n_episodes,
+            tools=(usage.ids[tool],),
+            server=setup.server(tool),
+            episodes=examples(usage, lost if len(lost) else np.flatnonzero(called)),
+        )
+
+
+def _changes(usage: Usage, changes: Changes | None, rising: Mapping[int, str]) -> Iterator[Finding]:
+    """The latest change, and tools that are rising apart from it. A client's own do not count."""
+    tools = usage.log.tools
+    ids, moved = pd.Index(tools["id"]), []
+    if changes and changes.found:
+        change = changes.found[-1]
+        moves = change.moves.assign(move=(change.moves["after"] - change.moves["before"]).abs())
+        moves = moves[~moves["id"].isin(ids[tools["builtin"]]) & (moves["move"] >= LEAST_MOVE)]
+        moves = moves.sort_values("move", ascending=False, kind="stable")
+        if moved := moves["id"].tolist():
+            lead, after = moves.iloc[0], (usage.log.episodes["time"] >= change.time).to_numpy()
+            rose, called = lead["after"] > lead["before"], callers(usage, ids.get_loc(lead["id"]))
+            shown = np.flatnonzero(called & (after == rose))
+            excess = lead["move"] * after.sum() / max(len(shown), 1)
+            size = total(usage, shown, np.full(len(shown), excess))
+            yield Finding(
+                "change",
+                f"The use of {code(lead['id'])} {'rose' if rose else 'fell'} on {change.when}.",
+                f"It went from {percent(lead['before'])} to {percent(lead['after'])} of "
+                f"{usage.evidence.scope.unit}s."
+                + f" {listing(moved[1:])} moved with it."
+                * (len(moved) > 1),
+                Action(
+                    "Find what was deployed then. If it was meant, choose your tools from the "
+                    "episodes since, as Drift does."
+                ),
+                size,
+                "episode",
+                size.estimate / usage.n_episodes,
+                tools=tuple(moved),
+                server=tools["server"].iloc[ids.get_loc(lead["id"])] or None,
+                episodes=examples(usage, shown if rose else shown[::-1]),
+                p_value=change.p_value,
+            )
+    for tool, sentence in rising.items():
+        episodes = np.flatnonzero(callers(usage, tool))
+        share = len(episodes) / usage.n_episodes
+        if ids[tool] not in moved and not usage.builtin[tool] and share >= TRIVIAL / 10:
+            yield Finding(
+                "change",
+                f"{code(ids[tool])} is in growing use.",
+                sentence,
+                Action("If the verdict does not keep it, pin it: older episodes outvote it."),
+                total(usage, episodes),
+                "episode",
+                share,
+                tools=(ids[tool],),
+                server=tools["server"].iloc[tool] or None,
+                episodes=examples(usage, episodes[::-1]),
+            )
