@@ -72,6 +72,41 @@ def fit_at(
     return fit_path(problem, [lam], start=start, tolerance=tolerance)[0]
 
 
+def fit_grouped(problem: Problem, servers: ArrayLike, lam_server: float, lam_tool: float) -> Fit:
+    """Fit the sparse group lasso, loss + lam_server Σ_s ‖θ_s‖ + lam_tool Σ_j ‖θ_j‖.
+
+    Args:
+        problem: A `ChoiceProblem` or an `OutcomeProblem`.
+        servers: A server label for each tool; θ_s is all the blocks of server s.
+        lam_server: The penalty on each server, at least 0.
+        lam_tool: The penalty on each tool, at least 0. They cannot both be 0.
+
+    Returns:
+        A `Fit` whose ``lam`` is lam_tool, with its violation in units of the larger penalty.
+    """
+    lam = max(lam_server, lam_tool)
+    if not (lam_server >= 0 and lam_tool >= 0 and 0 < lam < math.inf):
+        raise SacError("lam_server and lam_tool must be finite and at least 0, and not both 0.")
+    penalty = ServerPenalty(servers, problem.n_tools, lam_tool / lam, lam_server / lam)
+    if not lam_server:
+        return fit_at(problem, lam_tool)
+    return replace(Follower(loss_of(problem), penalty).fit(lam, TOLERANCE), lam=lam_tool)
+
+
+def fit_restricted(problem: Problem, tools: Ints, start: Fit) -> Fit:
+    """The optimum over one or more ``tools`` at the λ of ``start``. The others stay on offer."""
+    follower = _Confined(loss_of(problem), ToolPenalty())
+    follower.start_at(tools, start.theta[tools])
+    return follower.fit(start.lam, TOLERANCE)
+
+
+class _Confined(Follower):
+    """A path follower whose working set never grows."""
+
+    def _solve(self, lam: float, tolerance: float) -> float:
+        return self._descent.descend(lam, tolerance)
+
+
 def lambda_max(
     problem: Problem, *, servers: ArrayLike | None = None, server_ratio: float = 1.0
 ) -> float:
@@ -106,38 +141,3 @@ def _checked(lambdas: ArrayLike) -> Floats:
             "lambdas must be one or more finite numbers above 0. Leave it out for the usual grid."
         )
     return grid
-
-
-def fit_restricted(problem: Problem, tools: Ints, start: Fit) -> Fit:
-    """The optimum over one or more ``tools`` at the λ of ``start``. The others stay on offer."""
-    follower = _Confined(loss_of(problem), ToolPenalty())
-    follower.start_at(tools, start.theta[tools])
-    return follower.fit(start.lam, TOLERANCE)
-
-
-class _Confined(Follower):
-    """A path follower whose working set never grows."""
-
-    def _solve(self, lam: float, tolerance: float) -> float:
-        return self._descent.descend(lam, tolerance)
-
-
-def fit_grouped(problem: Problem, servers: ArrayLike, lam_server: float, lam_tool: float) -> Fit:
-    """Fit the sparse group lasso, loss + lam_server Σ_s ‖θ_s‖ + lam_tool Σ_j ‖θ_j‖.
-
-    Args:
-        problem: A `ChoiceProblem` or an `OutcomeProblem`.
-        servers: A server label for each tool; θ_s is all the blocks of server s.
-        lam_server: The penalty on each server, at least 0.
-        lam_tool: The penalty on each tool, at least 0. They cannot both be 0.
-
-    Returns:
-        A `Fit` whose ``lam`` is lam_tool, with its violation in units of the larger penalty.
-    """
-    lam = max(lam_server, lam_tool)
-    if not (lam_server >= 0 and lam_tool >= 0 and 0 < lam < math.inf):
-        raise SacError("lam_server and lam_tool must be finite and at least 0, and not both 0.")
-    penalty = ServerPenalty(servers, problem.n_tools, lam_tool / lam, lam_server / lam)
-    if not lam_server:
-        return fit_at(problem, lam_tool)
-    return replace(Follower(loss_of(problem), penalty).fit(lam, TOLERANCE), lam=lam_tool)
