@@ -7,6 +7,8 @@ import pytest
 import sac_analysis as sac
 from benchmarks.claims import router as claims
 from sac_analysis.report.pages.router import questions, router_section, summary_section
+from sac_analysis.router.fit.calibration import Trial, _need
+from sac_analysis.selection.holdout import Holdout
 from tests.logs_by_hand import days, log, sentences
 
 TOOLS = [f"shop/t{n}" for n in range(4)]
@@ -63,3 +65,45 @@ def test_a_task_weighs_one_in_a_suite_and_an_episode_does_in_traffic():
     assert traffic.usage().n_tasks == 21
     assert traffic.router_fit().misses["episodes"].sum() == 20
     assert traffic.router().measured.high > 0.5 > traffic.router().measured.coverage > 0.2
+
+
+def trial_of(needed, holdout=None):
+    """An episode for each of these scores of its hardest tool."""
+    n, one = len(needed), np.ones((len(needed), 1))
+    each = np.arange(n)
+    return Trial(np.array([1]), one, one, each, each, np.full(n, 1 / n), needed, each * 0, holdout)
+
+
+def usage_of(n, **columns):
+    return sac.Study(log([["shop/t0"]] * n, task_text=sentences(n), **columns)).usage()
+
+
+def test_the_cutoff_leaves_room_for_one_more_miss():
+    """90.5% of 99 tasks and one more is 91, and the 91st highest of 1 to 99 is 9."""
+    need = _need(usage_of(99), trial_of(np.arange(1, 100) / 200), 0.905)
+    assert need.cutoff == pytest.approx(0.95 * 9 / 200)
+
+
+def test_misses_that_are_all_one_users_count_as_about_one():
+    usage = usage_of(100, user_id=[f"user-{n // 10}" for n in range(100)])
+    needed = np.where(usage.evidence.user == 0, 0.1, 0.5)
+    assert 5 < trial_of(needed).sample_size(usage, 0.3) <= 10
+    spread = np.where(usage.log.episodes["id"].str.endswith("0"), 0.1, 0.5)
+    assert trial_of(spread).sample_size(usage, 0.3) == 100
+
+
+def test_one_bad_period_in_four_lowers_the_promise_to_the_prediction_limit():
+    period, served = np.arange(200) // 50, np.arange(200) >= 20
+    holdout = Holdout("period", tuple((period < k, period == k) for k in range(4)))
+    found = trial_of(served / 2, holdout).interval(usage_of(200), 0.3, size=200)
+    # Shares of 0.6, 1, 1 and 1 have mean 0.9 and variance 0.04; Student's t(3) is 2.353.
+    error = np.sqrt(0.04 - 0.9 * 0.1 / 50 + 0.04 / 4)
+    assert found.low == pytest.approx(0.9 - 2.353 * error, abs=1e-3)
+
+
+def test_episodes_under_an_offer_that_ended_are_not_scored():
+    episodes, release = [["shop/t1"]] * 30 + [["shop/t0"]] * 30, ["old"] * 30 + ["new"] * 30
+    offered = pd.DataFrame({"release": ["old", "old", "new"], "tool": [*TOOLS[:2], TOOLS[0]]})
+    columns = {"task_text": sentences(60), "timestamp": days(60, 2), "release": release}
+    measured = served_by_one_pin(episodes, offered=offered, **columns).measured
+    assert (measured.tasks, measured.coverage) == (30, pytest.approx(30 / 31))
