@@ -60,7 +60,7 @@ def fresh_install() -> Row:
 
 
 def _first_answer(page: Page, url: str) -> None:
-    page.goto(url)
+    page.goto(f"{url}/verdict")
     page.locator("[data-testid=stMain] h3").first.wait_for()
 
 

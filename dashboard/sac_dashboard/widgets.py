@@ -19,7 +19,7 @@ from sac_dashboard.text import markdown
 MOST_ROWS = 2_000  # sent to the browser at once; search reaches the rest
 MOST_OPTIONS = 2_000  # offered in a picker; any other id or glob can be typed
 MOST_STYLED = 20_000  # cells
-WIDEST = 340  # pixels
+WIDEST_TEXT, WIDEST_LINK = 340, 480  # pixels
 SEARCH_FROM = 12
 _BADGES: dict[str, Any] = {"holds": "blue", "fails": "orange"}
 
@@ -89,9 +89,10 @@ def draw(parts: Sequence[blocks.Block], key: str) -> None:
 
 def _draw_block(block: blocks.Block, key: str, position: int) -> None:
     match block:
-        case blocks.Text(text, kind):
+        case blocks.Text(text, kind, opens):
             styles: dict[str, Any] = {"aside": st.caption, "notice": st.info, "warning": st.warning}
-            styles.get(kind, st.markdown)(links.linked(text))
+            more = f" {links.link('See the runs →', **opens)}" if opens else ""
+            styles.get(kind, st.markdown)(links.linked(text) + more)
         case blocks.Metrics(items):
             for column, item in zip(st.columns(len(items), border=True), items, strict=True):
                 column.metric(markdown(item.label), markdown(item.value))
@@ -100,11 +101,15 @@ def _draw_block(block: blocks.Block, key: str, position: int) -> None:
         case blocks.Chart(title, _, caption):
             _title(title)
             _chart(block, f"{key}/{position}")
-            _caption(caption)
+            _caption(caption + " Click a cell for its runs." * bool(block.targets))
         case blocks.Table():
             _table(block, key if block.title else f"{key}{position}")
         case blocks.Code(text, language):
             st.code(text, language=language)
+        case blocks.Beside(columns):
+            for place, column in enumerate(st.columns(len(columns))):
+                with column:
+                    draw(columns[place], f"{key}/{place}")
         case blocks.Card(title, status, inner):
             with st.container(border=True):
                 badge = f":{_BADGES.get(status, 'gray')}-badge[{blocks.STATUS_WORDS[status]}]"
@@ -181,7 +186,7 @@ def _buttons(shown: pd.DataFrame, kinds: dict[str, str], key: str) -> dict[str, 
     return {
         name: st.column_config.ButtonColumn(
             type="tertiary", alignment="left", key=f"{key}/{name}", on_click=follow, args=(name,),
-            width=_width(name, shown[name].astype(str).str.len().max()),
+            width=_width(name, shown[name].astype(str).str.len().max(), WIDEST_LINK),
         )
         for name in kinds
     }  # fmt: skip
@@ -218,12 +223,12 @@ def _widths(shown: pd.DataFrame) -> dict[str, Any]:
     for name, column in shown.select_dtypes(["object", "string"]).items():
         lengths = column.dropna().astype(str).str.len()
         if 0 < (lengths > 0).sum() < len(column):
-            widths[name] = st.column_config.Column(width=_width(name, lengths.max()))
+            widths[name] = st.column_config.Column(width=_width(name, lengths.max(), WIDEST_TEXT))
     return widths
 
 
-def _width(header: object, characters: int) -> int:
-    return min(30 + 7 * max(int(characters), len(str(header))), WIDEST)
+def _width(header: object, characters: int, widest: int) -> int:
+    return min(30 + 7 * max(int(characters), len(str(header))), widest)
 
 
 def pins(study: Study) -> None:

@@ -109,6 +109,9 @@ def _print_blocks(parts: Sequence[blocks.Block], details: bool) -> None:
                 _print_table(block)
             case blocks.Code(text):
                 print_lines(text)
+            case blocks.Beside(columns):
+                for column in columns:
+                    _print_blocks(column, details)
             case blocks.Card(title, status, inner):
                 say(f"{title}: {blocks.STATUS_WORDS[status]}", "bold")
                 _print_blocks(inner, details)

@@ -31,6 +31,7 @@ STATUS_WORDS = {
 class Text:
     text: str
     kind: Literal["plain", "aside", "notice", "warning"] = "plain"
+    opens: Mapping[str, str] | None = None  # on a page, a link to this on the Runs page follows
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,14 @@ class Details:
     open: bool = False  # unfolded from the start
 
 
-Block = Text | Metrics | Chart | Table | Code | Card | Details
+@dataclass(frozen=True)
+class Beside:
+    """Side by side on a page; elsewhere, one after another."""
+
+    columns: Sequence[Sequence[Block]]
+
+
+Block = Text | Metrics | Chart | Table | Code | Card | Details | Beside
 
 
 @dataclass(frozen=True)

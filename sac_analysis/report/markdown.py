@@ -44,6 +44,9 @@ def _paragraphs(parts: Sequence[blocks.Block], private: bool) -> Iterator[str]:
                 yield from filter(None, [heading, _grid(block, private), inline(caption)])
             case blocks.Code(text):
                 yield "\n".join(f"    {line}" for line in text.splitlines())
+            case blocks.Beside(columns):
+                for column in columns:
+                    yield from _paragraphs(column, private)
             case blocks.Card(title, status, inner):
                 yield f"### {inline(title)}: {blocks.STATUS_WORDS[status]}"
                 yield from _paragraphs(inner, private)

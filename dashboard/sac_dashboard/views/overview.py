@@ -2,12 +2,70 @@
 
 import streamlit as st
 
+from sac_analysis.cache import Step, optional
+from sac_analysis.findings.finding import Finding
+from sac_analysis.report.blocks import Code, Details, Section, Text
+from sac_analysis.report.pages import findings as page
 from sac_analysis.report.pages import verdict_advice
+from sac_analysis.report.pages.mistakes import addressed
 from sac_analysis.study import Study
-from sac_dashboard import jobs, links, state, widgets
+from sac_dashboard import downloads, jobs, links, state, widgets
+from sac_dashboard.text import markdown
 
-widgets.heading("What should I do first?")
+LONGEST_SHOWN = 240  # characters to paste; more are left to the finding's own page
+
+
+def card(key: str, finding: Finding) -> None:
+    amount, _, unit = finding.worth.partition(" ")
+    with st.container(border=True, horizontal=True):
+        with st.container(width=130, gap=None):
+            st.subheader(markdown(amount), anchor=False)
+            st.caption(markdown(unit or "at stake"))
+            st.markdown(links.link("See evidence →", finding=key))
+        with st.container(gap="xsmall"):
+            st.markdown(f"##### {links.linked(finding.title)}", anchors=False)
+            action = finding.action
+            short = len(action.paste) <= LONGEST_SHOWN and "\n" not in action.paste
+            more = "" if short else f" {links.link('Get it →', finding=key)}"
+            st.markdown(markdown(action.text) + more)
+            if action.paste and short:
+                widgets.draw([Code(action.paste, action.language)], key)
+
+
+def folded(title: str, step: Step[Section]) -> None:
+    fold = st.expander(title, key=title, on_change="rerun")
+    if fold.open:
+        with fold:
+            widgets.answer(step, title)
+
+
 study = state.current_study()
-if verdict := jobs.result(study.step(Study.verdict), "Working out the verdict"):
-    st.subheader(links.linked(verdict_advice.headline(verdict)), anchor=False)
-    st.page_link("views/verdict.py", label="See the verdict →")
+with st.container(horizontal=True, vertical_alignment="center"):
+    widgets.heading("What should I do first?")
+    downloads.report(study)
+
+findings = jobs.result(study.step(Study.findings), "Looking for what to fix")
+if findings is None:
+    st.stop()
+with st.container(horizontal=True, vertical_alignment="bottom"):
+    st.subheader(markdown(page.headline(findings)), anchor=False)
+    if not state.dataset():
+        st.page_link("views/data.py", label="This is a generated example. Use your own log →")
+ranked = list(addressed(findings).items())
+for key, finding in ranked[: page.MOST_OPEN]:
+    card(key, finding)
+if others := ranked[page.MOST_OPEN :]:
+    lines = [Text(f"{f.title} ({f.worth})", opens={"finding": key}) for key, f in others]
+    widgets.draw([Details(f"{len(others):,} more", lines)], "more")
+if findings.unchecked:
+    st.caption(markdown(" ".join(findings.unchecked)))
+if "result_size" in study.log.calls:
+    folded(
+        "Where the money went, by tool", study.step(lambda s: page.costs_section(s.tool_costs()))
+    )
+folded("Use by server, skill and sub-agent", study.step(lambda s: page.use_section(s.use())))
+
+if verdict := optional(lambda: jobs.result(study.step(Study.verdict), "Working out the verdict")):
+    widgets.topic("What can I remove?")
+    st.markdown(links.linked(verdict_advice.headline(verdict)))
+    st.page_link("views/verdict.py", label="See the verdict, and get the config →")

@@ -1,11 +1,12 @@
-"""Where does the agent go wrong? The address can open a run, two runs or a tool instead."""
+"""Where does the agent go wrong? The address can open runs, a tool or a finding instead."""
 
 import streamlit as st
 
 from sac_analysis.cache import optional
 from sac_analysis.diagnostics.runs.alignment import outcomes, reruns, worst_runs
-from sac_analysis.report.blocks import Section
-from sac_analysis.report.pages import calls, runs
+from sac_analysis.errors import Lacks
+from sac_analysis.report.blocks import Section, Text
+from sac_analysis.report.pages import calls, mistakes, runs
 from sac_analysis.report.pages.verdict import tool_evidence
 from sac_analysis.study import Study
 from sac_dashboard import jobs, links, state, widgets
@@ -13,6 +14,19 @@ from sac_dashboard import jobs, links, state, widgets
 
 def listed(study: Study, tool: str | None = None) -> Section:
     return calls.listed_section(study.log, worst_runs(study.log, tool), tool)
+
+
+def cell(study: Study, called: str, wanted: str) -> Section:
+    for found in study.findings():
+        if found.kind == "confusion" and found.tools[:2] == (called, wanted):
+            return mistakes.finding_section(study.log, found)
+    return mistakes.cell_section(study.log, study.slips(), called, wanted)
+
+
+def finding(study: Study, key: str) -> Section:
+    if found := mistakes.addressed(study.findings()).get(key):
+        return mistakes.finding_section(study.log, found)
+    raise Lacks("This log has no such finding. Overview lists those that it has.")
 
 
 def picker(label: str, name: str, choices: dict[str, str], **target: str) -> None:
@@ -51,10 +65,20 @@ def open_tool(study: Study, tool: str) -> None:
         judged = optional(lambda: jobs.result(study.step(Study.verdict), "Working out the verdict"))
         if judged and (section := optional(lambda: tool_evidence(study, tool))):
             widgets.show(section, "evidence")
+        if findings := optional(lambda: jobs.result(study.step(Study.findings), "Findings")):
+            about = [
+                Text(found.title, "warning", {"finding": key})
+                for key, found in mistakes.addressed(findings).items()
+                if tool in found.tools
+            ]
+            widgets.draw(about, "findings")
 
 
 opened = {name: st.query_params[name] for name in links.OPENED if name in st.query_params}
-widgets.heading("What did the agent do?" if opened else "Where does the agent go wrong?")
+if "run" in opened or "tool" in opened:
+    widgets.heading("What did the agent do?" if "run" in opened else "How is this tool used?")
+else:
+    widgets.heading("Where does the agent go wrong?")
 if opened:
     top = st.container(horizontal=True, vertical_alignment="center")
     top.page_link(links.RUNS, label="← All runs", query_params=links.parameters())
@@ -62,6 +86,11 @@ if "run" in opened:
     open_runs(opened["run"], opened.get("other"))
 elif "tool" in opened:
     open_tool(state.current_study(), opened["tool"])
+elif "finding" in opened:
+    widgets.answer(state.current_study().step(finding, opened["finding"]), "Finding")
+elif "called" in opened:
+    mixed = (opened["called"], opened.get("wanted", ""))
+    widgets.answer(state.current_study().step(cell, *mixed), "Mix-up")
 else:
     study = state.current_study()
     page = st.container()

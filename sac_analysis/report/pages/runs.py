@@ -25,6 +25,7 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
+from sac_analysis.report.pages import mistakes
 from sac_analysis.report.pages.structure import pairs_step
 from sac_analysis.words import at_least, at_most, code, count, listing, percent
 
@@ -274,6 +275,9 @@ def _draw_passes(outcomes: Flakiness) -> go.Figure:
 def sections(study: Study) -> Sections:
     """The page, in reading order."""
     return {
+        "Mix-ups": study.step(lambda s: mistakes.confusions_section(s.slips())),
+        "Skipped steps": study.step(lambda s: mistakes.skips_section(s.slips())),
+        "Errors by cause": study.step(lambda s: mistakes.errors_section(s.log, s.error_causes())),
         "Flaky tasks": study.step(lambda s: repeatability_section(s.log, s.repeatability())),
         "Pairs and substitutes": pairs_step(study),
     }
