@@ -17,7 +17,7 @@ GROUPS = {
 STYLE = """<style>
 .stMainBlockContainer { max-width: 78rem; padding-top: 4rem }
 [data-testid=stSidebarHeader]::before { content: "SAC"; font-size: 1.5rem; font-weight: 700 }
-[data-testid=stMain] a:has(> code) { 
+[data-testid=stMain] a:has(> code) {
   text-decoration: underline 1px rgb(43 127 195 / 35%); text-underline-offset: 0.3em
 }
 :has(> .st-key-script) { display: none }

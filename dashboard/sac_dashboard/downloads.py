@@ -82,3 +82,7 @@ def _config(study: Study, verdict: VerdictOf) -> None:
     else:
         st.caption("The config is too long to show here.")
     _button("Download config", lambda: config.text, config.file_name, primary=True)
+
+
+def report(study: Study) -> None:
+    _button("Download report", study.report, "sac-report.html", primary=True)
