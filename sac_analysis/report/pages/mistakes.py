@@ -25,6 +25,7 @@ from sac_analysis.words import code, count
 
 MOST_CELLS, MOST_SIDE = 24, 7  # of the matrix, so that it fits on the first screen
 MOST_SENTENCES = 3
+MOST_WORDS = 2_000  # of a description that are searched for a shared phrase
 SHARED_WORDS = 3  # the shortest phrase that is worth pointing out in two descriptions
 _BASES = {
     "reruns": "a failing run called {called} where a passing run called {wanted}",
@@ -196,7 +197,7 @@ def cell_section(log: Log, slips: Slips, called: str, wanted: str) -> Section:
             f"That is {weight}. {_WEAKER * (cell.basis == 'recovery')}"
         )
         advice = Text("Say in each description when to use the other, then rerun.", "notice")
-        blocks = [Text(evidence.strip()), *[advice] * bool(cell.found)]
+        blocks: list[Block] = [Text(evidence.strip()), *[advice] * bool(cell.found)]
         blocks += [*descriptions(log, [called, wanted]), *_examples(log, cell.pairs)]
         return Section(f"The agent calls {_in_place(cell)}.", blocks)
     raise Lacks(f"No run here calls {code(called)} in place of {code(wanted)}.")
@@ -224,10 +225,10 @@ def descriptions(log: Log, tools: Sequence[str]) -> Iterator[Block]:
             for tool, text in zip(tools, texts, strict=True)
         ]
     )
-    words = [text.split()[:2000] for text in (texts[0], texts[-1])]
-    start, _, size = SequenceMatcher(None, *words, autojunk=False).find_longest_match()
+    one, other = (text.split()[:MOST_WORDS] for text in (texts[0], texts[-1]))
+    start, _, size = SequenceMatcher(None, one, other, autojunk=False).find_longest_match()
     if len(tools) == 2 and size >= SHARED_WORDS:
-        yield Text(f"Both say {code(' '.join(words[0][start : start + size]))}.", "aside")
+        yield Text(f"Both say {code(' '.join(one[start : start + size]))}.", "aside")
 
 
 def _examples(log: Log, pairs: Sequence[tuple[str, str]]) -> Iterator[Block]:
