@@ -10,7 +10,7 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from sac_analysis.errors import SacError
-from sac_analysis.words import code
+from sac_analysis.words import code, hint
 
 
 def home() -> Path:
@@ -29,7 +29,7 @@ def check_destination(path: Path, overwrite: bool) -> None:
             return
         if not overwrite:
             raise SacError(
-                f"{code(path)} exists. Choose another name, or pass --force to replace it."
+                f"{code(path)} exists. Choose another name, or replace it.{hint('--force')}"
             )
         if not path.stat().st_mode & stat.S_IWUSR:
             raise SacError(f"{code(path)} is read-only. Choose another name, or make it writable.")

@@ -15,6 +15,7 @@ from typing import Any, Literal
 _SPAN = re.compile(r"(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)")
 _CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 _LONGEST = 300
+_HINT = " On the command line: "
 
 Status = Literal["holds", "fails", "undecided", "not_applicable"]
 # Where a figure holds, by what was held out to measure it.
@@ -43,6 +44,21 @@ def spans(sentence: str) -> Iterator[tuple[str, bool]]:
         yield match[2].strip(), True
         at = match.end()
     yield sentence[at:], False
+
+
+def hint(options: str) -> str:
+    """A last sentence that names command-line options. Pages have controls, and leave it out."""
+    return f"{_HINT}{code(options)}."
+
+
+def without_hints(sentence: str) -> str:
+    """The sentence without what `hint` added. Users' text is left alone."""
+    kept, at = [], 0
+    for match in _SPAN.finditer(sentence):
+        if sentence.endswith(_HINT, at, match.start()):
+            kept.append(sentence[at : match.start() - len(_HINT)])
+            at = match.end() + len(".")
+    return "".join([*kept, sentence[at:]])
 
 
 def unmarked(sentence: str) -> str:

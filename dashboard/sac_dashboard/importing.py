@@ -103,12 +103,17 @@ def _ask(form: Form, files: Files) -> None:
         st.caption(markdown(f"This adds to {code(name)}."))
     if isinstance(form.problem, Ambiguous):
         if (choice := _pick(form, form.problem)) is not None:
-            form.answers, clicked = form.answers.answering(form.problem, choice), True
+            # One who has to name a column may want to name others, such as the outcome.
+            clicked = form.problem.option != "columns"
+            form.answers, form.problem = form.answers.answering(form.problem, choice), None
+            if not clicked:
+                st.rerun()
     elif form.problem:
         st.error(markdown(f"{form.problem} Nothing was saved."))
     if clicked:
-        columns = {**options.columns, **form.answers.columns}
-        chosen = asdict(replace(form.answers, columns=columns, dispatch=options.dispatch))
+        columns = {**form.answers.columns, **options.columns}
+        score = options.score if form.answers.score is None else form.answers.score
+        chosen = asdict(replace(options, columns=columns, score=score, dates=form.answers.dates))
         others: dict[str, Any] = {role: files[role] for role in files if role != "traces"}
         work = partial(import_dataset, traces, name, **others, **chosen)
         form.job, form.problem = (f"import_{uuid.uuid4().hex}", work), None
@@ -116,17 +121,25 @@ def _ask(form: Form, files: Files) -> None:
 
 
 def _options(form: Form, traces: list[SourceFile]) -> Options:
-    with st.expander("Columns and dispatchers"):
-        columns = _mapping(form, headers) if (headers := _headers(traces)) else {}
-        left, right = st.columns(2)
-        tool = left.text_input("A tool that runs other tools", key=f"dispatcher_{form.key}")
+    headers = _headers(traces)
+    unclear = bool(headers) and not {"episode_id", "tool"} <= set(candidates(headers, {}))
+    with st.expander("Columns, outcome and dispatchers", unclear or bool(form.answers.columns)):
+        columns = _mapping(form, headers) if headers else {}
+        left, middle, right = st.columns(3)
+        score = left.text_input(
+            "The score that is the outcome", key=f"score_{form.key}",
+            help="For traces that have several scores.",
+        )  # fmt: skip
+        tool = middle.text_input("A tool that runs other tools", key=f"dispatcher_{form.key}")
         argument = right.text_input("Its argument that names them", key=f"argument_{form.key}")
-    return Options(columns, dispatch={tool.strip(): argument.strip()} if tool and argument else {})
+    dispatch = {tool.strip(): argument.strip()} if tool and argument else {}
+    return Options(columns, score.strip() or None, dispatch)
 
 
 def _mapping(form: Form, headers: list[str]) -> dict[str, str]:
     """A picker for each of our columns, which shows what would be used if it is left alone."""
-    found, columns = candidates(headers, {}), {}
+    found, columns = candidates(headers, form.answers.columns), {}
+    st.caption("Check which column is the outcome (`reward`) and the `server`, then press Import.")
     with st.container(horizontal=True):
         for ours in OTHER_NAMES:
             theirs = st.selectbox(
@@ -135,7 +148,8 @@ def _mapping(form: Form, headers: list[str]) -> dict[str, str]:
                 index=None,
                 placeholder=" or ".join(headers[i] for i in found.get(ours, ())) or NEITHER,
                 key=f"column_{ours}_{form.key}",
-                on_change=form.forget,
+                on_change=setattr,
+                args=(form, "problem", None),
                 width=215,
             )
             if theirs:

@@ -11,7 +11,7 @@ import streamlit as st
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs.log import Log
-from sac_analysis.words import code, spans
+from sac_analysis.words import code, spans, without_hints
 from sac_dashboard import state
 from sac_dashboard.text import markdown
 
@@ -60,7 +60,7 @@ def link(label: str, **target: str) -> str:
 
 def linked(sentence: str) -> str:
     """`markdown`, with links. Two runs in one sentence open side by side."""
-    pieces = list(spans(sentence))
+    pieces = list(spans(without_hints(sentence)))
     names = [piece for piece, is_code in pieces if is_code]
     tools = _known("tools", names)
     runs = _known("episodes", names) if _OF_RUNS.search(sentence) else set()

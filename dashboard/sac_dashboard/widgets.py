@@ -14,7 +14,7 @@ from sac_analysis.report import blocks
 from sac_analysis.report.charts import BLUE, PLOT_CONFIG
 from sac_analysis.study import Study
 from sac_dashboard import jobs, links, state
-from sac_dashboard.text import markdown
+from sac_dashboard.text import code_block, markdown
 
 MOST_ROWS = 2_000  # sent to the browser at once; search reaches the rest
 MOST_OPTIONS = 2_000  # offered in a picker; any other id or glob can be typed
@@ -105,7 +105,7 @@ def _draw_block(block: blocks.Block, key: str, position: int) -> None:
         case blocks.Table():
             _table(block, key if block.title else f"{key}{position}")
         case blocks.Code(text, language):
-            st.code(text, language=language)
+            code_block(text, language)
         case blocks.Beside(columns):
             for place, column in enumerate(st.columns(len(columns))):
                 with column:
@@ -148,7 +148,7 @@ def _table(table: blocks.Table, key: str) -> None:
         return
     _title(table.title)
     frame = table.frame
-    if len(frame) > SEARCH_FROM:
+    if len(frame) > SEARCH_FROM and not frame.select_dtypes(exclude=["number", "bool"]).empty:
         wanted = st.text_input(
             "Search", key=f"{key}/search", placeholder="Search", label_visibility="collapsed"
         )

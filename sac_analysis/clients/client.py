@@ -16,7 +16,7 @@ from sac_analysis.clients.definitions import (
     spoken_names,
 )
 from sac_analysis.errors import Lacks
-from sac_analysis.words import code, count, listing
+from sac_analysis.words import code, count, hint, listing
 
 CANNOT_DEFER, CAN_DEFER, ALREADY_DEFERS = "cannot defer", "can defer", "already defers"
 _BRANCHES = ("anyOf", "oneOf", "allOf")
@@ -149,7 +149,7 @@ def server_draft(
         notes.append(
             f"This client names a tool by its server, and the catalog gives none for "
             f"{count(len(serverless), 'tool')}, so no rule covers {listing(serverless)}. Give each "
-            "entry a `server`, or list them with `sac catalog`."
+            f"entry a `server`.{hint('sac catalog')}"
         )
     in_use = {"", *by_server(plan.staying), *by_server(plan.off_catalog)}
     if idle := [server for server in by_server(plan.tools) if server not in in_use]:
@@ -199,8 +199,8 @@ def staying_functions(
     if undefined:  # without its schema, or left out, the tool would stop working
         raise Lacks(
             "This target holds whole definitions, and there is none that it takes for "
-            f"{listing(undefined)}. Add a catalog with each tool's schema (--catalog), or export "
-            "csv for the list of names."
+            f"{listing(undefined)}. Add a catalog with each tool's schema, or export the table "
+            f"for the list of names.{hint('--catalog FILE')}"
         )
     notes = []
     if builtins:

@@ -20,6 +20,7 @@ from sac_analysis.clients.client import (
 )
 from sac_analysis.clients.definitions import CHAT_LIMIT, Entry, cleaned
 from sac_analysis.errors import Lacks
+from sac_analysis.words import hint
 
 SEARCH = "tool_search"
 _FILTERS_MODULE = '''"""Hides the tools that the agent does without. Written by SAC."""
@@ -38,9 +39,9 @@ def _chat_array(plan: Plan) -> Draft:
     if len(functions) > CHAT_LIMIT:
         raise Lacks(
             f"Chat Completions takes at most {CHAT_LIMIT} tools and cannot defer, but "
-            f"{len(functions):,} must stay available. Export openai-responses, which can defer; "
+            f"{len(functions):,} must stay available. Use OpenAI Responses, which can defer; "
             "pick tools for each request with the Router; or accept losing some tasks with a hard "
-            f"cut (--max-tools {CHAT_LIMIT} --hard-cut)."
+            f"cut to {CHAT_LIMIT} tools.{hint(f'--max-tools {CHAT_LIMIT} --hard-cut')}"
         )
     tools = [function.written("openai-chat") for function in functions]
     return Draft(as_json({"tools": tools}), notes)

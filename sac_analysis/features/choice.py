@@ -14,7 +14,7 @@ from sac_analysis.features.incidence import indicator, row_of_entries
 from sac_analysis.features.problems import ChoiceProblem
 from sac_analysis.features.steps import Steps, build_steps, combined, row_hashes
 from sac_analysis.features.usage import Usage
-from sac_analysis.words import count
+from sac_analysis.words import count, hint
 
 # Past any of these, a fit with contexts would keep a person waiting, and for a fixed list it
 # orders the tools much as q = 1 does.
@@ -126,7 +126,8 @@ def require_evidence(usage: Usage) -> None:
     if not usage.scored.any():
         raise Lacks(
             "No episode that called a tool succeeded, so the log cannot say which tools good runs "
-            f"need. {usage.success_rule} Add successful runs, or lower that level (--success-at)."
+            f"need. {usage.success_rule} Add successful runs, or lower that level."
+            + hint("--success-at")
         )
 
 

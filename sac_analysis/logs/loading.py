@@ -27,7 +27,7 @@ from sac_analysis.logs.store.streams import read_native
 from sac_analysis.logs.tables.calls import read_traces
 from sac_analysis.logs.tables.joins import with_offered, with_outcomes
 from sac_analysis.progress import advance
-from sac_analysis.words import code, count, listing
+from sac_analysis.words import code, count, hint, listing
 
 _HISTORY = {"list": np.int32(-1), "joined": np.int32(0), "removed": False}
 
@@ -205,8 +205,8 @@ def _check(contents: Contents, inputs: Inputs) -> None:
         raise limits.exceeded(
             f"Episode {code(contents.episodes['id'].iloc[episode[crowded[0]]])}",
             f"over {most:,} calls in one step",
-            f"Calls share a step only when one model turn made them; {code('--map step=')} makes "
-            "each call a step.",
+            "Calls share a step only when one model turn made them. To make each call a step, read "
+            f"no column as {code('step')}.{hint('--map step=')}",
         )
 
 

@@ -130,7 +130,8 @@ class Log:
         if column.casefold() == "task_id":
             return self.episodes["task_id"]
         found = listing(list(self.labels.columns), 12) or "none"
-        raise SacError(f"This log has no label {code(column)}. Its labels: {found}.")
+        which = f"The log {code(self.name)}" if self.name else "This log"
+        raise SacError(f"{which} has no label {code(column)}. Its labels: {found}.")
 
     def where(self, filters: Mapping[str, str | Sequence[str]]) -> Log:
         """The episodes in which each label has the given value, or one of the given values.

@@ -82,7 +82,7 @@ _TARGETS: dict[str, Report | Client] = {
         "JSON",
         "sac-verdict.json",
         "json",
-        "Keep this with your agent's code: `sac check --against` holds later logs against it.",
+        "Keep this with your agent's code: `sac check` holds later logs against it.",
         lambda verdict: Draft(to_json(verdict.summary())),
     ),
     "markdown": Report(

@@ -10,7 +10,7 @@ PAGES = [title for title in TITLES if title != "Lab"]
 
 def test_the_verdict_ends_in_a_config(page, address):
     page.goto(f"{address}/verdict")
-    dropped = int(re.search(r"Keep \d+, defer \d+, drop (\d+)", settle(page))[1])
+    dropped = int(re.search(r"Keep \d+, defer \d+ \(load on demand\), drop (\d+)", settle(page))[1])
     page.get_by_role("combobox", name="Config to paste").click()
     page.get_by_role("option", name="Claude Code").click()
     settle(page)

@@ -42,6 +42,7 @@ def test_the_page_asks_for_a_column_imports_and_removes():
     assert "could each be" in finished(page).warning[0].value
     next(box for box in page.selectbox if box.key.startswith("answer_")).set_value("session_id")
     finished(page).button(key="continue").click()
+    finished(page).button(key="import").click()
     assert "week-1" in finished(page).success[0].value
     assert page.subheader[0].value.startswith("Read 2 episodes with 2 calls")
     page.text_area(key="sql_query").set_value("SELECT count(*) AS n FROM calls")

@@ -16,6 +16,7 @@ from sac_dashboard import downloads, jobs, state, widgets
 
 # A label and two of its values; or another study, and whether that is side A.
 Sides = tuple[str, str, str] | tuple[Study, bool]
+SIDES = {"before": "Before (A)", "after": "After (B)"}
 WIDTH = 220
 ONLINE = "Learning online"
 
@@ -25,9 +26,9 @@ def two_values(study: Study, label: str, values: list[str]) -> Sides | None:
     a, b = (
         st.selectbox(
             title, values, values.index(value), lambda text: text or "(none)", width=WIDTH,
-            key=f"{title} {label} {study.log.fingerprint}",
+            key=state.key_for(side, label, values, likely), **state.REMEMBERED,
         )
-        for title, value in zip(("Before (A)", "After (B)"), likely, strict=True)
+        for (side, title), value in zip(SIDES.items(), likely, strict=True)
     )  # fmt: skip
     return (label, a, b) if a != b else None
 
@@ -37,17 +38,27 @@ def two_periods(study: Study) -> Sides:
     first, last = times.iloc[0].floor("min"), times.iloc[-1].ceil("min")
     middle = times.iloc[len(times) // 2].floor("D" if last - first > timedelta(7) else "min")
     likely = max(middle, first + timedelta(minutes=1)).tz_localize(None).to_pydatetime()
-    start = st.datetime_input("B starts at (UTC)", likely, width=WIDTH, key=study.log.fingerprint)
+    start = st.datetime_input(
+        "B starts at (UTC)",
+        likely,
+        width=WIDTH,
+        key=state.key_for("from", first, last),
+        **state.REMEMBERED,
+    )
     moment = start.isoformat(timespec="minutes").removesuffix("T00:00")
     return TIME, f"..{moment}", f"{moment}.."
 
 
 def two_datasets(study: Study, saved: list[str], others: list[str]) -> Sides:
     """``saved`` names all datasets, the latest import first."""
-    name = st.selectbox("Other dataset", others, width=WIDTH)
+    name = st.selectbox("Other dataset", others, width=WIDTH, key="with", **state.REMEMBERED)
     other = state.study_of(name).where(state.filters())
     imported_later = state.dataset() in saved[: saved.index(name)]
-    swapped = st.toggle("Swap before and after", key=f"swap {state.dataset()} {name}")
+    swapped = st.toggle(
+        "Swap before and after",
+        key=state.key_for("swap", state.dataset(), name),
+        **state.REMEMBERED,
+    )
     return other, comes_after(study.log, other.log, imported_later) != swapped
 
 
@@ -65,7 +76,15 @@ def choose_sides(study: Study) -> Sides | None:
     # Another dataset may be another agent, and a domain is other tasks: neither need be a change.
     unasked = (way not in (("datasets", ""), ("label", "domain")) for way in ways)
     first = next((place for place, fair in enumerate(unasked) if fair), None)
-    way = st.selectbox("Compare by", list(ways), first, ways.__getitem__, width=WIDTH)
+    way = st.selectbox(
+        "Compare by",
+        list(ways),
+        first,
+        ways.__getitem__,
+        width=WIDTH,
+        key=state.key_for("by", state.dataset()),
+        **state.REMEMBERED,
+    )
     if way is None:
         return None
     if way[0] == "label":
@@ -73,7 +92,7 @@ def choose_sides(study: Study) -> Sides | None:
     return two_periods(study) if way[0] == "periods" else two_datasets(study, saved, others)
 
 
-def choose_held(comparison: Comparison, key: str) -> Held:
+def choose_held(comparison: Comparison) -> Held:
     """By default, labels in which the sides differ are held to the values that both have."""
     unfair = {m.label: m.shared for m in comparison.unfair}
     choices: dict[str, Held] = {"Nothing": {}}
@@ -83,7 +102,10 @@ def choose_held(comparison: Comparison, key: str) -> Held:
         choices |= {f"{label}: {value or '(none)'}": {label: value} for value in values}
     if len(choices) == 1:
         return {}
-    return choices[st.selectbox("Hold fixed", list(choices), width=280, key=f"hold {key}")]
+    key = state.key_for("hold", choices)
+    return choices[
+        st.selectbox("Hold fixed", list(choices), width=280, key=key, **state.REMEMBERED)
+    ]
 
 
 def compared(study: Study, sides: Sides, held: Held) -> Comparison:
@@ -107,9 +129,9 @@ def two_sides(study: Study) -> None:
             "periods of a log with a `timestamp`, or a second dataset from the Data page. It then "
             "shows whether the outcome changed by more than noise, and which tools moved."
         )
-    elif overall := jobs.result(step := study.step(compared, sides, {}), "Comparing"):
+    elif overall := jobs.result(study.step(compared, sides, {}), "Comparing"):
         with controls:
-            held = choose_held(overall, step.key)
+            held = choose_held(overall)
         widgets.answer(study.step(section, sides, held), "Comparison")
 
 

@@ -1,3 +1,4 @@
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -22,26 +23,34 @@ def ask_experiment(start: Scenario, key: str) -> Experiment:
     """``start`` gives the first values, and each ``key`` remembers its own."""
 
     def ask(widget: Callable[..., Any], label: str, *values: Any, **options: Any) -> Any:
-        return widget(label, *values, key=f"{key}/{label}", persist_state="session", **options)
+        name = "_".join(re.findall(r"\w+", f"{key} {label}".lower()))
+        return widget(label, *values, key=name, **state.REMEMBERED, **options)
 
     logged = start.frequencies is not None
     left, right = st.columns(2)
     tools = ask(left.number_input, "Tools (M)", 2, MOST_TOOLS, start.tools, 50, disabled=logged)
-    active = ask(right.number_input, "That matter (k)", 1, 50, start.active)
+    most = min(tools // 2, 50)
+    active = ask(
+        right.number_input, "That matter (k)", 1, most, min(start.active, most),
+        help="At most half of the tools.",
+    )  # fmt: skip
     way = None if logged else ask(st.selectbox, "The agent calls", [FEW, HALF, SIZED, UP_TO])
     calls = size = None
     if way == FEW:
-        calls = ask(st.number_input, "Calls an episode", 1, 1000, int(start.calls or 1))
+        most = min(tools - 1, 1000)
+        calls = ask(st.number_input, "Calls an episode", 1, most, min(int(start.calls or 1), most))
     elif way in (SIZED, UP_TO):
-        size = ask(st.number_input, "Tools a step", 1, 10, 1, help="The fit sees no reward.")
+        most = min(tools, 10)
+        size = ask(st.number_input, "Tools a step", 1, most, 1, help="The fit sees no reward.")
     left, right = st.columns(2)
     scale = {"step": start.effect / 5, "format": "%g"}
+    largest = max(1e5 * start.effect, start.noise)
     effect = ask(
-        left.number_input, "Effect", start.effect / 1000, None, start.effect, **scale,
+        left.number_input, "Effect", start.effect / 1000, largest, start.effect, **scale,
         help="What a call of a true tool adds to the reward. 0.2 is 20 points of success.",
     )  # fmt: skip
     noise = ask(
-        right.number_input, "Noise", 0.0, None, start.noise, **scale, disabled=bool(size),
+        right.number_input, "Noise", 0.0, largest, start.noise, **scale, disabled=bool(size),
         help="The reward's standard deviation: 0.5 where half of the episodes succeed.",
     )  # fmt: skip
     redundancy = ask(
@@ -68,8 +77,7 @@ def show_need() -> None:
     like = st.toggle(
         "Like my log",
         key="like",
-        bind="query-params",
-        persist_state="session",
+        **state.REMEMBERED,
         help="Use this dataset's tools, how often each is called, and its noise.",
     )
     start = jobs.result(study.step(Study.like_my_log), "Reading the log") if like else USUAL
@@ -77,7 +85,7 @@ def show_need() -> None:
         return
     answer, controls = st.columns([5, 2], gap="large")
     with controls:
-        lab = study.lab(ask_experiment(start, study.log.fingerprint if like else "lab"))
+        lab = study.lab(ask_experiment(start, study.log.fingerprint[:6] if like else "lab"))
     with answer:
         if widgets.answers(need_sections(lab, len(study.log.episodes) if like else None)):
             offer_log(lab)
@@ -109,7 +117,7 @@ topic = st.segmented_control(
     default=NEED,
     required=True,
     key="experiment",
-    bind="query-params",
+    **state.REMEMBERED,
     label_visibility="collapsed",
 )
 st.caption("Everything here is simulated, so the truth is known.")

@@ -15,15 +15,16 @@ model = st.segmented_control(
     required=True,
     format_func=MODELS.__getitem__,
     key="model",
+    **state.REMEMBERED,
     label_visibility="collapsed",
 )
-step = state.current_study().step(path_view, model)
-if view := jobs.result(step, "Fitting the path"):
+if view := jobs.result(state.current_study().step(path_view, model), "Fitting the path"):
     answer, (slider, button) = st.container(), st.columns([4, 1], vertical_alignment="center")
     labels = view.labels
     index = slider.select_slider(
         "The penalty λ on using a tool: left keeps fewer tools, right keeps more",
-        range(len(labels)), view.start, labels.__getitem__, key=step.key,
+        range(len(labels)), view.start, labels.__getitem__, **state.REMEMBERED,
+        key=state.key_for("step", labels, view.start),
     )  # fmt: skip
     lam = float(view.path.lambdas[index])
     if model == "choice" and button.button("Use this λ for the Verdict"):

@@ -36,8 +36,9 @@ with answer:
         st.button(f"Show at most {CHAT_LIMIT} tools", on_click=state.update, kwargs=limit)
     with st.container(border=True):
         request = st.text_input(
-            "Try a request", key="request", placeholder="Type, then press Enter"
-        )
+            "Try a request", key="request", placeholder="Type, then press Enter",
+            persist_state="session",  # through a refit; a request is too private for the address
+        )  # fmt: skip
         if request.strip():
             widgets.show(sections.request_section(fit.router, request), "request")
 

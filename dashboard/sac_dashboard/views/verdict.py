@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from sac_analysis.report.blocks import Section
+from sac_analysis.report.blocks import Block, Section
 from sac_analysis.report.pages import structure
 from sac_analysis.report.pages import verdict_advice as advice
-from sac_analysis.report.pages.verdict import detail_section, summary_section
+from sac_analysis.report.pages.verdict import server_blocks, summary_section, tool_blocks
 from sac_analysis.study import Study
 from sac_analysis.verdict.verdict import Verdict
 from sac_analysis.words import code, count, percent
@@ -18,6 +18,7 @@ MOST_MAPPED = 20
 def next_steps(verdict: Verdict) -> None:
     """One click for each question that the verdict asks, and links to the evidence."""
     with st.container(horizontal=True, vertical_alignment="center"):
+        st.markdown("[Get the config ↓](#config)", width="content")
         if advice.needs_router(verdict):
             st.page_link("views/router.py", label="Open the Router →")
         if not verdict.basis.has_catalog:
@@ -76,7 +77,10 @@ def limits(study: Study) -> None:
         budget = {"min_value": 1, "value": None, "placeholder": "No limit"}
         left, right = st.columns(2)
         state.setting(left.number_input, "max_tools", "Most tools to keep", **budget)
-        state.setting(right.number_input, "max_tokens", "Most tokens to keep", step=100, **budget)
+        state.setting(
+            right.number_input, "max_tokens", "Most definition tokens to keep", step=100, **budget,
+            help="It counts the kept tools' whole definitions, as the table of tools does.",
+        )  # fmt: skip
         state.setting(
             st.toggle, "hard_cut", "Hard cut: drop all that is over the budget, even if it is used",
             disabled=not (settings.max_tools or settings.max_tokens or settings.hard_cut),
@@ -95,8 +99,9 @@ def summary(study: Study, resampled: bool) -> Section:
     return summary_section(shown(study, resampled))
 
 
-def detail(study: Study, resampled: bool) -> Section:
-    return detail_section(shown(study, resampled))
+def detail(study: Study, resampled: bool) -> tuple[list[Block], list[Block]]:
+    verdict = shown(study, resampled)
+    return server_blocks(verdict), tool_blocks(verdict)
 
 
 widgets.heading("What can I remove?")
@@ -118,12 +123,19 @@ with answer:
     widgets.show(study.step(summary, resampled)(), "summary")
     next_steps(shown(study, resampled))
 
-downloads.draw(study)
-widgets.draw(study.step(detail, resampled)().blocks, "detail")
-servers = st.expander("Which whole servers does the agent need?", key="servers", on_change="rerun")
-if servers.open:
-    with servers:
+servers, tools = study.step(detail, resampled)()
+if servers:
+    widgets.topic("Servers")
+    widgets.draw(servers, "by_server")
+fold = st.expander("Which whole servers does the agent need?", key="servers", on_change="rerun")
+if fold.open:
+    with fold:
         widgets.answers(structure.sections(study))
+widgets.topic("Tools")
+widgets.draw(tools, "tools")
+st.divider()
+st.subheader("Take the config", anchor="config")
+downloads.draw(study)
 if not resampled:
     jobs.result(study.step(Study.resampled_verdict), "Checking how stable the list is")
     if stability.ready:

@@ -324,7 +324,7 @@ def _cause(error: BaseException, statuses: list[int], timeout: float) -> str:
     if isinstance(error, SacError):
         return str(error)
     if isinstance(error, TimeoutError):
-        return f"it did not answer within {timeout:g} seconds (see --timeout)"
+        return f"it did not answer within {timeout:g} seconds"
     if {401, 403} & set(statuses):
         return "it wants a login; give it a token in the entry's headers"
     if statuses and statuses[-1] >= 400:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from sac_analysis.arrays import Bools, Ints
 from sac_analysis.errors import SacError
 from sac_analysis.progress import advance
-from sac_analysis.words import code
+from sac_analysis.words import code, hint
 
 _BATCH_CELLS = 500_000
 
@@ -53,7 +53,7 @@ class Cells:
 
     def refuse(self, bad: Bools, problem: str) -> None:
         if bad.any() and bad[self.codes].any():
-            leaving = f" To leave the column out, pass {code(f'--map {self.role}=')}."
+            leaving = f" Or read no column as {code(self.role)}.{hint(f'--map {self.role}=')}"
             raise SacError(f"{self.holding(bad)}, {problem}{leaving if self.role else ''}")
 
     def refuse_empty(self, fix: str, where: Bools | bool = True) -> None:

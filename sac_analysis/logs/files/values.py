@@ -18,7 +18,7 @@ from pandas.tseries.api import guess_datetime_format
 from sac_analysis.arrays import Bools, Floats
 from sac_analysis.logs.files.cells import Cells, flags
 from sac_analysis.logs.options import Ambiguous
-from sac_analysis.words import code
+from sac_analysis.words import code, hint
 
 MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "–", "—", "\\n"]
 
@@ -219,7 +219,7 @@ def _year_first(cells: Cells, parted: Bools, order: str | None) -> list[str]:
             unclear = parted.copy()
             unclear[parted] = (a != b) | ("year-first" in valid)
             question = f"{cells.holding(unclear)}, which is ambiguous. What comes first?"
-            fix = f"Pass {' or '.join(code(f'--dates {k}') for k in valid)}."
+            fix = f"Choose {' or '.join(map(code, valid))}.{hint(f'--dates {valid[0]}')}"
             raise Ambiguous(question, fix, "dates", valid)
         order = (valid or ["month-first" if b.max() > 12 else "day-first"])[0]
     dates = zip(*(part.tolist() for part in readings[order]), strict=True)

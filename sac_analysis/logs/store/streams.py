@@ -23,7 +23,7 @@ from sac_analysis.logs.privacy import as_text, digests
 from sac_analysis.logs.records import Call, Episode, SourceFile, SourceInfo, UserMessage
 from sac_analysis.logs.store.contents import EVENTS, OPTIONAL, Contents, offer_matrix, stacked
 from sac_analysis.logs.store.reduction import argument_column, reduced_calls
-from sac_analysis.words import code, listing
+from sac_analysis.words import code, hint, listing
 
 _BATCH = 15_000  # calls, turns and messages
 _TEXTS = ("id", "task_id", "task_text", "origin")
@@ -121,12 +121,12 @@ class _Packer:
             notes.append(f"The log has no scores, so {code(score)} gave no outcome.")
         if score and known and score not in known:
             question = f"The log has these scores: {listing(known, 12)}. Which is the outcome?"
-            fix = f"Say so with {code(f'--score {known[0]}')}."
+            fix = f"Name one.{hint(f'--score {known[0]}')}"
             raise Ambiguous(question, fix, "score", [*known, ""])
         if score is None and len(known) > 1:
             notes.append(
                 f"The log has several scores ({listing(known, 12)}), so none is the outcome. To "
-                f"use one, read the log again with its name as the {code('score')}."
+                f"use one, read the log again and name that score.{hint('--score NAME')}"
             )
         chosen = known[0] if len(known) == 1 and score is None else score or ""
         reward = np.full(len(self.times), nan)

@@ -36,7 +36,7 @@ from sac_analysis.logs.tables.labels import (
 )
 from sac_analysis.logs.tables.turns import model_turns, row_steps, token_counts
 from sac_analysis.progress import advance
-from sac_analysis.words import code, count, listing
+from sac_analysis.words import code, count, hint, listing
 
 _BATCH = 10_000
 
@@ -183,7 +183,8 @@ def _rewards(
     if cells := ours.pop("reward", None):
         advice = (
             f"If these are rewards to add up, call the column {code('step_reward')}; if they "
-            f"say whether each call worked, pass {code(f'--map tool_error={cells.header}')}."
+            f"say whether each call worked, read it as {code('tool_error')}."
+            + hint(f"--map tool_error={cells.header}")
         )
         reward = groups.outcome(cells, numbers.read(cells, values.OUTCOME_WORDS), advice)
     if steps := ours.pop("step_reward", None):

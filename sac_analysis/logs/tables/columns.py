@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from sac_analysis.errors import SacError
 from sac_analysis.logs.options import Ambiguous
 from sac_analysis.logs.privacy import names_a_secret
-from sac_analysis.words import code, listing
+from sac_analysis.words import code, hint, listing
 
 # Our name -> the other names that it goes by.
 OTHER_NAMES = {
@@ -222,4 +222,4 @@ def _words(header: str) -> list[str]:
 
 
 def _fix(ours: str, theirs: str) -> str:
-    return f"Say which to use with {code(f'--map {ours}={theirs}')}, or rename it {code(ours)}."
+    return f"Say which to use, or rename it {code(ours)}.{hint(f'--map {ours}={theirs}')}"

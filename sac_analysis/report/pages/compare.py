@@ -26,7 +26,7 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.words import at_most, code, count, listing, number, percent
+from sac_analysis.words import at_most, code, count, hint, listing, number, percent
 
 WORTH_SAVING = 0.05
 FEWEST_TASKS = 6  # fewer can hardly show anything
@@ -393,7 +393,7 @@ def _dropped(test: Test, suite: bool) -> str:
         return (
             f"{seen} But this test is blind if the drop is deployed, since the agent cannot call "
             "what it is not shown; watch the outcome instead. It needs a log of several tasks "
-            "that shows these tools on offer (--offered)."
+            f"that shows these tools on offer.{hint('--offered FILE')}"
         )
     return f"{seen} That is within noise." if test.observed > test.expected else seen
 

@@ -15,7 +15,7 @@ from sac_analysis.report.blocks import Block, Card, Details, Table, Text
 from sac_analysis.words import at_least, at_most, code, count, listing, number, percent, unmarked
 
 TITLES = (
-    "Can the log tell these tools apart? (curvature)",
+    "Can the log tell these tools apart? (restricted strong convexity, RSC)",
     "Could a tool that was left out pass for them? (incoherence)",
     "Does each stand clear of the noise? (beta-min)",
 )

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from sac_analysis.study import Study
 
 _MARKS = {
-    "Chosen": (charts.BLUE, "solid"),
+    "Chosen": (charts.RUST, "solid"),
     "Cross-validated": (charts.TEAL, "dash"),
     "Theoretical": (charts.PURPLE, "dot"),
 }
@@ -210,7 +210,8 @@ def draw_path(view: PathView) -> go.Figure:
             x=lambdas,
             y=view.norms[:, place],
             mode="lines",
-            line={"width": 1.4, "color": charts.SERIES[place % len(charts.SERIES)]},
+            # Hues a golden angle apart never repeat; muted, they are not the legend's.
+            line={"width": 1.4, "color": f"hsl({137.5 * place % 360:.0f}, 35%, 58%)"},
             name=charts.label(view.ids[tool]),
             showlegend=False,
             hovertemplate="%{fullData.name}: %{y:.3g}<extra></extra>",
@@ -234,7 +235,7 @@ def _draw_profile(chart: go.Figure, profile: pd.DataFrame, target: float) -> Non
     lines = [
         (profile["coverage"], "Held-out coverage", {"color": charts.BLUE}),
         (profile["by_frequency"], "Ranked by frequency", {"color": charts.GREY, "dash": "dot"}),
-        (np.full(len(lam), target), "Target", {"color": charts.RUST, "width": 1}),
+        (np.full(len(lam), target), "Target", {"color": charts.SKY, "width": 1}),
     ]
     for values, name, line in lines:
         chart.add_scatter(

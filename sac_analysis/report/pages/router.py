@@ -136,6 +136,8 @@ def _headline(fit: RouterFit) -> str:
     shown = f"Show each request about {_rounded(measured.tools_shown)} of {count(tools, 'tool')}"
     if (saved := 1 - fit.tokens_shown / fit.tokens_offered) > 0:
         shown += f": {percent(saved)} fewer definition tokens"
+        if round(fit.tools_offered) < tools:
+            shown += f" than the {count(fit.tools_offered, 'tool')} that it gets now"
     if fit.scope.short:
         return f"{shown}. The log spans less than a week, so no coverage is promised."
     return f"{shown}. That serves at least {at_least(measured.low)} of {future(fit.scope)}."

@@ -25,7 +25,14 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.report.pages.verdict_advice import advice, command_line, headline, trust
+from sac_analysis.report.pages.verdict_advice import (
+    about_servers,
+    advice,
+    answer,
+    command_line,
+    promise,
+    trust,
+)
 from sac_analysis.verdict.reasons import example_requests, tool_index
 from sac_analysis.verdict.savings import Saving
 from sac_analysis.verdict.verdict import VERDICTS, Verdict
@@ -44,39 +51,53 @@ _SAVINGS = {  # how each comes about, and for which client
 
 
 def verdict_section(verdict: Verdict) -> Section:
-    top, rest = summary_section(verdict), detail_section(verdict)
-    return Section(top.answer, [*top.blocks, *command_line(verdict), *rest.blocks])
+    top, rest = summary_section(verdict), [*server_blocks(verdict), *tool_blocks(verdict)]
+    return Section(top.answer, [*top.blocks, *command_line(verdict), *rest])
 
 
 def summary_section(verdict: Verdict) -> Section:
     """The answer, its three figures, how far to trust it, and what to do next."""
-    return Section(headline(verdict), [_figures(verdict), Text(trust(verdict)), *advice(verdict)])
+    blocks: list[Block] = [_figures(verdict), Text(trust(verdict)), *advice(verdict)]
+    return Section(answer(verdict), [*map(Text, filter(None, [promise(verdict)])), *blocks])
 
 
-def detail_section(verdict: Verdict) -> Section:
+def server_blocks(verdict: Verdict) -> list[Block]:
+    """Which whole servers can go, and where the tokens are."""
+    shares, sentence = shares_by_server(verdict), about_servers(verdict)
+    if shares.empty:
+        return []
     unit = "tools" if verdict.table["tokens"].isna().all() else "tokens"
-    with_calls = verdict.unused.tools.tasks
-    shares = shares_by_server(verdict)
     rest = shares[MOST_SERVERS:].to_numpy().sum() / max(shares.to_numpy().sum(), 1)
+    chart = Chart(
+        f"Where the {'definition tokens' if unit == 'tokens' else 'tools'} are",
+        partial(draw_shares, shares[:MOST_SERVERS], unit),
+        f"The {MOST_SERVERS} largest of {len(shares):,} servers. The others hold "
+        f"{percent(rest)} of the {unit}." * (len(shares) > MOST_SERVERS),
+    )
+    if not sentence:
+        return [chart]
+    totals = Details("Totals per server", [Table("", _server_table(verdict))])
+    return [Text(sentence), chart, totals]
+
+
+def tool_blocks(verdict: Verdict) -> list[Block]:
+    """Each tool's verdict and reason. Built-in tools, which no config removes, are folded away."""
+    with_calls, builtin = verdict.unused.tools.tasks, verdict.table["builtin"]
     blocks: list[Block] = [
-        Chart(
-            f"Where the {'definition tokens' if unit == 'tokens' else 'tools'} are",
-            partial(draw_shares, shares[:MOST_SERVERS], unit),
-            f"The {MOST_SERVERS} largest of {len(shares):,} servers. The others hold "
-            f"{percent(rest)} of the {unit}." * (len(shares) > MOST_SERVERS),
-        ),
         Table(
-            "Every tool",
-            tool_table(verdict),
-            "Keep: always loaded. Defer: available on demand. Drop: removed. Unknown: the log "
+            "Every tool" + " but the built-in ones" * bool(builtin.any()),
+            tool_table(verdict.table[~builtin]),
+            "Keep: always loaded. Defer: loaded on demand. Drop: removed. Unknown: the log "
             "cannot say, so it is treated like defer."
             + f" {_HALVES}: how often a random half of the log keeps it." * bool(verdict.stability)
             + " Tasks without a call are not counted." * (with_calls < verdict.basis.tasks),
-            percent=[_HALVES] if verdict.stability else [],
+            percent=[_HALVES] if verdict.stability and not builtin.all() else [],
         ),
     ]
-    if (verdict.table["server"] != "").any():
-        blocks.append(Details("Totals per server", [Table("", _server_table(verdict))]))
+    if builtin.any():
+        own = tool_table(verdict.table[builtin]).filter(["Tool", "Flags", "Calls"])
+        title = f"{count(len(own), 'built-in tool')}, always kept"
+        blocks.append(Details(title, [Table("", own)]))
     if len(names := verdict.off_catalog.table):
         headers = {
             "id": "Name",
@@ -87,7 +108,7 @@ def detail_section(verdict: Verdict) -> Section:
         title = f"{count(len(names), 'name')} outside the catalog"
         blocks.append(Details(title, [Table("", names.rename(columns=headers))]))
     blocks.append(Details("How this was decided", _method(verdict)))
-    return Section("Each tool, and why", blocks)
+    return blocks
 
 
 def _figures(verdict: Verdict) -> Metrics:
@@ -121,9 +142,8 @@ def _saving(saving: Saving, client: str | None) -> Metric:
     )
 
 
-def tool_table(verdict: Verdict) -> pd.DataFrame:
+def tool_table(table: pd.DataFrame) -> pd.DataFrame:
     """Keep first, and the busiest first within each verdict. Empty columns are left out."""
-    table = verdict.table
     rank = table["verdict"].map({name: place for place, name in enumerate(VERDICTS)})
     table = table.iloc[np.lexsort((-table["tasks"], rank))]
     frame = pd.DataFrame(
@@ -143,14 +163,15 @@ def tool_table(verdict: Verdict) -> pd.DataFrame:
 
 
 def _server_table(verdict: Verdict) -> pd.DataFrame:
-    servers = verdict.servers.sort_values("calls", ascending=False, kind="stable")
+    servers = verdict.servers[verdict.servers["server"] != ""]
+    servers = servers.sort_values("calls", ascending=False, kind="stable")
     servers = servers.assign(tokens=servers["tokens"].round().astype("Int64"))
     return servers.dropna(axis="columns", how="all").rename(columns=str.capitalize)
 
 
 def shares_by_server(verdict: Verdict) -> pd.DataFrame:
-    """Tokens (else tools) by server and verdict, the largest server first."""
-    table = verdict.table
+    """Tokens (else tools) by server and verdict, the largest server first. No built-ins."""
+    table = verdict.table[~verdict.table["builtin"]]
     size = table["tokens"].fillna(1)
     server = table["server"].replace("", "(no server)")
     shares = size.groupby([server, table["verdict"]]).sum().unstack(fill_value=0)

@@ -17,6 +17,7 @@ from sac_analysis.verdict.verdict import NextDrop, Verdict
 from sac_analysis.words import at_least, at_most, code, count, listing, percent
 
 MOST_FLAGS = 4
+MOST_NAMED = 5
 MOST_RISK = 0.25  # a higher one is never suggested, though it can be set
 WIDE = 0.2  # a coverage interval wider than this makes the list a first guess
 
@@ -29,46 +30,76 @@ ANSWERS = {  # by setting: what the user can tell SAC that the log does not
 
 
 def headline(verdict: Verdict) -> str:
+    """The `answer`, then its `promise`."""
+    return f"{answer(verdict)} {promise(verdict)}".rstrip()
+
+
+def answer(verdict: Verdict) -> str:
+    """What to do, and what that saves."""
     counts = verdict.counts
     if verdict.keep.tasks < 2:
         return f"One task cannot show what new tasks need, so log more. {_split(verdict)}"
     if not verdict.reachable and verdict.touched is None and len(verdict.table) > counts["keep"]:
-        return (
-            f"No fixed list reaches {percent(verdict.keep.target)} coverage with the tools used so "
-            f"far. {_split(verdict)} {_safety(verdict)}"
-        )
-    return f"{_split(verdict)} {_safety(verdict)}"
+        return f"No fixed list reaches {percent(verdict.keep.target)} coverage. {_split(verdict)}"
+    return _split(verdict)
 
 
 def _split(verdict: Verdict) -> str:
     counts, saving = verdict.counts, verdict.savings[0]
-    split = f"Keep {counts['keep']:,}, defer {counts['defer']:,}, drop {counts['drop']:,}"
-    if counts["unknown"]:
-        split += f", with {counts['unknown']:,} unknown"
+    builtins = int(verdict.table["builtin"].sum())
+    keep = f"Keep {counts['keep']:,}" + f" ({builtins:,} built in)" * bool(builtins)
+    defer = f"defer {counts['defer']:,}" + " (load on demand)" * bool(counts["defer"])
+    split = f"{keep}, {defer}, drop {counts['drop']:,}"
     if saving.share <= 0:
         return f"{split}."
-    proviso = (
-        "" if verdict.client or verdict.savings[-1].after == saving.after else " with deferral"
-    )
+    needs_deferral = not verdict.client and verdict.savings[-1].after != saving.after
+    proviso = ", if your client can load on demand" * needs_deferral
     return f"{split}: {percent(saving.share)} fewer {saving.noun}{proviso}."
 
 
-def _safety(verdict: Verdict) -> str:
+def promise(verdict: Verdict) -> str:
+    """Whom the drop is safe for and what the log cannot have seen; or why nothing is dropped."""
     counts, scope = verdict.counts, verdict.scope
-    if counts["drop"] and verdict.drop_risk >= 1:
-        return "The log cannot show how often a dropped tool would be missed."
+    unknown = f"{count(counts['unknown'], 'more tool')} went uncalled (unknown), but"
+    if verdict.keep.tasks < 2:
+        return ""
     if counts["drop"]:
+        rest = f"{unknown} cannot go yet. " * bool(counts["unknown"])
+        if verdict.drop_risk >= 1:
+            return f"{rest}The log cannot show how often a dropped tool would be missed."
         return (
-            f"At most {at_most(verdict.drop_risk)} of {future(scope)} would miss a dropped tool. "
-            f"The log cannot speak for a tool needed less than once in {_reach(verdict)}."
+            f"{rest}At most {at_most(verdict.drop_risk)} of {future(scope)} would miss a dropped "
+            f"tool. This log may not have seen a tool needed less than once in {_reach(verdict)}."
         )
     if counts["unknown"] and scope.short:
-        return f"The log spans {_duration(scope)}, too short to drop anything."
+        return f"{unknown} the log spans {_duration(scope)}, too short to drop anything."
     if counts["unknown"]:
-        return "The log cannot yet show that anything is safe to drop."
+        return f"{unknown} the log cannot yet show that anything is safe to drop."
     if not verdict.basis.has_catalog:
         return "Without a catalog, unused tools cannot be seen."
     return "There is nothing to drop." if len(verdict.keep.pinned) else "No tool goes unused."
+
+
+def about_servers(verdict: Verdict) -> str:
+    """Which whole servers can go, and which others went unused; "" where no server is named."""
+    servers = verdict.servers[verdict.servers["server"] != ""]
+    if servers.empty:
+        return ""
+    servers = servers.sort_values(["tokens", "tools"], ascending=False, kind="stable")
+    gone = servers["drop"] == servers["tools"]
+    idle = (servers["calls"] == 0) & (servers["keep"] == 0) & ~gone
+    sentences = []
+    if gone.any():
+        sentences.append(
+            f"Switch off {listing(servers['server'][gone].tolist(), MOST_NAMED)}: that drops "
+            f"{count(servers['tools'][gone].sum(), 'tool')}."
+        )
+    if idle.any():
+        sentences.append(
+            f"Nothing was called on {listing(servers['server'][idle].tolist(), MOST_NAMED)}, but "
+            "the log cannot yet show that switching off is safe."
+        )
+    return " ".join(sentences) or "No whole server can go."
 
 
 def future(scope: Scope) -> str:
@@ -102,8 +133,8 @@ def trust(verdict: Verdict) -> str:
         claim += f"{_duration(scope)}, which promises nothing for a whole week"
     else:
         claim = (
-            f"judging by {count(verdict.keep.tasks, 'task')}, the kept tools will serve at least "
-            f"{at_least(coverage.low)} of the good runs of {future(scope)}"
+            f"judging by {count(verdict.keep.tasks, 'task')}, the kept tools alone will serve "
+            f"at least {at_least(coverage.low)} of {future(scope)}"
         )
     if coverage.high - coverage.low > WIDE or not verdict.reachable:
         claim = f"treat the keep list as a first guess; {claim}"
@@ -169,6 +200,13 @@ def _list_advice(verdict: Verdict) -> list[str]:
         found.append(
             f"{cause} holds coverage at {percent(keep.coverage.estimate)}, under the "
             f"{percent(keep.target)} target."
+        )
+    if budget := verdict.settings.max_tokens:
+        table = verdict.table
+        kept = table["tokens"][(table["verdict"] == "keep") & ~table["builtin"]].sum()
+        found.append(
+            f"The kept tools' whole definitions take {kept:,.0f} tokens of your budget of "
+            f"{budget:,}. The figure above counts all that the client sends."
         )
     saving = verdict.savings[0]
     if verdict.client and saving.kind == CANNOT_DEFER and verdict.counts["defer"]:
