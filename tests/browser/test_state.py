@@ -33,13 +33,15 @@ def page(chromium, served, monkeypatch):
     import_dataset(rows, "shop", catalog=catalog(TOOLS))
     permissions = ["clipboard-read", "clipboard-write"]
     with tab(chromium, address, base_url=address, permissions=permissions) as page:
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(30_000)
         yield page
 
 
 def pick(page, label, option):
-    page.get_by_role("combobox", name=label).click()
-    page.get_by_role("option", name=option, exact=True).click()
+    box = page.get_by_role("combobox", name=label)
+    box.scroll_into_view_if_needed()
+    box.click()
+    page.get_by_role("option", name=re.compile(f"^{option}")).click()
     return settle(page)
 
 
@@ -51,7 +53,7 @@ def fill(page, label, text):
 
 def toggle(page, popover):
     page.get_by_test_id("stMain").get_by_role("button", name=popover).first.click()
-    settle(page)
+    return settle(page)
 
 
 def test_back_copy_report_and_filters(page):
@@ -106,7 +108,8 @@ def test_the_lab_follows_a_setting_and_keeps_its_inputs(page):
     settle(page)
     fill(page, "Effect", "0.02")
     toggle(page, "Settings")
-    answer = fill(page, "Seed", "2")
+    fill(page, "Seed", "2")
+    answer = toggle(page, "Settings")
     assert "Your log has 120 episodes" in answer
     page.reload()
     assert settle(page) == answer

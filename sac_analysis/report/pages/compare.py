@@ -420,5 +420,5 @@ def _outcome(test: Test, suite: bool) -> str:
         f"{number(test.expected)} then."
     )
     if test.status == "fails":
-        return f"{seen} `sac compare --with` shows what moved."
+        return f"{seen} `sac compare` shows what moved."
     return f"{seen} {_reach(test, Units(is_rate=False))}".strip()

@@ -39,11 +39,15 @@ FILE_NAME = "tools.router"
 def router_section(fit: RouterFit) -> Section:
     """For the terminal, where a question is answered by an option."""
     top, rest = summary_section(fit), evidence_section(fit)
-    options = [
+    return Section(top.answer, [*top.blocks, *command_line(fit), *rest.blocks])
+
+
+def command_line(fit: RouterFit) -> list[Text]:
+    """The options that answer the `questions`, for readers who have no buttons."""
+    return [
         Text(f"{statement}? Then add {code('--' + setting.replace('_', '-'))}.")
         for setting, statement in questions(fit).items()
     ]
-    return Section(top.answer, [*top.blocks, *options, *rest.blocks])
 
 
 def summary_section(fit: RouterFit) -> Section:

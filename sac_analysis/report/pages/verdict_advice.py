@@ -53,7 +53,7 @@ def _split(verdict: Verdict) -> str:
     if saving.share <= 0:
         return f"{split}."
     needs_deferral = not verdict.client and verdict.savings[-1].after != saving.after
-    proviso = ", if your client can load on demand" * needs_deferral
+    proviso = ", if your client can defer" * needs_deferral
     return f"{split}: {percent(saving.share)} fewer {saving.noun}{proviso}."
 
 
