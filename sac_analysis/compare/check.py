@@ -21,7 +21,7 @@ from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import LEVEL
 from sac_analysis.logs.catalog.names import match
 from sac_analysis.verdict.off_catalog import plain_name
-from sac_analysis.words import Status, code
+from sac_analysis.words import Status, code, hint
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0)]
@@ -92,8 +92,8 @@ def load_verdict(path: str | Path) -> SavedVerdict:
         raise SacError(f"Could not read {code(path)}: {error.strerror}.") from error
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise SacError(
-            f"{code(path)} is not a saved verdict: {code(error)}. Write one with "
-            f"{code('sac export SOURCE --to json -o verdict.json')}."
+            f"{code(path)} is not a saved verdict: {code(error)}. Export one as JSON."
+            + hint("sac export SOURCE --to json -o verdict.json")
         ) from error
 
 

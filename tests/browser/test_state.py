@@ -73,7 +73,10 @@ def test_back_copy_report_and_filters(page):
 
     toggle(page, "Filters")
     assert "only model: a" in pick(page, "model", "a")
-    page.get_by_role("button", name="Clear filters").click()  # in the popover, which stayed open
+    page.get_by_role("option", name="b", exact=True).click()  # The popover stayed open.
+    assert "only model: a and b" in settle(page)
+    page.get_by_role("combobox", name="model").press("Tab")
+    page.get_by_role("button", name="Clear filters").click()
     settle(page)
     page.go_back()
     assert "Did you read my log" in settle(page)

@@ -121,6 +121,7 @@ def test_options_are_named_only_in_hints_and_for_the_terminal():
         for path in Path(str(files(package))).rglob("*.py")
         if path.parent.name != "cli" and path.name != "server.py"
     ]
-    found = {path.name: set(options_in(ast.parse(path.read_text("utf-8")))) for path in sources}
+    found = {path: set(options_in(ast.parse(path.read_text("utf-8")))) for path in sources}
     assert len(found) > 100
-    assert not {name: options for name, options in found.items() if options}
+    installer = {"--extra"}  # of `uv sync`, which no page can do for the user
+    assert not {path: options for path, options in found.items() if options - installer}
