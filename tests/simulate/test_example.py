@@ -5,6 +5,7 @@ import jsonschema
 import pandas as pd
 import pytest
 
+import sac_analysis as sac
 from sac_analysis.simulate.example import FILES, TRUTH, example_files
 
 COMMITTED = Path(__file__).parents[2] / "data" / "examples" / "assistant"
@@ -59,6 +60,17 @@ def test_the_planted_effects_have_their_stated_size(runs):
     by_count = queries.groupby(queries[list(TRUTH.pair)].sum(axis=1))["reward"].mean()
     assert by_count[2] - by_count[1] == pytest.approx(TRUTH.pair_effect, abs=0.1)
     assert by_count[1] == pytest.approx(by_count[0], abs=0.1)
+
+
+def test_the_confusion_and_the_error_are_as_stated_and_found(calls, runs):
+    sales = runs[runs["crm/search_accounts"] | runs["crm/find_company"]]
+    by_slip = sales.groupby(TRUTH.confusion[0])["reward"].mean()
+    assert by_slip[True] - by_slip[False] == pytest.approx(TRUTH.confusion_effect, abs=0.1)
+    zoneless = calls["error_text"].str.contains("time zone", na=False)
+    assert zoneless.sum() / runs[TRUTH.failing].sum() == pytest.approx(0.4, abs=0.1)
+    found = [(f.kind, f.tools) for f in sac.Study(sac.read(COMMITTED)).findings()]
+    assert ("confusion", TRUTH.confusion) in found
+    assert ("errors", (TRUTH.failing,)) in found
 
 
 def test_substitutes_and_the_drift_are_as_stated(calls, runs):

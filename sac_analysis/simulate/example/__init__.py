@@ -27,6 +27,9 @@ class Truth:
     pair_effect: float = 0.7  # of calling both; either alone does nothing
     harmful: str = "wiki/search_archive"
     harmful_effect: float = -0.5
+    confusion: tuple[str, str] = ("crm/list_contacts", "crm/list_opportunities")  # called, wanted
+    confusion_effect: float = -0.7
+    failing: str = "calendar/create_event"  # its first call often lacks a time zone
     change: datetime = datetime(2026, 10, 26, tzinfo=UTC)
     fell: str = "jira/create_issue"
     rose: str = "linear/create_issue"
@@ -43,13 +46,18 @@ TRUTH = Truth()
 FILES = ("traces.csv", "catalog.json", "offered.csv")
 START, DAYS = datetime(2026, 9, 7, tzinfo=UTC), 84
 RERUNS = 2  # of each task under each variant
-ERROR_RATE, INVENTION_RATE = 0.03, 0.02
+ERROR_RATE, INVENTION_RATE, CONFUSION_RATE, NO_ZONE_RATE = 0.03, 0.02, 0.3, 0.4
+MODEL = "claude-sonnet-4-5"  # only so that the tokens have a price
+PROMPT_TOKENS = 25_000  # the instructions and all the tools' definitions
 # The chance, under each variant, that a run calls a tool that its routine can do without.
 _OPTIONAL = {TRUTH.harmful: (0.55, 0.3), **dict.fromkeys(TRUTH.pair, (0.5, 0.7))}
 _SLOW_SERVERS = {"warehouse": 1800, "github": 600, "jira": 900}  # median milliseconds
+_LARGE_RESULTS = {"warehouse/run_query": 9000, "wiki/get_page": 4000}  # median characters
+_NO_ZONE = "Invalid start: the time needs a time zone"
 _COLUMNS = (
     "episode_id", "task_id", "variant", "domain", "timestamp", "step", "server", "tool",
-    "tool_error", "latency_ms", "cost", "reward", "task_text",
+    "tool_error", "latency_ms", "cost", "error_text", "arguments", "result_size",
+    "cache_read_tokens", "cache_write_tokens", "output_tokens", "model", "reward", "task_text",
 )  # fmt: skip
 
 
@@ -68,7 +76,7 @@ def example_files(seed: int = 0, episodes: int = 2000) -> dict[str, str]:
     entries = ",\n".join(json.dumps(tool) for tool in tools)
     offered = [(v, f"{t['server']}/{t['name']}") for v in TRUTH.variants for t in tools]
     texts = (
-        _csv(_COLUMNS, _rows(Random(seed), episodes)),
+        _csv(_COLUMNS, _rows(Random(seed), Random(f"details {seed}"), episodes)),
         f'{{"tools": [\n{entries}\n]}}\n',
         _csv(("variant", "tool"), offered),
     )
@@ -83,17 +91,21 @@ def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-def _rows(random: Random, episodes: int) -> Iterator[Sequence[object]]:
+def _rows(random: Random, details: Random, episodes: int) -> Iterator[Sequence[object]]:
+    """``random`` draws the tasks, plans and outcomes; ``details`` the slips, sizes and tokens."""
     runs_per_task = RERUNS * len(TRUTH.variants)
     tasks = _tasks(random, -(-episodes // runs_per_task))
     runs = ((task, run) for task in tasks for run in range(runs_per_task))
     for number, (task, run) in enumerate(islice(runs, episodes), start=1):
         variant = run % len(TRUTH.variants)
         steps = _steps(random, task, variant)
+        if [TRUTH.confusion[1]] in steps and details.random() < CONFUSION_RATE:
+            steps[steps.index([TRUTH.confusion[1]])] = [TRUTH.confusion[0]]
         reward = int(random.random() < _chance(task, variant, steps))
         about = (f"run-{number:05}", task.id, TRUTH.variants[variant], task.routine.domain)
-        for row, call in enumerate(_calls(random, steps, task.time + timedelta(minutes=5 * run))):
-            yield (*about, *call, reward, "" if row else task.text)
+        start = task.time + timedelta(minutes=5 * run)
+        for row, call in enumerate(_calls(random, details, steps, start)):
+            yield (*about, *call, MODEL, reward, "" if row else task.text)
 
 
 def _tasks(random: Random, n: int) -> Iterator[_Task]:
@@ -126,34 +138,55 @@ def _steps(random: Random, task: _Task, variant: int) -> list[list[str]]:
 def _chance(task: _Task, variant: int, steps: list[list[str]]) -> float:
     called = {tool for step in steps for tool in step}
     misses_pair = TRUTH.pair[0] in task.routine.plan and not called.issuperset(TRUTH.pair)
+    confused = TRUTH.confusion[1] in task.routine.plan and TRUTH.confusion[1] not in called
     return (
         task.ease
         + TRUTH.variant_effect * variant
         + TRUTH.harmful_effect * (TRUTH.harmful in called)
+        + TRUTH.confusion_effect * confused
         - TRUTH.pair_effect * misses_pair
     )
 
 
-def _calls(random: Random, steps: list[list[str]], time: datetime) -> Iterator[Sequence[object]]:
-    """From ``timestamp`` to ``cost``. A run without calls is one row without a tool."""
+def _calls(
+    random: Random, details: Random, steps: list[list[str]], time: datetime
+) -> Iterator[Sequence[object]]:
+    """From ``timestamp`` to ``output_tokens``. A run without calls is one row without a tool."""
+    cached, added = PROMPT_TOKENS, details.randrange(20, 60)
     if not steps:
-        yield (f"{time:%Y-%m-%dT%H:%M:%SZ}", *[""] * 6)
-    for step, turn in enumerate(_attempts(random, steps)):
-        for tool, failed in turn:
+        yield (f"{time:%Y-%m-%dT%H:%M:%SZ}", *[""] * 9, cached, added, details.randrange(80, 400))
+    for step, turn in enumerate(_attempts(random, details, steps)):
+        tokens = (cached, added, details.randrange(40, 160))
+        cached, added = cached + added, tokens[2]
+        for tool, error in turn:
             server, name = tool.split("/")
-            latency = round(_SLOW_SERVERS.get(server, 300) * random.lognormvariate(0, 0.5))
-            cost = f"{random.uniform(0.002, 0.006) + latency / 1e6:.4f}"
-            yield f"{time:%Y-%m-%dT%H:%M:%SZ}", step, server, name, int(failed), latency, cost
-        time += timedelta(seconds=random.randrange(3, 12))
+            draws = details if error == _NO_ZONE else random
+            latency = round(_SLOW_SERVERS.get(server, 300) * draws.lognormvariate(0, 0.5))
+            cost = f"{draws.uniform(0.002, 0.006) + latency / 1e6:.4f}"
+            size = len(error) or round(_LARGE_RESULTS.get(tool, 600) * details.lognormvariate(0, 1))
+            added += size // 4
+            zone = "" if error == _NO_ZONE else "Z"
+            arguments = json.dumps({"start": f"{time:%Y-%m-%d}T15:00{zone}"}) * (
+                tool == TRUTH.failing
+            )
+            call = (server, name, int(bool(error)), latency, cost, error, arguments, size)
+            yield f"{time:%Y-%m-%dT%H:%M:%SZ}", step, *call, *tokens
+        time += timedelta(seconds=draws.randrange(3, 12))
 
 
-def _attempts(random: Random, steps: list[list[str]]) -> Iterator[list[tuple[str, bool]]]:
-    """Each turn's calls and whether they failed. The agent always recovers from a failure."""
+def _attempts(
+    random: Random, details: Random, steps: list[list[str]]
+) -> Iterator[list[tuple[str, str]]]:
+    """Each turn's calls, with their errors. The agent always recovers from one."""
     for tools in steps:
         for real, invented in TRUTH.invented:
             if real in tools and random.random() < INVENTION_RATE:
-                yield [(invented, True)]
+                yield [(invented, "No such tool")]
+        if TRUTH.failing in tools and details.random() < NO_ZONE_RATE:
+            yield [(TRUTH.failing, _NO_ZONE)]
         while tools:
-            turn = [(tool, random.random() < ERROR_RATE) for tool in tools]
+            turn = [
+                (tool, "Service unavailable" * (random.random() < ERROR_RATE)) for tool in tools
+            ]
             yield turn
-            tools = [tool for tool, failed in turn if failed]
+            tools = [tool for tool, error in turn if error]
