@@ -37,7 +37,7 @@ def dashboard(home: Path, *arguments: str, command: str | None = None) -> Iterat
     program = [command] if command else [sys.executable, "-m", "sac_analysis"]
     with subprocess.Popen(
         [*program, "open", *arguments, "--no-browser", "--port", str(port)],
-        env=os.environ | {"SAC_HOME": str(home)},
+        env=os.environ | {"SAC_HOME": str(home), "HOME": str(home)},
         cwd=home,
         stdout=subprocess.PIPE,
         text=True,

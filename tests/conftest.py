@@ -1,9 +1,11 @@
+import os
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+CACHE = Path.home() / ".cache"  # downloaded models are kept between runs
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -19,7 +21,11 @@ def shared():
 
 @pytest.fixture(autouse=True)
 def sac_home(tmp_path_factory, monkeypatch):
-    """No test touches the user's own datasets."""
+    """No test touches the user's own datasets, transcripts or settings."""
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME", str(CACHE)))
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
+    for variable in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):
+        monkeypatch.delenv(variable, raising=False)
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("SAC_HOME", str(folder))
     return folder

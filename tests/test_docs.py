@@ -65,6 +65,7 @@ def test_commands_and_snippets_run(page, users_files, sac_command, tmp_path, mon
         (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / file).write_text(text, "utf-8")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
     ran = 0
     for language, text in BLOCK.findall(page.read_text("utf-8")):
         if language == "python" and "import sac_analysis" in text:  # others call outside services

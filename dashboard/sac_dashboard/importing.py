@@ -17,7 +17,8 @@ from sac_analysis.logs.options import Ambiguous, Options
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.logs.store.datasets import Imported, datasets, free_name, import_dataset
 from sac_analysis.logs.tables.columns import OTHER_NAMES, candidates
-from sac_analysis.words import code
+from sac_analysis.scan import find_agents
+from sac_analysis.words import code, listing
 from sac_dashboard import jobs, state
 from sac_dashboard.text import markdown
 
@@ -34,6 +35,7 @@ class Form:
     job: tuple[str, partial[Imported]] | None = None
     problem: SacError | None = None
     in_use: bool = False
+    scanning: bool = False  # the job reads this computer's transcripts
     last: Imported | None = None  # what the form before this one saved
 
     def forget(self) -> None:
@@ -49,6 +51,7 @@ def draw() -> None:
         result.success(markdown(form.last.sentence))
         if result.button("See the verdict", type="primary", key="see_verdict"):
             st.switch_page("views/verdict.py")
+    _on_this_computer(form)
     with st.expander("Add a log", expanded=form.in_use or not state.dataset()):
         files = _uploads(form)
         if any(files.values()):
@@ -57,6 +60,22 @@ def draw() -> None:
             form.problem = None
     if form.job:
         _follow(form, *form.job)
+
+
+def _on_this_computer(form: Form) -> None:
+    """One click reads a coding agent's transcripts, or what is new in them, and opens Overview."""
+    if not (agents := find_agents()):
+        return
+    with st.container(horizontal=True, vertical_alignment="center", key="scan"):
+        st.caption("Transcripts on this computer:", width="content")
+        for agent in agents:
+            where = markdown(listing(agent.folders))
+            if st.button(f"Scan {agent.name}", help=where, disabled=bool(form.job)):
+                work = partial(import_dataset, list(agent.folders), agent.dataset)
+                form.job, form.scanning = (f"import_{uuid.uuid4().hex}", work), True
+    if form.scanning and form.problem:
+        st.error(markdown(f"{form.problem} Nothing was saved."))
+        form.scanning, form.problem = False, None
 
 
 def _uploads(form: Form) -> Files:
@@ -188,4 +207,6 @@ def _follow(form: Form, key: str, work: partial[Imported]) -> None:
     if imported:
         state.choose_dataset(imported.dataset.name)
         st.session_state["import_form"] = Form(last=imported)
+        if form.scanning:
+            st.switch_page("views/overview.py")
         st.rerun()

@@ -33,6 +33,24 @@ def findings(
         print_section(findings_section(found), details)
 
 
+def scan(details: Details = False, as_json: Json = False) -> None:
+    """Say what to fix in the coding agents on this computer, from their transcripts."""
+    from sac_analysis import scan as computer
+    from sac_analysis.cli.printing import print_json, print_section, say
+    from sac_analysis.report.pages.findings import scan_sections
+
+    found = computer.scan()
+    if as_json:
+        print_json(found.summary())
+        return
+    for agent in found.agents:
+        for section in scan_sections(agent):
+            print_section(section, details)
+            say("")
+    for name, reason in found.unread.items():
+        say(f"{name} was not read: {reason}", "yellow")
+
+
 def analyze(
     study: Any = uses(verdict_study),
     report: Annotated[
@@ -184,6 +202,7 @@ def export(
 
 
 COMMANDS = {
+    "scan": scan,
     "findings": findings,
     "analyze": analyze,
     "diagnose": diagnose,

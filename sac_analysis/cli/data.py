@@ -142,7 +142,8 @@ def catalog(
     """List the tools of the servers in an MCP configuration. This starts their programs."""
     from sac_analysis.cli.printing import print_json, say
     from sac_analysis.files import check_destination, write_whole
-    from sac_analysis.logs.catalog.mcp_servers import list_tools, read_servers
+    from sac_analysis.logs.catalog.mcp_config import read_servers
+    from sac_analysis.logs.catalog.mcp_servers import list_tools
 
     servers = read_servers(config)
     if output and output.exists() and output.samefile(config):

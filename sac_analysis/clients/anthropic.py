@@ -13,6 +13,7 @@ from sac_analysis.clients.client import (
     McpSettings,
     Plan,
     Tool,
+    Transcripts,
     array_functions,
     as_json,
     is_listed,
@@ -178,6 +179,7 @@ CLAUDE_CODE = Client(
         TaskList TaskOutput TaskStop TaskUpdate TodoWrite ToolSearch WebFetch WebSearch Workflow
         Write
     """,
+    transcripts=Transcripts("Claude Code", ".claude", ("projects",), "CLAUDE_CONFIG_DIR"),
     settings=McpSettings(
         files=(".mcp.json", "~/.claude.json"),
         servers=lambda file: setting(file, "mcpServers") | setting(_project(file), "mcpServers"),

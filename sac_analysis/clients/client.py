@@ -97,6 +97,16 @@ class McpSettings:
 
 
 @dataclass(frozen=True)
+class Transcripts:
+    """Where a coding agent keeps its sessions."""
+
+    agent: str
+    home: str  # its own folder, within the user's
+    patterns: tuple[str, ...]  # of folders within that
+    variable: str = ""  # in the environment, which moves its folder
+
+
+@dataclass(frozen=True)
 class Client:
     """A program or API that offers tools to a model, and so a target of ``sac export``."""
 
@@ -111,6 +121,7 @@ class Client:
     spell: Callable[[str, str], str] | None = None  # a server and its tool -> what the model sees
     builtins: str = ""  # its own tools' names, with spaces between
     settings: McpSettings | None = None
+    transcripts: Transcripts | None = None
     instructions: str = ""  # the file of standing instructions that it reads
     plugin_command: str = ""  # to be followed by "enable" or "disable", and a plugin's name
 

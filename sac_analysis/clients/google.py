@@ -8,6 +8,7 @@ from sac_analysis.clients.client import (
     Loading,
     McpSettings,
     Plan,
+    Transcripts,
     as_json,
     by_server,
     is_listed,
@@ -66,6 +67,7 @@ GEMINI_CLI = Client(
         read_many_files read_mcp_resource replace run_shell_command save_memory search_file_content
         update_topic web_fetch write_file write_todos
     """,
+    transcripts=Transcripts("Gemini CLI", ".gemini", ("tmp/*/chats",)),
     settings=McpSettings(
         files=(".gemini/settings.json", "~/.gemini/settings.json"),
         servers=lambda file: setting(file, "mcpServers"),

@@ -12,6 +12,7 @@ from sac_analysis.clients.client import (
     Loading,
     McpSettings,
     Plan,
+    Transcripts,
     array_functions,
     as_json,
     by_server,
@@ -167,6 +168,7 @@ CODEX = Client(
         request_user_input shell shell_command spawn_agent tool_search update_plan view_image
         web_search write_stdin
     """,
+    transcripts=Transcripts("Codex", ".codex", ("sessions", "archived_sessions"), "CODEX_HOME"),
     settings=McpSettings(
         files=("~/.codex/config.toml", ".codex/config.toml"),
         servers=lambda file: setting(file, "mcp_servers"),

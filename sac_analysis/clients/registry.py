@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from sac_analysis.clients import anthropic, google, mcp, openai
+from sac_analysis.clients.client import Transcripts
 
 CLIENTS = {
     client.name: client
@@ -20,6 +21,14 @@ CLIENTS = {
     )
 }
 MCP_SETTINGS = [*(client.settings for client in CLIENTS.values() if client.settings), mcp.EDITORS]
+TRANSCRIPTS = [
+    *(client.transcripts for client in CLIENTS.values() if client.transcripts),
+    # SAC reads these agents' logs, and writes no config for them.
+    Transcripts("Qwen Code", ".qwen", ("projects",)),
+    Transcripts("Copilot CLI", ".copilot", ("session-state",)),
+    Transcripts("Cursor", ".cursor", ("projects/*/agent-transcripts",)),
+    Transcripts("OpenClaw", ".openclaw", ("agents/*/sessions",)),
+]
 _SPELLERS = [client.spell for client in CLIENTS.values() if client.spell]
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from sac_analysis.findings.finding import (
     TRIVIAL,
     Action,
     Finding,
+    Findings,
     Unit,
     exactly,
     examples,
@@ -28,6 +30,8 @@ from sac_analysis.findings.finding import (
     total,
 )
 from sac_analysis.intervals import LEVEL
+from sac_analysis.logs.catalog.names import folded
+from sac_analysis.verdict.novelty import tasks_to_offer
 from sac_analysis.verdict.savings import saving_with
 from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, Unused
 from sac_analysis.words import at_most, code, count, dollars, listing, number, percent
@@ -202,6 +206,33 @@ def idle_servers(usage: Usage, unused: Unused, costs: CallCosts, setup: Setup) -
             server=server,
             episodes=examples(usage, offered[::-1]),
         )
+
+
+def idle_settings(usage: Usage, servers: Mapping[str, Path], found: Findings) -> Iterator[Finding]:
+    """Servers that a settings file switches on and no episode calls, unless already ``found``."""
+    log = usage.log
+    if len(log.unreadable) or usage.n_tasks < tasks_to_offer(MOST_RISK):
+        return
+    tools = log.tools
+    in_use = tools["mentioned"] | tools.index.isin(log.calls["tool"].unique())
+    known = {*tools.loc[in_use, "server"], *(f.server for f in found if f.kind == "idle_server")}
+    spelt = {folded(server) for server in known if server}
+    for server, file in servers.items():
+        if folded(server) not in spelt:
+            yield Finding(
+                "idle_server",
+                f"The server {code(server)} is never used.",
+                f"It is switched on, and has no call in {count(usage.n_episodes, 'episode')}. "
+                "They do not show since when it was on offer.",
+                Action(
+                    f"Unless it is new, take it out of {code(file)}, and keep a copy of its entry.",
+                    undo="Put the entry back.",
+                ),
+                exactly(1),
+                "unused name",
+                0.0,
+                server=server,
+            )
 
 
 def _offered(usage: Usage, tools: Ints) -> Bools:

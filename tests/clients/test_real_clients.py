@@ -14,7 +14,8 @@ import pytest
 
 import sac_analysis as sac
 from sac_analysis.clients.registry import CLIENTS
-from sac_analysis.logs.catalog.mcp_servers import list_tools, read_servers
+from sac_analysis.logs.catalog.mcp_config import read_servers
+from sac_analysis.logs.catalog.mcp_servers import list_tools
 from tests.clients.real import drivers
 from tests.clients.real.session import INPUT_TOKENS
 

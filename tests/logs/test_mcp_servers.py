@@ -12,7 +12,8 @@ from mcp.server import MCPServer
 from sac_analysis import read
 from sac_analysis.cli.main import main
 from sac_analysis.errors import SacError
-from sac_analysis.logs.catalog.mcp_servers import list_tools, read_servers
+from sac_analysis.logs.catalog.mcp_config import read_servers
+from sac_analysis.logs.catalog.mcp_servers import list_tools
 from tests.logs import paged_server
 
 SECRET = "sk-live-4f9a8b7c6d5e"

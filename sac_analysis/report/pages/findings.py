@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from sac_analysis.bill.prices import spending
 from sac_analysis.findings.costs import ToolCosts
 from sac_analysis.findings.finding import Finding, Findings
 from sac_analysis.report import charts
@@ -16,6 +18,7 @@ from sac_analysis.report.blocks import Block, Chart, Code, Details, Section, Sec
 from sac_analysis.words import code, count, dollars, listing, percent
 
 if TYPE_CHECKING:
+    from sac_analysis.scan import Scanned
     from sac_analysis.study import Study
 
 MOST_OPEN = 5
@@ -137,6 +140,25 @@ def use_section(use: pd.DataFrame) -> Section:
         blocks.append(Table(f"{noun.capitalize()}s", frame.rename(columns={"Name": noun.title()})))
     *others, last = parts
     return Section(f"The agent used {', '.join(others)}{' and ' * bool(others)}{last}.", blocks)
+
+
+def scan_sections(scanned: Scanned) -> list[Section]:
+    """One agent's part of a scan: what was read, the findings, the use and the money."""
+    study, agent, cost = scanned.study, scanned.agent, scanned.cost_usd
+    log, folders = study.log, listing(agent.folders, 2)
+    size = f"{count(len(log.episodes), 'session')} and {count(len(log.calls), 'call')}"
+    worth = f", worth {dollars(cost)} at API prices" if cost else ""
+    asides = [f"From {folders}. To open a run: {code('sac show FOLDER RUN')}."]
+    if unpriced := spending(log).unpriced_models:
+        asides.append(f"No price is known for {listing(unpriced)}, which the totals leave out.")
+    if len(log.unreadable):
+        asides.append(f"Some calls could not be read: {code('sac inspect FOLDER')} says which.")
+    return [
+        Section(f"{agent.name}: {size}{worth}.", [Text(" ".join(asides), "aside")]),
+        findings_section(replace(scanned.findings, unchecked=())),
+        use_section(study.use()),
+        costs_section(study.tool_costs()),
+    ]
 
 
 def sections(study: Study) -> Sections:

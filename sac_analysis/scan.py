@@ -1,0 +1,143 @@
+"""The coding agents on this computer: their transcripts, their MCP settings, and what to fix.
+
+A scan only reads. It starts no server, and saves nothing.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sac_analysis.bill.prices import spending
+from sac_analysis.clients.registry import CLIENTS, TRANSCRIPTS
+from sac_analysis.errors import SacError
+from sac_analysis.findings.finding import Findings, ranked
+from sac_analysis.findings.waste import idle_settings
+from sac_analysis.logs.catalog.mcp_config import read_servers
+from sac_analysis.logs.read import read
+from sac_analysis.study import Study
+from sac_analysis.words import code, listing, unmarked
+
+
+@dataclass(frozen=True)
+class Agent:
+    """A coding agent that has left transcripts here."""
+
+    name: str
+    folders: tuple[Path, ...]
+    settings: tuple[Path, ...]  # its MCP settings: the user's, and those of the current folder
+
+    @property
+    def dataset(self) -> str:
+        """The name under which the dashboard saves its transcripts."""
+        return self.name.casefold().replace(" ", "-")
+
+    def servers(self) -> dict[str, Path]:
+        """The servers that are switched on, each with the file that says so."""
+        found: dict[str, Path] = {}
+        for file in self.settings:
+            try:
+                found |= {server.name: file for server in read_servers(file) if server.enabled}
+            except SacError:  # most of these files list no server
+                continue
+        return found
+
+
+def find_agents() -> list[Agent]:
+    """Those whose usual folders exist and are not empty."""
+    clients = {client.transcripts: client.settings for client in CLIENTS.values()}
+    agents = []
+    for place in TRANSCRIPTS:
+        home = Path(os.environ.get(place.variable) or Path.home() / place.home)
+        folders = [found for pattern in place.patterns for found in sorted(home.glob(pattern))]
+        folders = [folder for folder in folders if any(folder.glob("*"))]
+        names = settings.files if (settings := clients.get(place)) else ()
+        files = [_settings_file(name, place.home, home) for name in names]
+        if folders:
+            agents.append(Agent(place.agent, tuple(folders), tuple(filter(Path.is_file, files))))
+    return agents
+
+
+def _settings_file(name: str, usual_home: str, home: Path) -> Path:
+    """A folder that was moved takes the user's settings with it."""
+    if name.startswith("~/") and home != Path.home() / usual_home:
+        return home / Path(name).name
+    return Path(name).expanduser().absolute()
+
+
+@dataclass(frozen=True, eq=False)
+class Scanned:
+    """One agent's transcripts, read."""
+
+    agent: Agent
+    study: Study
+
+    @cached_property
+    def findings(self) -> Findings:
+        """The study's, and the servers that only the settings show to be idle."""
+        found = self.study.findings()
+        idle = idle_settings(self.study.usage(), self.agent.servers(), found)
+        return replace(found, items=ranked([*found, *idle]))
+
+    @cached_property
+    def cost_usd(self) -> float | None:
+        return spending(self.study.log).cost_usd
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "agent": self.agent.name,
+            "folders": [str(folder) for folder in self.agent.folders],
+            "episodes": len(self.study.log.episodes),
+            **spending(self.study.log).to_dict(),
+            "use": self.study.use(),
+            "cost_by_tool": self.study.tool_costs().table,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Each agent is judged by itself, since each has its own tools and settings."""
+
+    agents: list[Scanned] = field(default_factory=list)  # the dearest first
+    unread: dict[str, str] = field(default_factory=dict)  # an agent's name -> why
+
+    def summary(self) -> dict[str, Any]:
+        """What ``sac scan --json`` prints."""
+        costs = pd.Series([found.cost_usd for found in self.agents], dtype=float)
+        return {
+            "findings": list(self._findings()),
+            "episodes": sum(len(found.study.log.episodes) for found in self.agents),
+            "cost_usd": costs.sum(min_count=1),
+            "agents": [found.summary() for found in self.agents],
+            "unread": {name: unmarked(reason) for name, reason in self.unread.items()},
+        }
+
+    def _findings(self) -> Iterator[dict[str, Any]]:
+        for found in self.agents:
+            yield from ({**f.summary(), "agent": found.agent.name} for f in found.findings)
+
+
+def scan() -> Scan:
+    """Read every agent's transcripts. One that cannot be read does not stop the others."""
+    if not (agents := find_agents()):
+        homes = [f"~/{place.home}" for place in TRANSCRIPTS]
+        raise SacError(
+            f"No coding agent's transcripts are in {listing(homes, len(homes))}. For a log "
+            f"somewhere else, run {code('sac findings SOURCE')}."
+        )
+    result = Scan()
+    for agent in agents:
+        try:
+            result.agents.append(Scanned(agent, Study(read(list(agent.folders)))))
+        except SacError as error:
+            result.unread[agent.name] = str(error)
+    if not result.agents:
+        raise SacError(" ".join(f"{name}: {reason}" for name, reason in result.unread.items()))
+    result.agents.sort(key=lambda found: (-(found.cost_usd or 0), -len(found.study.log.calls)))
+    return result
