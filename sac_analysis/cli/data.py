@@ -24,7 +24,7 @@ def import_source(
     ] = False,
     without: Annotated[
         list[str] | None,
-        Option(metavar="TOOL", help="Take a tool or a server out of the saved catalog."),
+        Option(metavar="NAME", help="Take out a tool, a server, or an unreadable file's doubt."),
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,

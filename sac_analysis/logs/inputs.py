@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias
@@ -12,6 +13,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from sac_analysis.errors import SacError
+from sac_analysis.logs import side_files
 from sac_analysis.logs.catalog import definitions as catalogs
 from sac_analysis.logs.files import sources
 from sac_analysis.logs.files.cells import Table
@@ -19,7 +21,7 @@ from sac_analysis.logs.files.documents import is_json, load_json
 from sac_analysis.logs.files.tables import frame_table, open_tables, records_table
 from sac_analysis.logs.formats.registry import recognise
 from sac_analysis.logs.options import Options
-from sac_analysis.logs.records import SourceFile, Unreadable
+from sac_analysis.logs.records import SourceFile
 from sac_analysis.logs.tables import columns
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count, listing
@@ -31,23 +33,6 @@ CatalogSource: TypeAlias = Source | Mapping[str, Any] | Sequence[Mapping[str, An
 _ROLES = {"catalog": "a catalog", "offered": "the tools on offer", "outcomes": "outcomes"}
 _TABLE_NAME = re.compile(r"\.([ct]sv|tab|xlsx|parquet|jsonl?)\b", re.IGNORECASE)
 _FILE_NAME = re.compile(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet|gz|zst|zip)$", re.IGNORECASE)
-# Files that lie beside logs and hold no calls: documents, images, code, and clients' own files.
-_NO_LOG = re.compile(
-    r"""(^|/)(readme|licen[cs]e|notice|copying|changelog|makefile|dockerfile)[^/.]*(\.txt)?$
-    |\.(md|rst|pdf|docx|pptx|html?|png|jpe?g|gif|svg|webp|ico|py|ipynb|[jt]s|css|sh|sql|toml|ini|cfg
-        |lock|sha256)$
-    |(^|/)\.[\w-]+(\.json)?$
-    |(settings|config|package|mcp|meta|index)([.-](local|lock))?\.(jsonc?|ya?ml)$
-    |(^|/)(history\.jsonl|session_index\.jsonl|thumbs\.db)$
-    |/(tool-results|todos)/[^/]*$|/tmp/[^/]+/logs\.json$|\.eval/(?!samples/)""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_LOG_NAME = re.compile(r"\.(jsonl|ndjson|log)\b", re.IGNORECASE)
-# Bytes that are not text, a series of JSON objects, or a word for a call.
-_MAY_HOLD_CALLS = re.compile(
-    r"\0|\ufffd.{0,20}\ufffd|[\[}]\s*\{|(tool|function)[_./-]?(call|use|name)|\[tool call\]",
-    re.IGNORECASE,
-)
 
 
 @dataclass
@@ -60,8 +45,7 @@ class Inputs:
     outcomes: list[Table] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # files in folders that are none of these
-    unreadable: list[Unreadable] = field(default_factory=list)  # those that may hold calls
-    errors: list[SacError] = field(default_factory=list)  # why some could not be read
+    suspects: list[side_files.Suspect] = field(default_factory=list)  # those that may hold calls
     headers: list[str] = field(default_factory=list)  # of every table seen
 
     def tables_in(self, file: SourceFile) -> list[Table]:
@@ -74,19 +58,11 @@ class Inputs:
         if role not in PurePath(name).name.casefold():
             self.notes.append(f"Read {code(PurePath(name).name)} as {_ROLES[role]}.")
 
-    def skip(self, name: str, may_hold_calls: bool, error: SacError | None = None) -> None:
-        """Leave out a file in a folder. While it may hold calls, no tool counts as unused."""
+    def skip(self, name: str, text: side_files.Text | None, error: SacError | None = None) -> None:
+        """Leave out a file in a folder. One that may hold calls comes with its ``text``."""
         self.skipped.append(name)
-        if may_hold_calls and not _NO_LOG.search(PurePath(name).as_posix()):
-            short = PurePath(name).name
-            reason = (
-                str(error).replace(code(name), code(short))
-                if error
-                else f"{code(short)} is in no format that SAC reads. If it holds calls, unpack or "
-                "convert it; if not, move it away from the logs."
-            )
-            self.unreadable.append(Unreadable(short, 0, reason))
-            self.errors += [error] if error else []
+        if text and not side_files.is_no_log(name):
+            self.suspects.append(side_files.Suspect(name, text, error))
 
     def add_catalog(self, table: Table) -> None:
         self.catalogs.append(catalogs.from_table(table, self.options.columns, self.notes))
@@ -114,8 +90,9 @@ def gather(
     given = [*items(catalog), *items(offered), *items(outcomes)]
     taken = {os.path.realpath(item) for item in given if isinstance(item, str | os.PathLike)}
     _sort_sources(inputs, items(source), taken)
-    if inputs.errors and not (inputs.native or inputs.traces):
-        raise inputs.errors[0]
+    errors = [suspect.error for suspect in inputs.suspects if suspect.error]
+    if errors and not (inputs.native or inputs.traces):
+        raise errors[0]
     _add_catalogs(inputs, items(Path(catalog) if isinstance(catalog, str) else catalog))
     inputs.offered += _tables(inputs, items(offered))
     inputs.outcomes += _tables(inputs, items(outcomes))
@@ -150,18 +127,30 @@ def headers_in(files: Sequence[SourceFile]) -> list[str]:
 
 def _sort_sources(inputs: Inputs, source: Sequence[Item], taken: set[str]) -> None:
     tables = [(inputs.table_of(item), True) for item in source if isinstance(item, pd.DataFrame)]
-    files = [
-        (file, named)
-        for item in source
-        if not isinstance(item, pd.DataFrame)
-        for file, named in sources.files_in(_checked(item))
-        if named or not taken or os.path.realpath(file.name) not in taken
-    ]
+    files: list[tuple[SourceFile, bool]] = []
+    for item in source:
+        if not isinstance(item, pd.DataFrame):
+            files += _files_in(inputs, _checked(item), taken)
     for done, (file, named) in enumerate(files):
         advance("Looking at the files", done, len(files))
+        if not named and side_files.is_output(file):
+            inputs.skip(file.name, None)
+            continue
         found = _sort_file(inputs, file, named)
         tables += [(table, named and len(found) == 1) for table in found]
     _sort_tables(inputs, tables)
+
+
+def _files_in(inputs: Inputs, item: Any, taken: set[str]) -> list[tuple[SourceFile, bool]]:
+    """Without the files that have another role, and those that a client keeps for itself."""
+    files = [
+        (file, named)
+        for file, named in sources.files_in(item)
+        if named or not taken or os.path.realpath(file.name) not in taken
+    ]
+    aside = side_files.of_clients([file.name for file, named in files if not named])
+    inputs.skipped += sorted(aside)
+    return [(file, named) for file, named in files if file.name not in aside]
 
 
 def _checked(item: Any) -> Any:
@@ -181,7 +170,7 @@ def _sort_file(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]:
     except SacError as error:
         if named or re.search(r"(catalog|tools)[^/]*\.json", PurePath(file.name).name, re.I):
             raise
-        inputs.skip(file.name, True, error)
+        inputs.skip(file.name, partial(sources.text, file, "replace"), error)
         return []
     if catalogs.looks_like_catalog(documents):
         inputs.catalogs.append(catalogs.from_entries(file.name, documents, inputs.notes))
@@ -190,7 +179,7 @@ def _sort_file(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]:
     if (table := _records(inputs, file, documents)) and _role(table, inputs.options):
         return [table]
     # A read-me or a tool's saved output can hold something like a list of names.
-    is_log = _LOG_NAME.search(PurePath(file.name).name)
+    is_log = side_files.has_log_name(file.name)
     is_table = named or (_TABLE_NAME.search(file.name) and not is_log)
     if tables := [t for t in tables if is_table or _role(t, inputs.options) == "traces"]:
         return tables
@@ -200,8 +189,8 @@ def _sort_file(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]:
             f"{listing(['episode_id', 'tool'])} columns, an export of traces, or transcripts, "
             "with any text in UTF-8."
         )
-    start = sources.preview(file).strip()
-    inputs.skip(file.name, bool((is_log and start) or _MAY_HOLD_CALLS.search(start)))
+    text = partial(sources.text, file, "replace")
+    inputs.skip(file.name, text if side_files.looks_like_log(file) else None)
     return []
 
 
@@ -224,7 +213,8 @@ def _sort_tables(inputs: Inputs, tables: Sequence[tuple[Table, bool]]) -> None:
         else:
             found = columns.candidates(table.headers, {})
             is_sheet = table.name.endswith("]")  # A workbook's other sheets are mostly summaries.
-            inputs.skip(table.name, "episode_id" in found if is_sheet else len(table.headers) > 1)
+            may_hold_calls = "episode_id" in found if is_sheet else len(table.headers) > 1
+            inputs.skip(table.name, table.text if may_hold_calls else None)
 
 
 def _role(table: Table, options: Options) -> str:

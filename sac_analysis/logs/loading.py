@@ -1,6 +1,6 @@
 """Sorted inputs to contents, alone or on top of a saved dataset's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from sac_analysis.errors import SacError
-from sac_analysis.logs import limits
+from sac_analysis.logs import limits, side_files
 from sac_analysis.logs.catalog import definitions as catalogs
 from sac_analysis.logs.catalog.names import among, match, name_table, positions, text
 from sac_analysis.logs.inputs import Inputs, items
@@ -98,12 +98,16 @@ def revised(
     number: int,
     without: Sequence[str] = (),
     copied: Contents | None = None,
+    dismissed: Collection[str] = (),
 ) -> Contents:
     """``contents`` with the catalog as it is after import ``number``, and the inputs' notes.
 
     Three columns hold a catalog's history. ``list`` numbers the user's file that last named the
     tool: a new file replaces the earlier ones with which it shares a tool, and what only they
     named is ``removed``. ``joined`` is the import that added a tool to a catalog in use, else 0.
+
+    ``without`` names tools, servers and unreadable files to leave out. Those of them that were
+    ``dismissed`` from the saved dataset are files.
     """
     base = contents.catalog.drop(columns=list(_HISTORY), errors="ignore")
     catalog = masked_catalog(catalogs.joined([base, *inputs.catalogs]))
@@ -127,13 +131,16 @@ def revised(
         own = earlier[named].max(initial=-1)
         is_same = own >= 0 and np.array_equal(named, (earlier == own) & ~had_left)
         lists[named] = own if is_same else lists.max(initial=-1) + 1
-    removed[:] = (removed | replaced) & ~listed | _named(catalog, without)
+    doubts = (*contents.unreadable, *side_files.doubts(inputs.suspects, catalog["id"].tolist()))
+    not_tools = {*dismissed, *(found.source for found in doubts)}
+    unwanted = _named(catalog, [name for name in without if name not in not_tools])
+    removed[:] = (removed | replaced) & ~listed | unwanted
     if stored["given"].any():
         since[listed & was_absent] = number
     notes = [*inputs.notes]
     if len(gone := catalog["id"][removed & ~had_left]):
         notes.append(f"{count(len(gone), 'tool')} left the catalog: {listing(gone.tolist(), 5)}.")
-    unreadable = (*contents.unreadable, *inputs.unreadable)
+    unreadable = tuple(found for found in doubts if found.source not in without)
     contents = replace(contents, catalog=catalog.assign(**history), unreadable=unreadable)
     return masked_remarks(contents.noting(*notes))
 
@@ -141,7 +148,7 @@ def revised(
 def _named(catalog: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     """The catalog's tools that have one of these ids or servers."""
     found = np.zeros(len(catalog), dtype=bool)
-    for name in [names] if isinstance(names, str) else names:
+    for name in names:
         own = catalog["id"].str.startswith(f"{name}/")
         if not own.any():
             own = catalog.index.to_series() == match(name_table([name]), catalog)[0]

@@ -9,9 +9,15 @@ import pytest
 from backports import zstd
 
 from sac_analysis.errors import SacError
+from sac_analysis.logs.files.sources import on_disk
 from sac_analysis.logs.inputs import gather
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.read import read
+from sac_analysis.logs.side_files import is_output
+from sac_analysis.logs.store.datasets import import_dataset, undo_import
+from tests.logs.formats.agent_writers import AGENTS
+from tests.logs.formats.reading import steps
+from tests.logs.formats.writers import NATIVE, Run
 
 CALLS = "episode_id,tool\na,find\n"
 TRACES = pd.DataFrame({"episode_id": ["a"], "tool": "find"})
@@ -51,8 +57,111 @@ def test_only_a_file_that_may_hold_calls_is_a_doubt(write, tmp_path, name):
     write((DOUBTFUL | HARMLESS)[name], name)
     inputs = gather(tmp_path, None, None, None, Options())
     assert len(inputs.traces) == len(inputs.skipped) == 1
-    assert [doubt.source for doubt in inputs.unreadable] == [name] * (name in DOUBTFUL)
-    assert not any(str(tmp_path) in doubt.reason for doubt in inputs.unreadable)
+    doubts = read(tmp_path).unreadable
+    assert [doubt.source for doubt in doubts] == [name] * (name in DOUBTFUL)
+    assert not any(str(tmp_path) in doubt.reason for doubt in doubts)
+
+
+@pytest.mark.parametrize("name", DOUBTFUL)
+def test_a_file_of_text_is_a_doubt_only_if_it_names_a_tool(write, tmp_path, name):
+    write(CALLS)
+    write(DOUBTFUL[name], name)
+    is_text = isinstance(DOUBTFUL[name], str)
+    assert bool(read(tmp_path, catalog=["find", "idle"]).unreadable) != is_text
+    names_it = not is_text or "refund" in DOUBTFUL[name]
+    assert bool(read(tmp_path, catalog=["find", "shop/refund"]).unreadable) == names_it
+
+
+def test_a_name_far_into_an_unknown_log_is_found_across_two_pieces(write, tmp_path):
+    write(CALLS)
+    write("x" * ((1 << 18) - 4) + " refund", "agent.log")
+    assert read(tmp_path, catalog=["find", "refund"]).unreadable
+
+
+HOMES = {
+    ".claude": ("claude-code", "projects/app/1.jsonl"),
+    ".codex": ("codex", "sessions/2026/01/02/rollout-1.jsonl"),
+    ".gemini": ("gemini", "tmp/app/chats/session-1.jsonl"),
+}
+SIDE_FILES = {
+    "debug/1.txt": "tool_call: refund\n",
+    "log/tui.log": "12:00 ran refund\n",
+    "state_5.sqlite": b"SQLite format 3\0" + bytes(99),
+    "file-history/1/abc@v1": CALLS,
+    "plugins/cache/tools.json": '[{"name": "other", "input_schema": {}}]',
+    "plugins/cache/tools-broken.json": '{"a": ',
+    "projects/app/1/tool-results/2.jsonl": '{"episode_id": "z", "tool": "find"}\n',
+    "tmp/app/checkpoint-x.json": NATIVE["openai-chat"]([Run(7, steps("find"))]),
+}
+
+
+@pytest.mark.parametrize("home", HOMES)
+def test_of_a_clients_folder_only_the_transcripts_are_read(write, tmp_path, monkeypatch, home):
+    kind, place = HOMES[home]
+    transcript = write((NATIVE | AGENTS)[kind]([Run(0, steps("find"))]), f"{home}/{place}")
+    for name, content in SIDE_FILES.items():
+        write(content, f"{home}/{name}")
+    monkeypatch.chdir(tmp_path / home)
+    for source in (tmp_path, "."):
+        log = read(source, catalog=["find", "refund"])
+        assert (len(log.episodes), log.n_tools, log.unreadable) == (1, 2, ())
+    transcript.with_name("old.jsonl.xz").write_bytes(DOUBTFUL["old.csv.xz"])
+    assert [doubt.source for doubt in read(".", catalog=["find"]).unreadable] == ["old.jsonl.xz"]
+
+
+def test_logs_that_only_lie_inside_a_clients_folder_are_read(write, tmp_path):
+    write(NATIVE["claude-code"]([Run(0, steps("find"))]), ".claude/projects/app/1.jsonl")
+    own = write(CALLS, ".claude/worktrees/app/logs/calls.csv").parent
+    assert len(read([tmp_path / ".claude/projects", own]).episodes) == 2
+
+
+def test_a_harbor_trials_other_files_are_no_doubt(write, tmp_path):
+    write(AGENTS["atif"]([Run(0, steps("find"))]), "trial/agent/trajectory.json")
+    write('{"trial_name": "t", "task_name": "t", "agent_info": {}}', "trial/result.json")
+    for name in ("job.log", "trial/trial.log", "trial/agent/stdout.txt"):
+        write("tool_call: find\n", name)
+    assert not read(tmp_path, catalog=["find"]).unreadable
+
+
+def test_caches_and_environments_are_not_searched(write, tmp_path):
+    write(CALLS)
+    for marker in ("env/pyvenv.cfg", ".mypy_cache/CACHEDIR.TAG"):
+        write("", marker).with_name("data.csv").write_text("episode_id,tool\nb,find\n")
+    assert len(read(tmp_path).episodes) == 1
+
+
+def test_results_saved_beside_the_log_are_no_doubt(write, tmp_path, sac_command):
+    rows = [f"{n},{n % 2},find,Find order {n},{n % 3 > 0}\n" for n in range(60)]
+    write("episode_id,variant,tool,task_text,reward\n" + "".join(rows), "logs/calls.csv")
+    write("tool\nfind\nidle\n", "logs/catalog.csv")
+    folder = tmp_path / "logs"
+    for name, (command, *rest) in {
+        "verdict.json": ["analyze", "--json"],
+        "findings.json": ["findings", "--json"],
+        "diagnosis.json": ["diagnose", "--json"],
+        "check.json": ["check", "--against", str(folder / "verdict.json"), "--json"],
+        "comparison.json": ["compare", "--by", "variant", "0", "1", "--json"],
+        "verdict.csv": ["export", "--to", "csv"],
+    }.items():
+        status, printed, errors = sac_command(command, str(folder), *rest)
+        assert status == 0, errors
+        assert is_output(on_disk(write(printed, f"logs/{name}"))), name
+    assert sac_command("router", str(folder), "-o", str(folder / "tools.router"))[0] == 0
+    assert not read(folder).unreadable
+
+
+def test_a_datasets_doubt_stays_until_the_user_answers_it(write, tmp_path):
+    log = write(CALLS, "logs/calls.csv")
+    write(DOUBTFUL["calls.sqlite"], "logs/cache.db")
+    import_dataset(log.parent, "shop", catalog=["find", "idle"])
+    import_dataset(log, "shop")
+    assert read("shop").tools["unreadable"].all()
+    assert import_dataset(None, "shop", without=["cache.db"]).changed
+    assert not read("shop").tools["unreadable"].any()
+    import_dataset(log.parent, "shop", without="cache.db")
+    assert not read("shop").unreadable
+    undo_import("shop")
+    assert read("shop").unreadable
 
 
 def test_a_folder_of_only_damaged_files_says_what_is_wrong(write, tmp_path):

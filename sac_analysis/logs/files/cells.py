@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -97,6 +97,13 @@ class Table:
             dropped = np.union1d(dropped, _rows_of(texts, lambda column: column.header))
         drop_rows(cells, dropped)
         return cells
+
+    def text(self) -> Iterator[str]:
+        """The headers and the cells' values, in pieces, to search in."""
+        yield " ".join(self.headers) + " "
+        for cells in self.read(range(len(self.headers))).values():
+            for start in range(0, len(cells.values), _BATCH_CELLS):
+                yield " ".join(cells.values[start : start + _BATCH_CELLS].to_pylist()) + " "
 
 
 def drop_rows(cells: dict[int, Cells], dropped: Ints) -> None:

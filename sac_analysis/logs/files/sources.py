@@ -36,6 +36,7 @@ _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\x28\xb5": zstd.ope
 _DEEPEST_PACKING = 3
 _PIECE_BYTES = 1 << 18
 _NOT_LOGS = ("__MACOSX", "__pycache__", "node_modules")
+_GENERATED = {"CACHEDIR.TAG", "pyvenv.cfg"}  # These mark a cache and a virtual environment.
 
 
 def uploaded(name: str, content: bytes) -> SourceFile:
@@ -160,9 +161,10 @@ def _walk(folder: Path) -> list[Path]:
             raise error
 
     found: list[Path] = []
-    visited = set()
+    visited: set[Path] = set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := Path(parent).resolve()) in visited:
+        is_generated = visited and not _GENERATED.isdisjoint(names)
+        if is_generated or (real := Path(parent).resolve()) in visited:
             folders.clear()
             continue
         visited.add(real)

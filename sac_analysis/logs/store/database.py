@@ -315,6 +315,13 @@ class Database:
         self.about["notes"] = list(dict.fromkeys([*self.about["notes"], *contents.notes]))
         return bool(n_new or unseen)
 
+    def dismiss(self, names: Sequence[str]) -> set[str]:
+        """Forget that files of these names could not be read. Gives the names that were known."""
+        known = {found.source for found in self._unreadable()}.intersection(names)
+        for name in known:
+            self.run("DELETE FROM stored.unreadable WHERE source = ?", name)
+        return known
+
     def publish(self, catalog: pd.DataFrame, **about: Any) -> None:
         """Bring the views and the sizes up to date. ``about`` is stored beside them."""
         names = self._names()

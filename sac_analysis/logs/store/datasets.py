@@ -89,7 +89,8 @@ def import_dataset(
     """Save ``source`` under ``name``, or add it to the dataset of that name; see `read`.
 
     Without a source, the catalog, offered table or outcomes are added to the dataset.
-    ``without`` takes tools, or whole servers, out of its catalog.
+    ``without`` takes tools, or whole servers, out of its catalog. Given the name of a file that
+    could not be read, it says that the file holds no calls.
     """
     folder = dataset_files.folder_of(name)
     options = Options(columns or {}, score, dispatch or {}, dates, keep_content)
@@ -103,7 +104,7 @@ def import_dataset(
         draft = dataset_files.draft(name, path)
         with connect(draft, read_only=False) as database:
             sources = source_names([source, catalog, offered, outcomes])
-            tally, notes, changed = _import(database, inputs, sources, copy, where, without)
+            tally, notes, changed = _import(database, inputs, sources, copy, where, items(without))
         if changed:
             dataset_files.put(name, draft, undoable=True)
         saved = dataset_files.latest(name, _describe)
@@ -128,9 +129,10 @@ def _import(
     )
     key, options, version = dataset_files.hash_key(), inputs.options, uuid.uuid4().hex
     mapping = json.dumps([dict(options.columns), dict(options.dispatch)], sort_keys=True)
+    dismissed = database.dismiss(without)
     if new := load(inputs, stored, copy, where, is_saved=not is_first):
         new = replace(new, episodes=new.episodes.assign(imported=np.int32(number)))
-        new = revised(new, stored, inputs, number, without, copy)
+        new = revised(new, stored, inputs, number, without, copy, dismissed)
         if is_first:  # So that the same files give the same version.
             version = assemble(new, "").fingerprint + "+" * options.keep_content
         remapped = database.value("SELECT count(*) FROM stored.imports WHERE mapping <> ?", mapping)
@@ -143,12 +145,13 @@ def _import(
         )
         new = new.noting(*tally.notes(), *_other_key(database, key))
     else:
-        new = revised(joined(database.read(events=()), inputs), stored, inputs, number, without)
+        new = joined(database.read(events=()), inputs)
+        new = revised(new, stored, inputs, number, without, dismissed=dismissed)
         n_changed = database.revise_episodes(new) if inputs.offered or inputs.outcomes else 0
         tally = merging.Tally(replaced=n_changed, unchanged=len(new.episodes) - n_changed)
     notes = tuple(note for note in new.notes if note not in database.about["notes"])
     news = [tally.added, tally.replaced, database.keep_patterns(), database.describe(new, number)]
-    if any(news):
+    if changed := any(news) or bool(dismissed):
         now = datetime.now(UTC)
         record = (
             number,
@@ -162,7 +165,7 @@ def _import(
         database.run("INSERT INTO stored.imports VALUES (?, ?, ?, ?, ?, ?, ?)", *record)
         database.publish(new.catalog, imported=now.isoformat(), version=version)
     doubts = [found.sentence for found in new.unreadable[:_MOST_DOUBTS]]
-    return tally, (*doubts, *notes), any(news)
+    return tally, (*doubts, *notes), changed
 
 
 def _other_key(database: Database, key: str) -> list[str]:
