@@ -54,7 +54,8 @@ def table(rng):
     return pd.DataFrame(rows)
 
 
-def test_a_table_with_call_ids_may_be_dealt_out_row_by_row():
+def test_a_table_with_call_ids_may_be_dealt_out_row_by_row(monkeypatch):
+    monkeypatch.setattr("sac_analysis.logs.store.merging._CALLS_AT_ONCE", 100)
     rng = random.Random(0)
     whole = table(rng)
     shares = [rng.sample(range(3), rng.choice([1, 1, 1, 2])) for _ in whole.index]

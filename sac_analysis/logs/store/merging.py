@@ -18,6 +18,7 @@ from sac_analysis.words import count, listing
 
 # A file is a new run of a suite if this share of the ids that it reuses are other episodes.
 _RERUN_SHARE = 0.02
+_CALLS_AT_ONCE = 600_000  # bounds the memory that merging takes
 
 _MACROS = """
 CREATE OR REPLACE TEMP MACRO differ(a, b) AS coalesce(a <> b, false);
@@ -504,13 +505,18 @@ def _fold(database: Database, offers_given: bool) -> None:
         ALTER TABLE matches ADD COLUMN lacks BOOLEAN DEFAULT false;
         CREATE OR REPLACE TEMP TABLE digests AS
         {_digests(database, "stored.", "SELECT unnest([old, new]) FROM matches")};
-        CREATE OR REPLACE TEMP TABLE work AS
-        SELECT old, new, link, timed, numbered FROM matches
+        CREATE OR REPLACE TEMP TABLE differing AS
+        SELECT old, new, link, m.timed, m.numbered,
+            sum(a.calls + b.calls) OVER (ORDER BY old) // {_CALLS_AT_ONCE} AS batch
+        FROM matches m JOIN runs a ON a.key = old JOIN runs b ON b.key = new
         LEFT JOIN digests o ON o.episode = old LEFT JOIN digests n ON n.episode = new
         WHERE o.digest IS DISTINCT FROM n.digest;
         CREATE OR REPLACE TEMP TABLE requests (old INTEGER, position INTEGER, request VARCHAR)"""
     )
-    if database.value("SELECT count(*) FROM work"):
+    batches = database.rows("SELECT DISTINCT batch FROM differing ORDER BY batch")
+    for done, (batch,) in enumerate(batches):
+        advance("Merging", done, len(batches))
+        database.run(f"CREATE OR REPLACE TEMP TABLE work AS FROM differing WHERE batch = {batch}")
         _fold_events(database)
     columns = database.columns("episodes")
     plain = ["origin", "task_id", "time", "expected_tool"]
