@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from os.path import commonprefix
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,6 @@ from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Ints
 from sac_analysis.clients.registry import builtin_ids
-from sac_analysis.logs.boilerplate import requests
 from sac_analysis.logs.catalog.names import (
     among,
     arrow,
@@ -32,6 +32,11 @@ from sac_analysis.words import count, listing
 _COLUMNS = ["id", "name", "server", "logged_name", "description", "definition", "tokens"]
 _COLUMNS += ["known", "builtin", "mentioned", "unscanned", "unreadable", "removed"]
 _CALL_DETAILS = ("time", "result_size", "invokes", "thread", "error_pattern", "arguments")
+# What counts as boilerplate in requests:
+_SHORTEST = 100  # characters; a shorter opening may be how people phrase the request
+_FEWEST = 5  # distinct requests
+_SHARE = 0.8  # of them, since a log may hold a few sessions from outside the wrapper
+_SAMPLE = 500
 
 
 class Named(NamedTuple):
@@ -51,7 +56,7 @@ def assemble(contents: Contents, name: str) -> Log:
     tools["unreadable"] = _unreadable(tools, contents.unreadable)
     episodes, late = _episodes(contents, tools), tools["joined"].any()
     messages = _later(contents.messages)
-    episodes["task_text"], trimmed = requests(episodes["task_text"], messages)
+    episodes["task_text"], trimmed = _requests(episodes["task_text"], messages)
     if late:
         episodes["edition"] = _editions(contents.episodes)
     log = Log(
@@ -299,3 +304,51 @@ def _buffers(column: pd.Series) -> list[memoryview]:
         known = ~np.isnan(values)
         return [np.packbits(known).data, values[known].data]
     return [values.data]
+
+
+def _requests(first: pd.Series, messages: pd.DataFrame) -> tuple[pd.Series, list[str]]:
+    """Each episode's request, and a note if that is not simply its first message.
+
+    One message cannot show what is a wrapper's boilerplate, so this looks at the whole log.
+
+    Args:
+        first: Each episode's first message, "" if it has none.
+        messages: Users' later messages, with ``episode`` and ``text``, in order.
+    """
+    sample = _sample(first)
+    if not sample:
+        return first, []
+    usual = max(sample, key=sample.count)
+    if len(usual) >= _SHORTEST and sample.count(usual) >= _SHARE * len(sample):
+        second = messages.drop_duplicates("episode").set_index("episode")["text"]
+        second = second.reindex(first.index).where(first == usual)
+        # A scheduled prompt recurs too, but nobody follows it with a request.
+        if second.count() >= _SHARE * (first == usual).sum() and second.nunique() >= _FEWEST:
+            note = "Most first messages are one fixed text, so the next message is the request."
+            return second.fillna(first), [note]
+    distinct = list(set(sample))
+    if len(distinct) < _FEWEST:
+        return first, []
+    opening = _shared_lines(distinct)
+    ending = _shared_lines([said.removeprefix(opening)[::-1] for said in distinct])[::-1]
+    if not opening and not ending:
+        return first, []
+    note = (
+        f"Most first messages hold the same {len(opening + ending):,} characters, which were not "
+        "taken as part of the request."
+    )
+    return first.str.removeprefix(opening).str.removesuffix(ending).str.strip(), [note]
+
+
+def _sample(first: pd.Series) -> list[str]:
+    written = np.flatnonzero(first != "")
+    return first.iloc[written[:: len(written) // _SAMPLE + 1]].tolist()
+
+
+def _shared_lines(texts: list[str]) -> str:
+    """The longest run of whole lines with which `_SHARE` of the texts start, if it is long."""
+    texts, span = sorted(texts), int(np.ceil(_SHARE * len(texts))) - 1
+    # Sorted texts share whatever the first and the last of them do.
+    shared = max(map(commonprefix, zip(texts, texts[span:], strict=False)), key=len)
+    shared = shared[: shared.rfind("\n") + 1]
+    return shared if len(shared) >= _SHORTEST else ""
