@@ -7,7 +7,7 @@ import pytest
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs.files.cells import Cells
-from sac_analysis.logs.files.json_values import number
+from sac_analysis.logs.files.json_values import number, seconds
 from sac_analysis.logs.files.values import OUTCOME_WORDS, Numbers
 from sac_analysis.logs.options import Ambiguous
 from sac_analysis.logs.read import read
@@ -82,6 +82,23 @@ def test_a_month_of_times_survives_its_layout(layout):
     assert episodes("timestamp", times.strftime(layout))["time"].sort_index().tolist() == list(
         times
     )
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "2026-03-02T10:05:00.000000000+0100",
+        "2026-03-02 09:05:00",
+        "2026-03-02 09:05:00.000000 UTC",
+        "2026-03-02t09:05:00z",
+        "2026/03/02 09:05",
+        "20260302T090500Z",
+        "1772442300000",
+    ],
+)
+def test_a_time_means_the_same_in_a_log_and_in_a_table(written):
+    (in_table,) = episodes("timestamp", [written])["time"]
+    assert seconds(written) == in_table.timestamp() == 1_772_442_300
 
 
 def test_day_or_month_first_is_asked_unless_a_date_shows_it():

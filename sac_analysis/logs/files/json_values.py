@@ -6,6 +6,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -17,6 +18,7 @@ from sac_analysis.logs.files.values import OUTCOME_WORDS, as_number, unix_second
 Json = dict[str, Any]
 
 _EPOCH, _from_iso = datetime(1970, 1, 1, tzinfo=UTC), datetime.fromisoformat
+_NEARLY_ISO = re.compile(r"\d{4}[-/]|\d{8}T")  # as databases export it, or without separators
 _OPENINGS = ("{", "[", '"')
 _PYTHON = re.compile(r"\[*\{'")
 
@@ -112,13 +114,20 @@ def number(value: Any) -> float | None:
 
 
 def seconds(value: Any) -> float | None:
-    """Seconds since 1970, from ISO 8601 (UTC unless it says) or a count of s, ms, µs or ns."""
+    """Seconds since 1970, from ISO 8601 (UTC unless it says) or a count of s, ms, µs or ns.
+
+    This reads one time of a stream of records. Dates such as 01/02/24 can be told only from a
+    whole column, by `values.read_times`.
+    """
     try:
         if value[4] == "-":  # Nearly every time is like this, with a zone.
             value = _from_iso(value)
             return (value - _EPOCH).total_seconds()
     except (ValueError, TypeError, LookupError):
         pass
+    if isinstance(value, str) and _NEARLY_ISO.match(value):
+        with suppress(ValueError):
+            value = _from_iso(value.upper().removesuffix(" UTC").replace("/", "-"))
     if isinstance(value, datetime):
         return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
     if isinstance(value, list) and len(value) == 2:  # JavaScript's [seconds, nanoseconds]
