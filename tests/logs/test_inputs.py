@@ -17,7 +17,7 @@ from sac_analysis.logs.side_files import is_output
 from sac_analysis.logs.store.datasets import import_dataset, undo_import
 from tests.logs.formats.agent_writers import AGENTS
 from tests.logs.formats.reading import steps
-from tests.logs.formats.writers import NATIVE, Run
+from tests.logs.formats.writers import NATIVE, Run, phoenix
 
 CALLS = "episode_id,tool\na,find\n"
 TRACES = pd.DataFrame({"episode_id": ["a"], "tool": "find"})
@@ -216,3 +216,13 @@ def test_text_in_an_encoding_that_it_does_not_declare_is_refused(write):
     for encoding in ("utf-16-le", "utf-32"):
         with pytest.raises(SacError, match="UTF-8"):
             read(write(CALLS.encode(encoding)))
+
+
+@pytest.mark.parametrize("column", ["episode_id", "tool", "task_text", "arguments", "spans"])
+def test_parquet_text_that_is_not_utf8_is_refused(write, column):
+    table = TRACES.assign(**{column: "spoilt"})
+    if column == "spans":
+        table = phoenix([Run(0, steps("spoilt"))])
+    content = table.to_parquet(compression=None).replace(b"spoilt", b"\xff\xfeoilt")
+    with pytest.raises(SacError, match="not in the UTF-8"):
+        read(write(content, "log.parquet"))

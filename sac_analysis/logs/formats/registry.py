@@ -14,6 +14,7 @@ from sac_analysis.errors import SacError
 from sac_analysis.logs.files import sources
 from sac_analysis.logs.files.documents import Row, Watcher, records
 from sac_analysis.logs.files.json_values import Json
+from sac_analysis.logs.files.tables import is_parquet
 from sac_analysis.logs.formats import (
     atif,
     chat,
@@ -85,7 +86,12 @@ def recognise(file: SourceFile) -> str | None:
     except SacError as error:
         start = sources.head(file, 1 << 16)
         is_deep = isinstance(error.__cause__, RecursionError)
-        if is_deep or (start.lstrip().startswith((b"{", b"[")) and _SIGNS.search(start)):
+        is_garbled = isinstance(error.__cause__, UnicodeError) and is_parquet(file)
+        if (
+            is_deep
+            or is_garbled
+            or (start.lstrip().startswith((b"{", b"[")) and _SIGNS.search(start))
+        ):
             raise  # It was meant for one of these readers, so it must not pass as clutter.
         return None
 
