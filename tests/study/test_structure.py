@@ -26,7 +26,7 @@ def test_the_example_s_pair_and_servers_are_found():
     assert set(pair.ids) == set(TRUTH.pair)
     assert pair.gain.low < TRUTH.pair_effect < pair.gain.high
     effects = {effect.server: effect.tools for effect in study.server_outcomes().effects}
-    assert set(effects) == {"wiki", "warehouse"}
+    assert set(effects) == {"wiki", "warehouse", "crm"}
     assert effects["wiki"] == {TRUTH.harmful: pytest.approx(TRUTH.harmful_effect, abs=0.1)}
     section = pairs_section(study.pairs(), sac.Lacks("none"))
     (graph,) = (block for block in section.blocks if isinstance(block, Chart))

@@ -13,7 +13,7 @@ from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.features.contexts import likeness
 from sac_analysis.features.incidence import largest_first, membership, row_of_entries
 from sac_analysis.features.usage import Usage
-from sac_analysis.intervals import LEVEL
+from sac_analysis.intervals import LEVEL, sign_test
 from sac_analysis.selection.half_samples import HalfSamples
 from sac_analysis.words import code, count, percent
 
@@ -84,6 +84,7 @@ def find_substitutes(usage: Usage, halved: HalfSamples | None) -> Substitutes:
         return Substitute(first, second, ids, basis, runs.swaps(i, j), similarity)
 
     found = [pair(i, j, "reruns") for i, j in runs.replacing(alike >= RELATED)[:MOST_PAIRS]]
+    found = [one for one in found if not _one_does_better(usage, one)]
     if halved is not None:
         places = halved.places[:, np.searchsorted(halved.tools, tools)]
         # One server's look-alikes, such as by_name and by_year, differ on purpose.
@@ -92,6 +93,15 @@ def find_substitutes(usage: Usage, halved: HalfSamples | None) -> Substitutes:
         candidates = _best_first(alike * plausible)[:MOST_PAIRS]
         found += [pair(i, j, "resamples") for i, j in candidates if _ranks_swap(places, i, j)]
     return Substitutes(tuple(found), len(tools), int(np.count_nonzero(calls)), runs.rerun_tasks)
+
+
+def _one_does_better(usage: Usage, pair: Substitute) -> bool:
+    """A sign test over the tasks that tried each alone. Such a pair is a confusion instead."""
+    first, second = usage.used[:, [pair.first, pair.second]].toarray().T > 0
+    alone = [usage.has_outcome & only for only in (first & ~second, second & ~first)]
+    both = usage.episodes_of(np.intersect1d(usage.tasks_in(alone[0]), usage.tasks_in(alone[1])))
+    gain = np.subtract(*(usage.task_means(usage.reward, both & only) for only in alone))
+    return bool(gain.any() and sign_test((gain > 0).sum(), (gain < 0).sum()) <= LEVEL / 5)
 
 
 class _Runs:
