@@ -180,6 +180,20 @@ def test_a_few_days_of_traffic_say_what_they_cannot_show():
     )
 
 
+@pytest.mark.parametrize(("before", "after", "found"), [(3, 6, 1), (2, 7, 0), (5, 4, 0)])
+def test_a_plain_change_in_a_short_log_takes_three_weekdays_a_side(before, after, found):
+    tools = drawn(0, ("ab", 200 * before), ("ac", 200 * after))
+    assert len(study(tools, timestamp=days(before + after, 200)).changes().found) == found
+
+
+def test_a_short_log_whose_days_differ_anyway_shows_no_change():
+    shares = np.repeat([0.1, 0.5, 0.2, 0.3, 0.2, 0.8, 0.4, 0.9, 0.5, 0.8], 200)
+    tools = np.where(np.random.default_rng(0).random(2000) < shares, "a", "b")
+    changes = study(tools, timestamp=days(10, 200)).changes()
+    assert changes.unconfirmed
+    assert not changes.found
+
+
 def test_two_runs_of_a_suite_are_compared_task_by_task():
     first = drawn(0, ("abc", 90))
     tools, tasks = np.append(first, np.where(first == "c", "d", first)), np.arange(180) % 90

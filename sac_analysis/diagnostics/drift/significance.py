@@ -24,6 +24,7 @@ SHUFFLES = 399
 # A tool's evidence is measured against this quantile of its own shuffles. Otherwise one bursty
 # tool would set the threshold for all.
 OWN_QUANTILE = 0.975
+FEWEST_WEEKDAYS = 3  # on each side of a change in traffic that is too short to shuffle
 FULL_DAY = 0.8  # no day outweighs this quantile of the days, so that a flood hides nothing
 
 
@@ -47,7 +48,7 @@ class Scan:
         hits = csr_array((weights, (period, np.arange(n)))) @ line.used
         self.tools = _most_varied(hits, self.sizes, line.used.sum(axis=0))
         self.hits = hits[:, self.tools].toarray()
-        weekend = by_day & (line.times[self.starts].day_of_week.to_numpy() >= 5)
+        weekend = by_day & line.weekend[self.starts]
         self.kinds = [np.flatnonzero(kind) for kind in (~weekend, weekend) if kind.any()]
         self.expected = np.empty_like(self.hits)
         for kind in self.kinds:
@@ -160,10 +161,11 @@ class Groups:
         variance = (self.count - 1) * np.var(after - before)
         return _student(np.diff(all_hits / total, axis=0).item(), variance, self.count - 1)
 
-    def pooled(self, tool: int) -> float:
-        """Student's two-sample test on the groups' shares. One side may be a single group."""
+    def pooled(self, tool: int, among: Ints | slice = slice(None)) -> float:
+        """Student's two-sample test on the shares of the groups ``among``. A side may have one."""
         hits = self._sums(self.line.calls(tool), self.line.weights)
-        before, after = (h[n > 0] / n[n > 0] for h, n in zip(hits, self.sizes, strict=True))
+        sides = zip(hits[:, among], self.sizes[:, among], strict=True)
+        before, after = (h[n > 0] / n[n > 0] for h, n in sides)
         df = len(before) + len(after) - 2
         spread = (len(before) * before.var() + len(after) * after.var()) / df
         variance = spread * (1 / len(before) + 1 / len(after))
@@ -201,10 +203,18 @@ class Confirmation:
         return min(self._tasks.within(tool), self._tasks.across(tool)) <= self.level
 
     def lasting(self, tool: int) -> bool:
-        """It is more than one day's mix: days were shuffled, or a suite's own tasks changed."""
+        """It is more than one day's mix.
+
+        Days were shuffled; or a suite's own tasks changed; or the weekdays on one side are plainly
+        unlike those on the other, allowing for the choice of the day to cut at.
+        """
         if self.by_day:
             return True
-        if not self.line.suite or self._tasks.within(tool) > self.level:
-            return False
         days = Groups(self.line, self.line.day, self.cut)
+        if not self.line.suite:
+            weekdays = np.unique(days.group[~self.line.weekend])
+            enough = np.count_nonzero(days.sizes[:, weekdays], axis=1).min() >= FEWEST_WEEKDAYS
+            return bool(enough) and days.pooled(tool, weekdays) <= self.level / days.count
+        if self._tasks.within(tool) > self.level:
+            return False
         return days.count < self.FEWEST_DAYS or days.pooled(tool) <= self.level

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array, csr_array
 
-from sac_analysis.arrays import Floats, Ints
+from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.evidence import renumbered
 from sac_analysis.features.incidence import indicator
@@ -41,6 +41,11 @@ class Timeline:
     def days(self) -> int:
         """The number of days that have an episode."""
         return int(self.day[-1]) + 1
+
+    @cached_property
+    def weekend(self) -> Bools:
+        """(n,) on a Saturday or a Sunday, in UTC."""
+        return self.times.day_of_week.to_numpy() >= 5
 
     @cached_property
     def _by_tool(self) -> csc_array:

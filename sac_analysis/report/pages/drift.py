@@ -11,7 +11,7 @@ import plotly.graph_objects as go
 
 from sac_analysis.diagnostics.drift.changes import LEVEL, MOST_CHANGES, MOST_MOVED, Change, Changes
 from sac_analysis.diagnostics.drift.online import Online
-from sac_analysis.diagnostics.drift.significance import MOST_TOOLS
+from sac_analysis.diagnostics.drift.significance import FEWEST_WEEKDAYS, MOST_TOOLS
 from sac_analysis.diagnostics.drift.timeline import FEWEST_DAYS, Timeline, spans_time
 from sac_analysis.features.usage import Usage
 from sac_analysis.report import charts
@@ -84,8 +84,8 @@ def _rose_and_fell(change: Change) -> str:
 def _notices(changes: Changes) -> list[Block]:
     if not changes.found:
         limit = (
-            f"It takes {FEWEST_DAYS} days of use to tell a lasting change from a weekend or an "
-            f"unusual day: log {count(FEWEST_DAYS - changes.days, 'more day')}."
+            f"It takes {FEWEST_DAYS} days of use to tell any but the plainest change from a weekend "
+            f"or an unusual day: log {count(FEWEST_DAYS - changes.days, 'more day')}."
             if changes.few_days
             else f"A change in the last few of these {changes.days:,} days of use may not show yet."
         )
@@ -142,7 +142,8 @@ def _method(changes: Changes) -> list[str]:
     )
     test = (
         "These are too few days to shuffle. So a change is reported only where the same tasks were "
-        f"run on both sides of the cut, and differ by more than chance at {percent(LEVEL)}."
+        f"run on both sides of the cut, or each side has {FEWEST_WEEKDAYS} weekdays, and they "
+        f"differ by more than chance at {percent(LEVEL)}."
         if changes.few_days
         else "Episodes of one day are alike, so whole days are shuffled: weekdays with weekdays, "
         "and weekend days with weekend days. A change is reported when shuffling gives as clear a "
