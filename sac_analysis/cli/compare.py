@@ -66,7 +66,7 @@ def check(
         print_json(result.summary(strict))
     else:
         print_section(check_section(result))
-    if not result.passed or (strict and result.blind):
+    if not (result.passed_strictly if strict else result.passed):
         raise Exit(FAILED)
 
 

@@ -120,6 +120,7 @@ class Check:
     unlisted: list[str]  # called names that the verdict does not know, busiest first
     suite: bool  # shares are of tasks, and not of episodes
     lacks_spread: bool  # the log is traffic, and the verdict's file has no spread
+    deployed: bool  # the log's offers or its catalog show that no dropped tool is on offer
 
     @property
     def tests(self) -> dict[str, Test]:
@@ -135,9 +136,15 @@ class Check:
         """The names of the tests that could not have failed."""
         return [name for name, test in self.tests.items() if test.status == "undecided"]
 
+    @property
+    def passed_strictly(self) -> bool:
+        """No test failed or was `blind`. Once a drop is deployed, the outcome stands in for it."""
+        excused = ["dropped"] if self.deployed and self.outcome.status == "holds" else []
+        return self.passed and self.blind in ([], excused)
+
     def summary(self, strict: bool = False) -> dict[str, Any]:
-        """What ``sac check --json`` prints. With ``strict``, a blind test does not pass."""
-        passed = self.passed and not (strict and self.blind)
+        """What ``sac check --json`` prints, with or without ``--strict``."""
+        passed = self.passed_strictly if strict else self.passed
         return {"passed": passed, "blind": self.blind, **self.tests, "unlisted": self.unlisted}
 
 
@@ -200,7 +207,8 @@ def check(usage: Usage, saved: SavedVerdict) -> Check:
         ]
     everywhere = np.ones(usage.n_episodes, dtype=bool)
     unlisted = calls.busiest((calls.verdicts == "") & ~calls.builtin, everywhere)
-    return Check(_dropped(calls, saved), falls[0], falls[1], [*unlisted], suite, lacks_spread)
+    dropped, deployed = _dropped(calls, saved), _on_offer(calls) is False
+    return Check(dropped, falls[0], falls[1], [*unlisted], suite, lacks_spread, deployed)
 
 
 def _by_request(usage: Usage) -> Usage:
@@ -244,7 +252,7 @@ def _dropped(calls: _Calls, saved: SavedVerdict) -> Test:
         exact = betainc(share * size, (1 - share) * size + 1, allowed) if share else 1.0
         return float(max([exact, *(noise.chance_below(allowed - share) for noise in noises)]))
 
-    could_fail = p_value(1.0) < EACH_LEVEL and _was_offered(calls, dropped)
+    could_fail = p_value(1.0) < EACH_LEVEL and bool(_on_offer(calls))
     return Test(
         _status(p_value(observed), could_fail),
         allowed,
@@ -257,13 +265,16 @@ def _dropped(calls: _Calls, saved: SavedVerdict) -> Test:
     )
 
 
-def _was_offered(calls: _Calls, dropped: Bools) -> bool:
-    """Whether anything shows that the agent could still call a dropped tool."""
-    log = calls.usage.log
+def _on_offer(calls: _Calls) -> bool | None:
+    """Whether the agent could still call a dropped tool; None where nothing shows."""
+    log, dropped = calls.usage.log, calls.verdicts == "drop"
     stated = log.episodes["offer"].to_numpy()
     if log.offers is not None and (stated >= 0).any():
         return bool((log.offers @ dropped.astype(float))[stated[stated >= 0]].any())
-    return bool(calls.calling(dropped & log.tools["known"].to_numpy(dtype=bool)).any())
+    known = dropped & log.tools["known"].to_numpy(dtype=bool)
+    if log.has_catalog and not known.any():
+        return False
+    return True if calls.calling(known).any() else None
 
 
 def _coverage(calls: _Calls, saved: SavedVerdict) -> Test:

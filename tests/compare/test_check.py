@@ -128,6 +128,15 @@ def test_blind_tests_are_named_and_fail_a_strict_check(sac_command, saved, tmp_p
     assert check_section(checked(saved, traces(1, 0))).answer.startswith("This log cannot check")
 
 
+def test_a_deployed_drop_passes_a_strict_check_while_the_outcome_is_watched(saved):
+    def passes(rows, catalog):
+        return checked(saved, rows, catalog=catalog).summary(strict=True)["passed"]
+
+    assert passes(traces(), CATALOG[:2])
+    assert not passes(traces().drop(columns="reward"), CATALOG[:2])
+    assert not passes(traces(), CATALOG)
+
+
 def test_a_log_too_small_to_show_even_total_failure_is_blind(saved):
     assert [checked(saved, traces(n, 0)).outcome.status for n in (3, 30)] == ["undecided", "holds"]
 
