@@ -18,6 +18,8 @@ from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.logs.log import Log
 
 WEEK = 7
+FEWEST_DAYS = 4  # of use: however far apart fewer are, they have not seen a week's work
+ONE_GROUP = 0.9  # the concentration from which a log is in effect one group: about 95% of it
 _USER_LABEL = re.compile(
     r"(end)?user(id|name|email)?|(tenant|customer|account|org|organi[sz]ation|person)id|tenant"
 )
@@ -54,8 +56,9 @@ class Evidence:
 
     suite: bool
     task: Ints
-    user: Ints | None  # None where no label names users
+    user: Ints | None  # None where no label names users; a task without one is its own user
     user_label: str
+    named: Bools  # has a value of that label
     time: Floats | None  # days since 1970; None where most episodes have no time
     same_users: bool = False  # the user says that the future has no other users
     typical: bool = False  # the user says that the logged period is like any other
@@ -67,19 +70,29 @@ class Evidence:
 
     @cached_property
     def span(self) -> float:
-        """Days from the first episode to the last; 0 without times."""
-        return 0.0 if self.time is None else float(np.ptp(self.time))
+        """Days from the first episode to the last, or the days of use if few; 0 without times."""
+        if self.time is None or self.day is None:
+            return 0.0
+        used = self.day.max() + 1
+        return float(min(np.ptp(self.time), used if used < FEWEST_DAYS else np.inf))
 
     @property
+    def groups(self) -> dict[str, Ints]:
+        """Each episode's "task", and its "user" and "day" where the log has those."""
+        groups = {"task": self.task, "user": self.user, "day": self.day}
+        return {unit: group for unit, group in groups.items() if group is not None}
+
+    @cached_property
     def n_users(self) -> int:
-        return 0 if self.user is None else int(self.user.max()) + 1
+        """Those that the log names."""
+        return 0 if self.user is None else len(pd.unique(self.user[self.named]))
 
-    @property
+    @cached_property
     def new_users(self) -> Grouping | None:
         """The users, where there are several and a promise has to hold for others too."""
         if self.user is None or self.n_users < 2 or self.same_users:
             return None
-        return Grouping("user", self.user)
+        return Grouping("user", self.user) if several(np.bincount(self.user)) else None
 
     @cached_property
     def weeks(self) -> Grouping | None:
@@ -113,6 +126,7 @@ class Evidence:
             self,
             task=renumbered(self.task[episodes]),
             user=None if self.user is None else renumbered(self.user[episodes]),
+            named=self.named[episodes],
             time=None if self.time is None else self.time[episodes],
         )
 
@@ -120,6 +134,11 @@ class Evidence:
 def renumbered(values: np.ndarray) -> Ints:
     """Each value's rank among the distinct ones."""
     return pd.factorize(values, sort=True)[0]
+
+
+def several(sizes: Floats | Ints) -> bool:
+    """Whether groups of these sizes can show how groups differ: no one is nearly all of them."""
+    return bool(np.square(sizes).sum() < ONE_GROUP * sizes.sum() ** 2)
 
 
 def part_of_range(values: np.ndarray, count: int) -> Ints:
@@ -147,17 +166,19 @@ def episode_days(log: Log) -> Floats | None:
 
 
 def find_users(log: Log, label: str | None = None) -> tuple[str, Ints | None]:
-    """The label that names users or tenants, and each episode's; those without one share a code.
+    """The label that names users or tenants, and each episode's: −1 where it is empty.
 
     Of several such labels, the one with the fewest values (but not one alone) is the most cautious.
     """
     if label is None:
         sizes = {
-            name: values.nunique()
+            name: values[values != ""].nunique()
             for name, values in log.labels.items()
             if _USER_LABEL.fullmatch(re.sub(r"[\W_]", "", name).casefold().removeprefix("metadata"))
         }
+        sizes = {name: size for name, size in sizes.items() if size}
         if not sizes:
             return "", None
         label = min(sizes, key=lambda name: (sizes[name] < 2, sizes[name], name))
-    return label, pd.factorize(log.label(label), sort=True)[0]
+    values = log.label(label)
+    return label, pd.factorize(values.where(values != ""), sort=True)[0]

@@ -15,6 +15,7 @@ from scipy.sparse import csc_array, csr_array
 from scipy.special import stdtr, stdtrit
 
 from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.features.evidence import several
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import FEWEST_DEGREES
 
@@ -22,7 +23,6 @@ Values: TypeAlias = Floats | csr_array
 PerMeasure = Any  # a float, or an array of them
 
 POWER = 0.8
-ONE_GROUP = 0.9  # the concentration from which a log is in effect one group: about 95% of it
 MEASURABLE = 1.5  # degrees of freedom; two days on each side have 2, and two in all have 1
 
 
@@ -74,7 +74,7 @@ class Grouped:
         self.share = np.bincount(group, self.weights, size).astype(float)
         self.mean = self.weights @ values
         self.concentration = float(self.share @ self.share)
-        self.several = self.concentration < ONE_GROUP
+        self.several = several(self.share)
 
     @cached_property
     def spread(self) -> Spread:
@@ -122,16 +122,9 @@ class Grouped:
 def _freedom(share: Floats) -> float:
     """Satterthwaite's, of the variance between groups: one less than their number, if equal."""
     squares, cubes = share @ share, share @ share**2
-    if squares >= ONE_GROUP:
+    if not several(share):
         return 0.0
     return float((1 - squares) ** 2 / (squares - 2 * cubes + squares**2))
-
-
-def groups_of(usage: Usage) -> dict[str, Ints]:
-    """Each episode's "task", and its "user" and "day" where the log has those."""
-    evidence = usage.evidence
-    groups = {"task": evidence.task, "user": evidence.user, "day": evidence.day}
-    return {unit: group for unit, group in groups.items() if group is not None}
 
 
 def spreads(usage: Usage, values: np.ndarray, episodes: Bools) -> dict[str, Spread]:
@@ -139,7 +132,7 @@ def spreads(usage: Usage, values: np.ndarray, episodes: Bools) -> dict[str, Spre
     chosen, weights = values[episodes].astype(float), usage.weights(episodes)[episodes]
     return {
         unit: Grouped(chosen, weights, group[episodes], group.max() + 1).spread
-        for unit, group in groups_of(usage).items()
+        for unit, group in usage.evidence.groups.items()
         if episodes.any()
     }
 

@@ -1,6 +1,6 @@
 """Which episodes are runs of one task, where the log has no task id to say so.
 
-A retry is the same task, even if it is reworded. A request that recurs throughout the log, such as
+A retry is the same task, even if it is reworded. A request that keeps recurring, such as
 a scheduled prompt or a template, is not: it will come again, and each of its episodes counts.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 from scipy.special import bdtrc
 
 from sac_analysis.arrays import Bools, Floats, Ints
@@ -26,14 +26,21 @@ from sac_analysis.terms import LONGEST_TEXT
 RECURRING_DAYS, RECURRING_WORDINGS, RECURRING_RUNS = 5, 10, 30
 NEAR = 0.7  # the cosine between two requests' IDF-weighted words that makes them near-duplicates
 BANDS = 6  # of two MinHashes each
+ALIKE, RANDOM_PAIRS = (
+    0.05,
+    4000,
+)  # neighbours are alike if only this share of random pairs is more so
+OFTEN_ALIKE = 1 / 3  # of neighbours; a file that is merely in order of topic has fewer
+CHUNK = 100_000  # pairs compared at once, which bounds the memory
 RUNS_LEVEL = 0.001  # the p-value at which like neighbours are more than chance
+BURST, BURST_LEVEL = 100, 0.02  # the most neighbours that a burst spans, and its p-value
 _ID_OR_PUNCTUATION = r"[\w.:/-]*[\d@][\w.:/@-]*|[^\pL\pM]"
 
 
 def find_tasks(
     log: Log, used: csr_array, agent: Ints, user: Ints | None, time: Floats | None
 ) -> Ints:
-    """(E,) each episode's task: by its id, else by its request, else by its neighbours' tools.
+    """(E,) each episode's task: by its id, else by its request and its neighbours' tools.
 
     Tasks are numbered by the tools that they call, so that no split hangs on how ids are spelt.
     """
@@ -42,6 +49,7 @@ def find_tasks(
     def assign(rows: Ints, groups: Ints) -> None:
         task[rows] = groups + task.max(initial=-1) + 1
 
+    tools = row_hashes(used)
     named = (episodes["task_id"] != "").to_numpy()
     assign(np.flatnonzero(named), pd.factorize(episodes["task_id"][named], sort=True)[0])
     written = (episodes["task_text"] != "").to_numpy()
@@ -56,13 +64,15 @@ def find_tasks(
             assign(rows[once], request[once])
     if len(rows := np.flatnonzero(~named & ~written)):
         rows = rows if user is None else rows[np.argsort(user[rows], kind="stable")]
-        run = _runs(row_hashes(used)[rows], None if user is None else user[rows])
+        run = _runs(tools[rows], None if user is None else user[rows])
         length = np.bincount(run)[run]
-        # Where most runs are longer than any retry, the file is merely sorted.
-        retried = (length > 1) & (length < RECURRING_RUNS) & (np.median(length) < RECURRING_RUNS)
+        retried = (length > 1) & (length < RECURRING_RUNS) & (not _is_sorted(tools[rows]))
         assign(rows[retried], run[retried])
     rows = np.flatnonzero(task < 0)
     assign(rows, pd.factorize(episodes["id"].iloc[rows], sort=True)[0])
+    if len(rows := np.flatnonzero(~named)) and not _is_sorted(tools[rows]):
+        first, other = (task[rows[callers]] for callers in _bursts(used[rows]))
+        task = _components(first, other, task.max() + 1)[task]
     return _by_content(renumbered(task), used, log)
 
 
@@ -70,7 +80,9 @@ def _requests(texts: pa.Array, wording: Ints) -> Iterator[Ints]:
     """Each episode's request: with near-duplicates joined; numbers and ids aside; as written."""
     words = _words(texts)
     _, first, form = np.unique(row_hashes(words), return_index=True, return_inverse=True)
-    yield _near_duplicates(words[first], form[wording])[form[wording]]
+    words = words[first]
+    for group in _near_duplicates(words, form[wording]):
+        yield group[form[wording]]
     yield form[wording]
     yield wording
 
@@ -85,52 +97,75 @@ def _words(texts: pa.Array) -> csr_array:
     return indicator(row[column >= 0], column[column >= 0], (len(texts), len(vocabulary)))
 
 
-def _near_duplicates(words: csr_array, order: Ints) -> Ints:
-    """A group for each row of ``words``: single linkage, over candidates from weighted MinHash.
+def _near_duplicates(words: csr_array, order: Ints) -> Iterator[Ints]:
+    """A group for each row of ``words``, by single linkage: loosely, then strictly.
 
-    Requests that follow each other in ``order`` are candidates too, as most retries do.
+    Candidates come from weighted MinHash, and from requests that follow each other in ``order``,
+    as most retries do. Where those are often more alike than distant ones, that loosely joins them.
     """
-    from scipy.sparse.csgraph import connected_components
-
     size = words.shape[0]
     rows = np.flatnonzero(np.diff(words.indptr))
     if len(rows) < 2:
-        return np.arange(size)
+        return
     weight = np.log((size + 1) / words.sum(axis=0)) ** 2
-    rng, candidates = np.random.default_rng(0), [(order[:-1], order[1:])]
+    length = np.maximum(np.sqrt(words @ weight), 1e-9)
+
+    def cosines(a: Ints, b: Ints) -> Floats:
+        parts = (slice(start, start + CHUNK) for start in range(0, len(a), CHUNK))
+        shared = np.concatenate(
+            [words[a[part]].multiply(words[b[part]]) @ weight for part in parts]
+        )
+        return shared / (length[a] * length[b])
+
+    rng, candidates = np.random.default_rng(0), []
     for _ in range(BANDS):
         draws = (rng.exponential(size=(2, len(weight))) / weight).astype(np.float32)
         least = [np.minimum.reduceat(draw[words.indices], words.indptr[rows]) for draw in draws]
         bucket = combined(*(values.view(np.uint32) for values in least))
         ranked = np.argsort(bucket, kind="stable")
         shared = bucket[ranked[:-1]] == bucket[ranked[1:]]
-        candidates.append((rows[ranked[:-1][shared]], rows[ranked[1:][shared]]))
-    a, b = np.divmod(pd.unique(np.concatenate([a * size + b for a, b in candidates])), size)
-    length = np.sqrt(words @ weight)
-    near = words[a].multiply(words[b]) @ weight > NEAR * length[a] * length[b]
-    return connected_components(indicator(a[near], b[near], (size, size)), directed=False)[1]
+        candidates.append(rows[ranked[:-1][shared]] * size + rows[ranked[1:][shared]])
+    neighbours = pd.unique((order[:-1] * size + order[1:])[order[:-1] != order[1:]])
+    a, b = np.divmod(pd.unique(np.concatenate([neighbours, *candidates])), size)
+    cosine = cosines(a, b)
+    near, alike = cosine > NEAR, np.zeros(len(a), dtype=bool)
+    by_chance = np.quantile(cosines(*rng.integers(size, size=(2, RANDOM_PAIRS))), 1 - ALIKE)
+    alike[: len(neighbours)] = cosine[: len(neighbours)] > by_chance
+    if _beyond_chance(alike.sum(), len(neighbours), OFTEN_ALIKE):
+        yield _components(a[near | alike], b[near | alike], size)
+    yield _components(a[near], b[near], size)
+
+
+def _beyond_chance(seen: int, trials: int, chance: float) -> bool:
+    """A one-sided binomial test."""
+    return bool(seen and bdtrc(seen - 1, trials, min(chance, 1)) < RUNS_LEVEL)
+
+
+def _components(a: Ints, b: Ints, size: int) -> Ints:
+    """A group for each of ``size`` items, with each of ``a`` joined to its partner in ``b``."""
+    from scipy.sparse.csgraph import connected_components
+
+    return connected_components(indicator(a, b, (size, size)), directed=False)[1].astype(np.int64)
 
 
 def _recurs(request: Ints, tenth: Ints, agent: Ints, day: Ints, wording: Ints) -> Bools:
-    """For each episode, whether its request comes throughout the log, and often to one agent."""
+    """For each episode, whether one agent gets its request on many days, or often throughout."""
     size = request.max() + 1
     tenths = indicator(request, tenth, (size, 10))
     first, last = np.full(size, 10), np.zeros(size, dtype=np.int64)
     np.minimum.at(first, request, tenth)
     np.maximum.at(last, request, tenth)
     throughout = (np.diff(tenths.indptr) >= 4) & (last - first >= 5)
-    rows = np.flatnonzero(throughout[request])
+    rows = np.flatnonzero(np.bincount(request)[request] >= RECURRING_DAYS)
     series = pd.factorize(combined(request[rows], agent[rows]))[0]
 
     def distinct(values: Ints) -> Ints:
         return np.bincount(series[~pd.Index(combined(series, values[rows])).duplicated()])
 
-    often = (
-        (distinct(day) >= RECURRING_DAYS)
-        | (distinct(wording) >= RECURRING_WORDINGS)
-        | (np.bincount(series) >= RECURRING_RUNS)
-    )
-    return np.isin(request, request[rows][often[series]])
+    often = (distinct(wording) >= RECURRING_WORDINGS) | (np.bincount(series) >= RECURRING_RUNS)
+    daily = distinct(day) >= RECURRING_DAYS
+    recurs = daily[series] | (often[series] & throughout[request[rows]])
+    return np.isin(request, request[rows[recurs]])
 
 
 def _runs(tools: np.ndarray, user: Ints | None) -> Ints:
@@ -144,9 +179,35 @@ def _runs(tools: np.ndarray, user: Ints | None) -> Ints:
     # Shuffled within its user's n episodes, each of k alike follows another with chance (k - 1)/n.
     expected = ((np.bincount(kind)[kind] - 1) / np.bincount(user)[user]).sum()
     pairs, seen = int((user[1:] == user[:-1]).sum()), int(repeats.sum())
-    if not seen or bdtrc(seen - 1, pairs, min(expected / pairs, 1)) > RUNS_LEVEL:
+    if not _beyond_chance(seen, pairs, expected / max(pairs, 1)):
         return np.arange(len(tools))
     return np.append(0, np.cumsum(~repeats))
+
+
+def _is_sorted(tools: np.ndarray) -> bool:
+    """Whether most episodes are in runs of equal ``tools`` that are longer than any retry."""
+    run = np.append(0, np.cumsum(tools[1:] != tools[:-1]))
+    return bool(np.median(np.bincount(run)[run]) >= RECURRING_RUNS)
+
+
+def _bursts(used: csr_array) -> tuple[Ints, Ints]:
+    """Pairs of rows to join: the callers of each rare tool that only close neighbours call.
+
+    Such bursts are retries in other words, or the turns of one session. There are no pairs unless
+    a binomial test shows that more tools come in one burst than chance would give.
+    """
+    n, by_tool = used.shape[0], csc_array(used)
+    calls = np.diff(by_tool.indptr)
+    rare = np.flatnonzero((calls > 1) & (calls < RECURRING_RUNS))
+    first, last = (
+        by_tool.indices[at] for at in (by_tool.indptr[rare], by_tool.indptr[rare + 1] - 1)
+    )
+    width = last - first
+    # The range of k places drawn at random is under a share w with a chance of at most k w^(k-1).
+    chance = calls[rare] * (width / n) ** (calls[rare] - 1)
+    burst = (chance < BURST_LEVEL) & (width < min(BURST, n / 10))
+    burst &= _beyond_chance(burst.sum(), len(rare), BURST_LEVEL)
+    return np.repeat(first[burst], calls[rare[burst]]), by_tool[:, rare[burst]].indices
 
 
 def _by_content(task: Ints, used: csr_array, log: Log) -> Ints:

@@ -19,6 +19,7 @@ from sac_analysis.features.evidence import (
     find_users,
     is_suite,
     renumbered,
+    several,
 )
 from sac_analysis.features.incidence import indicator, membership, row_of_entries
 from sac_analysis.features.tasks import find_tasks
@@ -150,13 +151,13 @@ class Usage:
         return self._shared_by_task(episodes) if self.evidence.suite else episodes.astype(float)
 
     def groupings(self, episodes: Bools) -> list[Grouping]:
-        """Tasks; then users, and the days of traffic, where these episodes have two or more."""
-        evidence = self.evidence
-        others = {"user": evidence.user, "day": None if evidence.suite else evidence.day}
-        return [Grouping("task", self.task)] + [
+        """Tasks; then users, and the days of traffic, where these episodes have `several`."""
+        weights = self.weights(episodes)
+        return [
             Grouping(unit, group)
-            for unit, group in others.items()
-            if group is not None and episodes.any() and np.ptp(group[episodes]) > 0
+            for unit, group in self.evidence.groups.items()
+            if unit == "task" or several(np.bincount(group, weights))
+            if unit != "day" or not self.evidence.suite
         ]
 
     def mean(self, values: np.ndarray, episodes: Bools) -> Interval:
@@ -279,8 +280,10 @@ def build_usage(
     used = indicator(episode[known], tool[known], (len(log.episodes), log.n_tools))
     reward = log.episodes["reward"].to_numpy(dtype=float)
     (user_label, user), time = find_users(log, user_label), episode_days(log)
-    task = find_tasks(log, used, agent_codes(log), user, time)
-    evidence = Evidence(is_suite(log), task, user, user_label, time, same_users, typical)
+    task = find_tasks(log, used, agent_codes(log), None if user is None else user + 1, time)
+    named = np.zeros(len(task), dtype=bool) if user is None else user >= 0
+    user = None if user is None else renumbered(np.where(named, user, len(task) + task))
+    evidence = Evidence(is_suite(log), task, user, user_label, named, time, same_users, typical)
     return Usage(log, used, evidence, reward, *_success(reward, success_at))
 
 

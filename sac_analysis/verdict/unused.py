@@ -109,7 +109,7 @@ def judge_unused(
     users, weeks = group_risk(evidence.new_users), group_risk(evidence.weeks)
     short = np.zeros(len(tool), dtype=bool)
     if evidence.needs_a_week and evidence.time is not None:
-        short = ~spans_a_week(exposure.span(evidence.time))[exposure.place]
+        short = evidence.short | ~spans_a_week(exposure.span(evidence.time))[exposure.place]
     holds = {
         Doubt.UNREADABLE: usage.tools["unreadable"].to_numpy(dtype=bool),
         Doubt.MENTIONED: usage.tools["mentioned"].to_numpy(dtype=bool),

@@ -66,6 +66,51 @@ def test_without_text_like_neighbours_are_one_task_only_beyond_chance():
     assert build_usage(log([tools for tools in episodes for _ in range(3)])).n_tasks == distinct
 
 
+def test_a_job_that_began_lately_recurs_once_it_has_run_on_five_days():
+    for length, tasks in ((4, 997), (5, 1000)):
+        texts = sentences(1000)
+        texts[-10 * length :: 10] = ["Daily report"] * length
+        assert len(set(tasks_of(texts, timestamp=days(1000, 100)))) == tasks
+
+
+def test_neighbours_that_keep_sharing_words_are_one_task():
+    """As when a simulated user words each run anew. Shuffled, nothing shows the tasks."""
+    topics, own = np.repeat(sentences(50), 4), sentences(200, seed=1)
+    texts = [f"{topic[:13]} {rest}" for topic, rest in zip(topics, own, strict=True)]
+    assert pd.factorize(tasks_of(texts))[0].tolist() == [i // 4 for i in range(200)]
+    assert len(set(tasks_of(np.random.default_rng(0).permutation(texts)))) == 200
+
+
+@pytest.mark.parametrize(("bursts", "apart", "tasks"), [(6, 1, 288), (6, 90, 300), (1, 1, 300)])
+def test_rare_tools_that_come_in_bursts_are_one_task_each(bursts, apart, tasks):
+    episodes = routine(list("abc"), 300)
+    for burst in range(bursts):
+        for call in range(3):
+            episodes[20 * burst + apart * call].append(f"rare{burst}")
+    assert build_usage(log(episodes, task_text=sentences(300))).n_tasks == tasks
+
+
+def test_a_task_without_a_user_is_its_own_user():
+    evidence = build_usage(
+        log([["t"]] * 5, user_id=["a", "", "b", "", "a"], org_id=[""] * 5)
+    ).evidence
+    assert pd.factorize(evidence.user)[0].tolist() == [0, 1, 2, 3, 0]
+    assert (evidence.user_label, evidence.scope.users) == ("user_id", 2)
+
+
+@pytest.mark.parametrize(("others", "units"), [(5, ["task"]), (6, ["task", "user"])])
+def test_a_user_who_is_nearly_all_of_the_log_narrows_the_promise(others, units):
+    usage = build_usage(log([["t"]] * 100, user_id=["test"] * others + ["me"] * (100 - others)))
+    assert [grouping.unit for grouping in usage.groupings(usage.counted)] == units
+    assert usage.evidence.scope.new_users == ("user" in units)
+
+
+@pytest.mark.parametrize(("used", "short"), [(3, True), (4, False)])
+def test_a_few_days_far_apart_are_not_a_week(used, short):
+    times = days(used, 28).repeat(10)
+    assert build_usage(log([["t"]] * len(times), timestamp=times)).evidence.short == short
+
+
 def test_a_suite_weighs_tasks_and_traffic_weighs_episodes():
     everything, rewards = np.ones(4, dtype=bool), np.array([1, 1, 1, 0])
     suite = build_usage(log([["t"]] * 4, task_id=list("aaab")))
