@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Floats
 from sac_analysis.compare.contrast import Contrast, paired, share_p_values, unpaired
-from sac_analysis.compare.sides import Side
+from sac_analysis.compare.sides import Side, as_suites, mostly_shared
 from sac_analysis.errors import SacError
 from sac_analysis.features.incidence import indicator
 from sac_analysis.features.usage import Usage
@@ -100,13 +100,14 @@ def compare(sides: tuple[Side, Side], hold: Held | None = None) -> Comparison:
     held = {}
     for label, value in (hold or {}).items():
         sides, held[label] = _held_alike(sides, label, value)
+    sides = as_suites(*sides)
     scored = _where_known(sides, [side.usage.reward for side in sides])
     a, b = scored if all(side.episodes.any() for side in scored) else sides
     shared = int(np.isin(a.tasks, b.tasks).sum())
     either = len(a.tasks) + len(b.tasks) - shared
     suite = a.usage.evidence.suite and b.usage.evidence.suite
     # Pairing on a few shared tasks would throw away nearly all of the evidence.
-    same_tasks = 2 * shared >= min(len(a.tasks), len(b.tasks))
+    same_tasks = mostly_shared(a, b)
     is_paired = suite and same_tasks
     a, b = _on_shared_tasks(a, b) if is_paired else (a, b)
     rewards = np.concatenate([side.usage.reward[side.episodes] for side in (a, b)])

@@ -12,7 +12,8 @@ import pandas as pd
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.compare.contrast import Sample
 from sac_analysis.errors import SacError
-from sac_analysis.features.spread import Values, groups_of
+from sac_analysis.features.evidence import renumbered
+from sac_analysis.features.spread import Values
 from sac_analysis.features.usage import Usage
 from sac_analysis.logs.log import Log, during
 from sac_analysis.terms import LONGEST_TEXT
@@ -21,6 +22,7 @@ from sac_analysis.words import code, listing
 TIME = "time"
 MOST_VALUES = 200  # a label with more is an id
 MOST_REQUESTS, OTHER_REQUESTS = 200, 5  # read to see whether two logs mean the same by an id
+EVEN = 0.8  # see `as_suites`
 _WORD = re.compile(r"[^\W\d_]+")
 _LIKELY = ("variant", "version", "prompt", "experiment", "config", "model")
 _BASELINE = re.compile(
@@ -60,7 +62,7 @@ def split_log(usage: Usage, by: str, a: str, b: str) -> tuple[Side, Side]:
     )
     if (first & second).any():
         raise SacError(f"{code(a)} and {code(b)} share episodes. Choose sides that do not.")
-    groups = groups_of(usage)
+    groups = usage.evidence.groups
     return Side(a, usage, first, groups), Side(b, usage, second, groups)
 
 
@@ -75,7 +77,7 @@ def two_logs(a: Usage, b: Usage) -> tuple[Side, Side]:
     task_a, task_b = _numbered_alike(*(_task_names(runs, by_id=not clash) for runs in tasks))
     first, second = {"task": task_a[a.task]}, {"task": task_b[b.task]}
     for unit, named in (("user", _user_names), ("day", _dates)):
-        if unit in groups_of(a) | groups_of(b):
+        if unit in a.evidence.groups | b.evidence.groups:
             first[unit], second[unit] = _numbered_alike(named(a), named(b))
     names = (a.log.name, b.log.name)
     if names[0] == names[1]:
@@ -84,6 +86,31 @@ def two_logs(a: Usage, b: Usage) -> tuple[Side, Side]:
         Side(names[0], a, np.ones(a.n_episodes, dtype=bool), first, clash),
         Side(names[1], b, np.ones(b.n_episodes, dtype=bool), second, clash),
     )
+
+
+def mostly_shared(a: Side, b: Side, share: float = 0.5) -> bool:
+    """Whether this share of the smaller side's tasks is on both sides."""
+    return bool(np.isin(a.tasks, b.tasks).sum() >= share * min(len(a.tasks), len(b.tasks)))
+
+
+def as_suites(a: Side, b: Side) -> tuple[Side, Side]:
+    """With each request as a task, if the sides are runs of one suite that has no task ids.
+
+    They are if they share nearly all requests and ran each about as often, so that to weigh
+    requests equally changes little. Requests that keep recurring, as in traffic, are never shared.
+    """
+    if (a.usage.evidence.suite and b.usage.evidence.suite) or not mostly_shared(a, b):
+        return a, b
+    texts = (side.usage.log.episodes["task_text"] for side in (a, b))
+    suites = []
+    for side, task in zip((a, b), _numbered_alike(*(t.mask(t == "") for t in texts)), strict=True):
+        runs = np.unique(task[side.episodes], return_counts=True)[1]
+        if runs.sum() ** 2 < EVEN * len(runs) * (runs @ runs):  # Kish's effective number
+            return a, b
+        evidence = replace(side.usage.evidence, suite=True, task=renumbered(task))
+        usage = replace(side.usage, evidence=evidence)
+        suites.append(replace(side, usage=usage, groups=side.groups | {"task": task}))
+    return (suites[0], suites[1]) if mostly_shared(suites[0], suites[1], EVEN) else (a, b)
 
 
 def comes_after(log: Log, other: Log, otherwise: bool) -> bool:
@@ -143,7 +170,7 @@ def _numbered_alike(a: pd.Series, b: pd.Series) -> tuple[Ints, Ints]:
 def _user_names(usage: Usage) -> pd.Series:
     if usage.evidence.user is None:
         return pd.Series(index=range(usage.n_episodes), dtype=str)
-    return usage.log.label(usage.evidence.user_label).astype(str)
+    return usage.log.label(usage.evidence.user_label).astype(str).where(usage.evidence.named)
 
 
 def _dates(usage: Usage) -> pd.Series:

@@ -265,6 +265,18 @@ def test_a_simulated_users_wordings_still_pair(shared):
     assert sac.Study(log.take(first)).compare_with(sac.Study(log.take(~first))).paired
 
 
+def test_a_suite_without_ids_is_paired_by_its_requests():
+    texts = sentences(40)
+    a = runs("", [0] * 10 + [1] * 30, task_text=texts, variant="a")
+    b = runs("", [1] * 38 + [0] * 2, task_text=texts, variant="b")
+    for comparison in (by_variant(a, b), study(a).compare_with(study(b))):
+        found = comparison.summary()
+        assert [found[key] for key in ("paired", "tasks", "gained", "lost")] == [True, 40, 10, 2]
+    # One request that is a third of a side must weigh that much.
+    busy = by_variant(a, b, *[b.tail(1)] * 20)
+    assert (busy.paired, busy.outcome.b) == (False, pytest.approx(38 / 60))
+
+
 def test_traffic_weighs_episodes_equally():
     def side(variant, works):
         nightly = traffic(90 * works, 90, task_text="Nightly report", variant=variant)
