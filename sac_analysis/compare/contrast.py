@@ -43,7 +43,7 @@ class Sample:
     def task_means(self) -> Values:
         """In the order of the tasks' numbers."""
         task = pd.factorize(self.groups["task"], sort=True)[0]
-        return (membership(task) * (1 / np.bincount(task)[task])) @ self.values
+        return csr_array(membership(task) * (1 / np.bincount(task)[task])) @ self.values
 
 
 @dataclass(frozen=True)

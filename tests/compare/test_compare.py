@@ -119,6 +119,11 @@ def test_swapping_sides_mirrors_the_result_and_no_interval_is_empty(outcomes):
         assert min(a.min(), b.min()) < 0 or forth.difference.high <= 1
 
 
+def test_a_single_shared_task_shows_no_difference():
+    found = by_variant(runs([0], [0], variant="a"), runs([0], [1], variant="b")).summary()
+    assert (found["tasks"], found["gained"], found["finding"]) == (1, 1, "no_difference_shown")
+
+
 def test_reruns_add_no_evidence():
     once = [
         runs(range(20), [0] * 20, variant="a"),
