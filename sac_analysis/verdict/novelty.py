@@ -102,16 +102,23 @@ class Exposure:
 
         Users and weeks are often too few for a confidence limit, so that is `MARGIN` times the
         share. Where they differ in their tools, it is at least the limit for the fewer tasks that
-        the log is then worth.
+        the log is then worth. A single week also varies about that share, and the more so where a
+        few such tools have many calls each, so its limit is a compound Poisson prediction limit.
         """
         usage = self._usage
         if grouping is None:
             return np.zeros(len(self.tasks)), np.zeros(len(self.tasks))
         comparable = ((self.span(grouping.group) > 0) | (self.tasks == 0))[self.place]
         unique = (self._called(grouping.group, item).sum(axis=0) == 1)[item] & ~usage.builtin
-        hit = usage.used @ (unique & comparable).astype(float) > 0
-        share = self._share(self._by_task(self._episode_weights * hit))
+        unique &= comparable
+        weights = self._episode_weights
+        share = self._share(self._by_task(weights * (usage.used @ unique.astype(float) > 0)))
         limit, effect = MARGIN * share, usage.design_effect(grouping)
+        if grouping.unit == "period":
+            further = unique * np.maximum(weights @ usage.used - 1, 0)  # calls beside each one
+            pairs = self._share(self._by_task(weights * (usage.used @ further)))
+            variance = pairs / np.maximum(self.weight, 1) * (len(np.unique(grouping.group)) + 1)
+            limit = np.maximum(limit, share + Z_ONE_SIDED * np.sqrt(variance))
         if effect > 1:
             limit = np.maximum(limit, unseen_bound(np.maximum(self.tasks / effect, 1), share, 0))
         return share, np.minimum(limit, 1) * (self.tasks > 0)

@@ -59,7 +59,7 @@ class Changes:
 
     @property
     def few_days(self) -> bool:
-        """Too few to shuffle, so only a plain change, or one in a suite's own tasks, can be found."""
+        """Too few to shuffle, so only a plain change, or one in a suite's tasks, is found."""
         return self.days < FEWEST_DAYS
 
 

@@ -84,8 +84,8 @@ def _rose_and_fell(change: Change) -> str:
 def _notices(changes: Changes) -> list[Block]:
     if not changes.found:
         limit = (
-            f"It takes {FEWEST_DAYS} days of use to tell any but the plainest change from a weekend "
-            f"or an unusual day: log {count(FEWEST_DAYS - changes.days, 'more day')}."
+            f"It takes {FEWEST_DAYS} days of use to tell any but the plainest change from a "
+            f"weekend or an unusual day: log {count(FEWEST_DAYS - changes.days, 'more day')}."
             if changes.few_days
             else f"A change in the last few of these {changes.days:,} days of use may not show yet."
         )
