@@ -60,6 +60,7 @@ def draw() -> None:
         st.caption(markdown(_summary()), width="content")
     if settings.open:
         with settings:
+            _set_elsewhere()
             _settings()
     if filters.open:
         with filters:
@@ -144,15 +145,18 @@ def _settings() -> None:
         help="Those whose outcomes look corrupt, as in an outage. Conditions lists them.",
     )  # fmt: skip
     ask(st.number_input, "seed", min_value=0, help="Decides how tasks are split for checks.")
-    st.button("Reset the settings above", on_click=state.reset, args=tuple(_HERE))
-    _set_elsewhere()
+    st.button("Reset these to their defaults", on_click=state.reset, args=tuple(_HERE))
 
 
 def _set_elsewhere() -> None:
     others = {name: value for name, value in state.in_force().items() if name not in _HERE}
     if others:
-        st.caption("Set on other pages")
-    for name, value in others.items():
+        with st.expander(f"{len(others)} set on other pages"):
+            _list(others)
+
+
+def _list(settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
         values = value if isinstance(value, tuple) else () if value is True else [value]
         shown = [" → ".join(item) if isinstance(item, tuple) else item for item in values]
         title = _ELSEWHERE.get(name) or name.replace("_", " ").capitalize()

@@ -108,7 +108,7 @@ def choice_design(
     small = _is_small(usage, offers, offer, history)
     steps = build_steps(usage, history and small)
     if budget is not None and (largest := round(steps.used.sum(axis=1).max())) > budget:
-        raise SacError(f"One step calls {largest} tools, so budget must be at least {largest}.")
+        raise SacError(f"One step calls {largest} tools. Raise the budget of tools a step to that.")
     emphasis = _advantages(usage, beta) if rows == "advantage" else np.ones(usage.n_episodes)
     source = context_source(usage.log) if small else None
     return ChoiceDesign(usage, steps, fitted, emphasis, offers, offer, source, budget)

@@ -57,7 +57,7 @@ def test_pins_outlast_a_switch_a_reset_and_a_restart_but_not_the_dataset():
 
     labelled(unfolded(app, "settings").selectbox, "The label that names users").set_value("team")
     assert "from users like these 3" in finished(app)
-    labelled(unfolded(app, "settings").button, "Reset the settings above").click()
+    labelled(unfolded(app, "settings").button, "Reset these to their defaults").click()
     said = finished(app)
     assert "users like these" not in said and f"Always keep: {code(PINNED)}" in said
 

@@ -1,7 +1,10 @@
 """What the Verdict tells its reader to do."""
 
+from dataclasses import replace
+
 import sac_analysis as sac
-from sac_analysis.report.blocks import Text
+from sac_analysis.report.blocks import Chart, Details, Table, Text
+from sac_analysis.report.pages.path import draw_path, path_view
 from sac_analysis.report.pages.verdict import summary_section, verdict_section
 from sac_analysis.report.pages.verdict_advice import risk_to_accept
 from tests.logs_by_hand import log, routine
@@ -30,3 +33,37 @@ def test_one_task_measures_no_coverage():
     said = words(verdict_section(verdict))
     assert said.startswith("One task cannot show")
     assert "Router" not in said
+
+
+def test_servers_come_before_tools_and_built_in_ones_are_folded_away():
+    source = log([["Bash", *tools] for tools in routine(TOOLS[:3], 200)], ["Bash", *TOOLS, "old/a"])
+    source = replace(source, tools=source.tools.assign(builtin=source.tools["id"] == "Bash"))
+    section = verdict_section(sac.Study(source, offered_throughout=True, coverage=0.3).verdict())
+    assert section.answer.startswith("Keep 3 (1 built in), defer 1 (load on demand), drop 18")
+    assert "of new episodes like these would miss" in section.blocks[0].text
+    assert "Switch off `old`: that drops 1 tool." in words(section)
+    chart, tools = (block for block in section.blocks if isinstance(block, Chart | Table))
+    assert list(chart.figure.layout.yaxis.ticktext) == ["shop", "old"]
+    assert set(tools.frame["Tool"]) == {*TOOLS, "old/a"}
+    folds = {block.title: block for block in section.blocks if isinstance(block, Details)}
+    assert list(folds["1 built-in tool, always kept"].blocks[0].frame["Tool"]) == ["Bash"]
+
+
+def test_an_idle_server_that_may_be_new_is_not_switched_off():
+    said = words(
+        verdict_section(sac.Study(log(routine(TOOLS[:3], 200), [*TOOLS, "new/a"])).verdict())
+    )
+    assert "Nothing was called on `new`" in said and "Switch off" not in said
+
+
+def test_a_token_budget_says_what_it_counts_where_the_client_sends_only_names():
+    study = sac.Study(log(routine(TOOLS[:3], 30), TOOLS), max_tokens=500, client="claude-code")
+    table = study.verdict().table
+    kept = table.loc[table["verdict"] == "keep", "tokens"].sum()
+    assert f"definitions, which take {kept:,.0f}." in words(summary_section(study.verdict()))
+
+
+def test_each_line_of_the_path_has_its_own_colour():
+    figure = draw_path(path_view(sac.Study(log(routine(TOOLS, 100), TOOLS))))
+    lines = [line.line.color for line in (*figure.data, *figure.layout.shapes) if line.name]
+    assert len(set(lines)) == len(lines) > 20

@@ -12,6 +12,7 @@ import plotly.graph_objects as go
 
 from sac_analysis.cache import optional
 from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, CANNOT_DEFER
+from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import (
     Block,
@@ -134,7 +135,7 @@ def _figures(verdict: Verdict) -> Metrics:
 
 def _saving(saving: Saving, client: str | None) -> Metric:
     way, habit = _SAVINGS[saving.kind]
-    who = f"{code(client)} {habit}" if client else f"If your client {habit}"
+    who = f"{CLIENTS[client].title} {habit}" if client else f"If your client {habit}"
     return Metric(
         f"{saving.unit.capitalize()}, {way}",
         f"{number(saving.before)} → {number(saving.after)}",

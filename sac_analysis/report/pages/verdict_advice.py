@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from sac_analysis.clients.client import CANNOT_DEFER
+from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.features.evidence import Scope
 from sac_analysis.report.blocks import (
     Text,
@@ -134,7 +135,7 @@ def trust(verdict: Verdict) -> str:
     else:
         claim = (
             f"judging by {count(verdict.keep.tasks, 'task')}, the kept tools alone will serve "
-            f"at least {at_least(coverage.low)} of {future(scope)}"
+            f"at least {at_least(coverage.low)} of {future(scope)}, failed runs aside"
         )
     if coverage.high - coverage.low > WIDE or not verdict.reachable:
         claim = f"treat the keep list as a first guess; {claim}"
@@ -201,16 +202,18 @@ def _list_advice(verdict: Verdict) -> list[str]:
             f"{cause} holds coverage at {percent(keep.coverage.estimate)}, under the "
             f"{percent(keep.target)} target."
         )
+    saving, table = verdict.savings[0], verdict.table
     if budget := verdict.settings.max_tokens:
-        table = verdict.table
         kept = table["tokens"][(table["verdict"] == "keep") & ~table["builtin"]].sum()
-        found.append(
-            f"The kept tools' whole definitions take {kept:,.0f} tokens of your budget of "
-            f"{budget:,}. The figure above counts all that the client sends."
-        )
-    saving = verdict.savings[0]
+        if round(kept) != round(saving.after):
+            found.append(
+                f"Your budget of {count(budget, 'token')} counts the kept tools' whole "
+                f"definitions, which take {kept:,.0f}. The figure above is what the client sends."
+            )
     if verdict.client and saving.kind == CANNOT_DEFER and verdict.counts["defer"]:
-        found.append(f"{code(verdict.client)} {saving.kind}, so only dropping saves anything.")
+        found.append(
+            f"{CLIENTS[verdict.client].title} {saving.kind}, so only dropping saves anything."
+        )
     if not verdict.basis.has_catalog:
         found.append(
             "Add a catalog of the tools on offer to see which are never called, and what they "
