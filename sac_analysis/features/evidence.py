@@ -38,7 +38,7 @@ class Scope:
     """What a promise from this log covers."""
 
     suite: bool
-    users: int  # 0 where the log names none
+    users: int  # 0 where the log names none, or one in only some episodes
     new_users: bool  # it was tested on held-out users; otherwise it is for these alone
     days: float | None  # that the log spans
     next_week: bool  # it was tested across weeks
@@ -114,7 +114,7 @@ class Evidence:
     def scope(self) -> Scope:
         return Scope(
             suite=self.suite,
-            users=self.n_users,
+            users=self.n_users if self.n_users > 1 or self.named.all() else 0,
             new_users=self.new_users is not None,
             days=None if self.time is None else self.span,
             next_week=self.weeks is not None,

@@ -96,6 +96,7 @@ def test_a_task_without_a_user_is_its_own_user():
     ).evidence
     assert pd.factorize(evidence.user)[0].tolist() == [0, 1, 2, 3, 0]
     assert (evidence.user_label, evidence.scope.users) == ("user_id", 2)
+    assert build_usage(log([["t"]] * 2, user_id=["a", ""])).evidence.scope.users == 0
 
 
 @pytest.mark.parametrize(("others", "units"), [(5, ["task"]), (6, ["task", "user"])])

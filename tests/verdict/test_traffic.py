@@ -187,9 +187,15 @@ def test_a_week_with_a_tool_of_its_own_stops_the_drop():
     episodes = [[B] if 100 <= n < 160 and n % 5 == 0 else [A] for n in range(400)]
     found = verdict(traffic_log(episodes, timestamp=days(400, 28.5)))
     assert found.unused.weeks.share[-1] == pytest.approx(12 / 400)
-    error = np.sqrt((4 + 1) * 12 * 11) / 400  # of one more week, after four
-    assert found.unused.weeks.bound[-1] == pytest.approx(12 / 400 + 1.644854 * error)
     assert (found.ids("drop"), open_questions(found)) == ([], ("typical",))
+
+
+def test_a_weeks_own_tool_with_several_calls_gives_a_prediction_limit():
+    episodes = routine([f"shop/t{i}" for i in range(8)], 400)
+    episodes[110:150:10] = [[B]] * 4
+    found = verdict(traffic_log(episodes, timestamp=days(400, 28.5)))
+    error = np.sqrt((4 + 1) * 4 * 3) / 400  # of one more week after four, from four calls
+    assert found.drop_risk == pytest.approx(4 / 400 + 1.644854 * error)
 
 
 def test_later_periods_are_scored_by_the_past_with_a_prediction_limit():
