@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.arrays import Bools, Ints
 from sac_analysis.features.evidence import renumbered
 from sac_analysis.features.incidence import indicator
-from sac_analysis.features.usage import Usage, agent_codes
+from sac_analysis.features.usage import Usage
 from sac_analysis.findings.calls import Calls
 
 MOST_PARTNERS = 4  # runs of the other outcome that a run is aligned with
@@ -31,19 +31,16 @@ class Pairs:
 
     failing: Ints
     passing: Ints
-    # 1 for runs of one agent. Otherwise under 1 if the failing run's agent is the weaker anyway.
-    surprise: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Differences:
-    pairs: Pairs
     swaps: pd.DataFrame  # pair, called (by the failing run alone), wanted (by the passing one)
     # pair, tool, before, forward: only one run, the passing one if forward, calls the tool, and
     # the other goes straight to the tool that it comes before
     skips: pd.DataFrame
-    failing_only: csr_array  # (pairs, tools) 0/1
-    passing_only: csr_array
+    differing: Ints  # for each pair, the tools that only one of its runs calls
+    used: csr_array  # (E, tools) 0/1, for the episodes that are in a pair
 
 
 def pair_runs(usage: Usage, calls: Calls) -> Pairs:
@@ -62,19 +59,7 @@ def pair_runs(usage: Usage, calls: Calls) -> Pairs:
         side[(size.cumsum() - size)[task] + np.where(leads, turn, (turn + shift) % fewer[task])]
         for side, size, leads in zip(sides, sizes, (failing_leads, ~failing_leads), strict=True)
     )
-    return Pairs(failing, passing, _surprise(agent_codes(usage.log), failing, passing))
-
-
-def _surprise(agent: Ints, failing: Ints, passing: Ints) -> Floats:
-    """Twice the share of these two agents' pairs that went the other way.
-
-    So a weak model's harmless habit weighs as much for a tool as against it.
-    """
-    loser, winner, agents = agent[failing], agent[passing], int(agent.max()) + 1
-    match = renumbered(np.minimum(loser, winner) * agents + np.maximum(loser, winner))
-    upsets = np.bincount(match, loser < winner) + np.bincount(match, loser == winner) / 2
-    share = ((upsets + 0.5) / (np.bincount(match) + 1))[match]
-    return 2 * np.where(loser < winner, 1 - share, share)
+    return Pairs(failing, passing)
 
 
 def _spread(sizes: Ints) -> tuple[Ints, Ints]:
@@ -101,13 +86,9 @@ def align(usage: Usage, calls: Calls, pairs: Pairs) -> Differences:
 
     bad, good = own_tools(pairs.failing, pairs.passing), own_tools(pairs.passing, pairs.failing)
     skips = [_skips(good, bad).assign(forward=True), _skips(bad, good).assign(forward=False)]
-    shape = (len(pairs.failing), n_tools)
-    return Differences(
-        pairs,
-        _swaps(bad, good, n_tools),
-        pd.concat(skips, ignore_index=True),
-        *(indicator(own["pair"].to_numpy(), own["tool"].to_numpy(), shape) for own in (bad, good)),
-    )
+    differing = np.bincount(np.append(bad["pair"], good["pair"]), minlength=len(pairs.failing))
+    swaps = _swaps(bad, good, n_tools)
+    return Differences(swaps, pd.concat(skips, ignore_index=True), differing, used)
 
 
 def _gaps(pair: Ints, tool: Ints, step: Ints, shared: Bools, n_tools: int) -> pd.DataFrame:

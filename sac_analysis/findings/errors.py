@@ -26,7 +26,7 @@ from sac_analysis.findings.finding import (
     recurs,
     total,
 )
-from sac_analysis.findings.slips import more_often
+from sac_analysis.findings.significance import more_often
 from sac_analysis.intervals import LEVEL
 from sac_analysis.words import code, count, dollars, listing, percent
 

@@ -8,24 +8,27 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.sparse import csr_array
-from scipy.special import betainc, ndtr
+from scipy.sparse import csc_array, csr_array
 
-from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.arrays import Bools, Ints
 from sac_analysis.features.contexts import likeness
 from sac_analysis.features.incidence import indicator, row_of_entries
 from sac_analysis.features.usage import Usage
-from sac_analysis.findings.alignment import WIDEST_GAP, Differences, align, pair_runs
+from sac_analysis.findings.alignment import WIDEST_GAP, align, pair_runs
 from sac_analysis.findings.calls import Calls
 from sac_analysis.findings.finding import FEWEST_TASKS, episode_ids, one_per_task, recurs
-from sac_analysis.intervals import LEVEL, likelihood_ratio
+from sac_analysis.findings.significance import WithinTasks, more_often
+from sac_analysis.intervals import LEVEL
 
 MOST_TESTED = 50  # cells of a table, the likeliest first; all count in the correction
 MOST_WITH_EXAMPLES = 500
 ALIKE = 0.3  # the least likeness of two tools' names and descriptions that suggests a mix-up
 EMPTY = 2  # characters: a result such as [] or {} holds nothing
+LEAST_RATIO = 3  # how much more often a stand-in is called without the other tool than with it
+SLIP_LEVEL = LEVEL / 2  # for all the cells of a log together: one tail of a 95% interval
 NO_RUN = -1
 
+_SIDES = ["called", "wanted"]
 _COUNTS = ["tasks", "reverse_tasks", "episodes", "p_value", "found", "pairs", "failing"]
 Test = Callable[[pd.DataFrame], float]
 
@@ -50,21 +53,23 @@ class Slips:
 
 def find_slips(usage: Usage) -> Slips:
     calls = Calls(usage.log)
-    reruns = _Reruns(usage, align(usage, calls, pair_runs(usage, calls)))
+    reruns = _Reruns(usage, calls)
     others = {"expected": _against_expected(usage, calls)}
     if not reruns.tasks:
         others["recovery"] = _recoveries(usage, calls)
-    level = LEVEL / max(2 * bool(reruns.tasks) + sum(len(o[0]) > 0 for o in others.values()), 1)
+    level = SLIP_LEVEL / max(
+        2 * bool(reruns.tasks) + sum(len(o[0]) > 0 for o in others.values()), 1
+    )
     swaps = reruns.confusions(level)
     tables = {"reruns": swaps} | {
-        basis: _tested(usage, events, ["called", "wanted"], test, level, _enough_tasks)
+        basis: _tested(usage, events, _SIDES, test, level)
         for basis, (events, test) in others.items()
     }
     confusions = pd.concat([table.assign(basis=basis) for basis, table in tables.items()])
     confusions = confusions.sort_values("found", ascending=False, kind="stable")
-    confusions = confusions.drop_duplicates(["called", "wanted"])
+    confusions = confusions.drop_duplicates(_SIDES)
     skips, ids = reruns.skips(level, swaps[swaps["found"]]), usage.log.tools["id"].to_numpy(object)
-    named = {side: ids[confusions[side].to_numpy(int)] for side in ("called", "wanted")}
+    named = {side: ids[confusions[side].to_numpy(int)] for side in _SIDES}
     confusions = confusions.assign(**named)[["called", "wanted", "basis", *_COUNTS]]
     skips = skips.assign(skipped=ids[skips["tool"].to_numpy(int)])[["skipped", "before", *_COUNTS]]
     return Slips(_most_first(confusions), _most_first(skips), reruns.tasks)
@@ -80,7 +85,7 @@ def _tested(
     keys: list[str],
     test: Test,
     level: float,
-    family: Callable[[Ints, float], int],
+    family: Callable[[Ints, float], int] = lambda tasks, level: len(tasks),
 ) -> pd.DataFrame:
     """A row for each value of ``keys`` among the events: failing, passing and forward.
 
@@ -95,7 +100,7 @@ def _tested(
         return np.diff(indicator(cell[which], events[column].to_numpy()[which], shape).indptr)
 
     tasks, reverse = distinct("task", forward), distinct("task", ~forward)
-    tested = max(family(distinct("task", np.ones_like(forward)), level), 1) * LEVEL / level
+    tested = max(family(distinct("task", np.ones_like(forward)), level), 1) * SLIP_LEVEL / level
     members = indicator(cell, np.arange(len(cell)), (len(table), len(cell)))
     p_value, failing = np.ones(len(table)), [np.zeros(0, dtype=np.int64)] * len(table)
     lead = (tasks - reverse) / np.sqrt(tasks + reverse)
@@ -103,14 +108,14 @@ def _tested(
         if tasks[row] >= FEWEST_TASKS:
             own = events.iloc[_row(members, row)]
             p_value[row] = min(test(own) * tested, 1)
-            if p_value[row] < LEVEL:
+            if p_value[row] < SLIP_LEVEL:
                 failing[row] = np.unique(own.loc[own["forward"], "failing"])
     pairs: list[list[tuple[str, str]]] = [[] for _ in range(len(table))]
     runs = events[["failing", "passing"]].to_numpy()
     for row in np.argsort(-tasks, kind="stable")[:MOST_WITH_EXAMPLES]:
         own_rows = _row(members, row)
         pairs[row] = _example_pairs(usage, runs[own_rows[forward[own_rows]]])
-    counts = (tasks, reverse, distinct("failing", forward), p_value, p_value < LEVEL)
+    counts = (tasks, reverse, distinct("failing", forward), p_value, p_value < SLIP_LEVEL)
     columns = [*counts, *(pd.Series(lists, dtype=object) for lists in (pairs, failing))]
     return table.assign(**dict(zip(_COUNTS, columns, strict=True)))[tasks > 0]
 
@@ -125,31 +130,16 @@ def _example_pairs(usage: Usage, runs: Ints) -> list[tuple[str, str]]:
     return list(zip(episode_ids(usage, bad), others, strict=True))
 
 
-def _tarone(tasks: Ints, level: float) -> int:
-    """Tarone's correction: a cell with too few tasks ever to pass a sign test is not counted."""
-    least = np.sort(0.5 ** np.minimum(tasks, 1000))
-    sizes = np.arange(1, len(least) + 2)
-    return int(sizes[np.searchsorted(least, level / sizes, side="right") <= sizes][0])
-
-
-def _enough_tasks(tasks: Ints, level: float) -> int:
-    """Every cell that occurs could have been the one to recur."""
-    return len(tasks)
-
-
 class _Reruns:
-    """Sign tests over tasks: does the slip go with the failing run more often than the reverse?"""
+    """The slips among the aligned runs of each task."""
 
-    def __init__(self, usage: Usage, differences: Differences) -> None:
-        self._usage, self._differences, self._pairs = usage, differences, differences.pairs
-        task = usage.task[self._pairs.failing]
-        self.tasks = len(np.unique(task))
-        self._weight = self._pairs.surprise / np.bincount(task)[task]
-        paired = np.bincount(self._pairs.failing, minlength=usage.n_episodes) > 0
-        groups = [grouping.group[self._pairs.failing] for grouping in usage.groupings(paired)]
-        self._groups = [(group, len(np.unique(group))) for group in groups]
-        self._only = [side.tocsc() for side in (differences.failing_only, differences.passing_only)]
-        self._clutter = (differences.failing_only + differences.passing_only).sum(axis=1)
+    def __init__(self, usage: Usage, calls: Calls) -> None:
+        self._usage, self._pairs = usage, pair_runs(usage, calls)
+        self._differences = found = align(usage, calls, self._pairs)
+        self._within = WithinTasks(usage, self._pairs)
+        self.tasks = len(np.unique(usage.task[self._pairs.failing]))
+        self._used = found.used.tocsc()
+        self._clutter = found.differing
 
     def confusions(self, level: float) -> pd.DataFrame:
         swaps = self._differences.swaps
@@ -157,18 +147,27 @@ class _Reruns:
         events = pd.concat([swaps.assign(forward=True), turned.assign(forward=False)])
 
         def test(own: pd.DataFrame) -> float:
-            called, wanted = int(own["called"].iloc[0]), int(own["wanted"].iloc[0])
-            return self._test(own) if self._stand_in(called, wanted) else 1.0
+            called, wanted = (_column(self._used, own[side].iloc[0]) for side in _SIDES)
+            if not self._stand_in(called, wanted):
+                return 1.0
+            return self._test(own, called & ~wanted, wanted & ~called)
 
-        return _tested(self._usage, self._runs(events), ["called", "wanted"], test, level, _tarone)
+        return _tested(self._usage, self._runs(events), _SIDES, test, level, self._family)
 
     def skips(self, level: float, confusions: pd.DataFrame) -> pd.DataFrame:
         """A tool is not skipped where one that it is confused with was called instead."""
         events = self._differences.skips
         for called, wanted in zip(confusions["called"], confusions["wanted"], strict=True):
-            explained = (events["tool"] == wanted) & (self._side(called)[events["pair"]] != 0)
-            events = events[~explained]
-        table = _tested(self._usage, self._runs(events), ["tool"], self._test, level, _tarone)
+            replaced = self._side(_column(self._used, called))[events["pair"]] != 0
+            events = events[~((events["tool"] == wanted) & replaced)]
+
+        def test(own: pd.DataFrame) -> float:
+            tool = own["tool"].iloc[0]
+            has, arrives = _column(self._used, tool), _column(self._used, *own["before"].unique())
+            replaced = _column(self._used, *confusions.loc[confusions["wanted"] == tool, "called"])
+            return self._test(own, arrives & ~has & ~replaced, arrives & has)
+
+        table = _tested(self._usage, self._runs(events), ["tool"], test, level, self._family)
         ids = self._usage.log.tools["id"].to_numpy(object)
         followers = events.loc[events["forward"], ["tool", "before"]].value_counts().reset_index()
         before = followers.assign(id=ids[followers["before"]]).groupby("tool")["id"].agg(list)
@@ -180,41 +179,39 @@ class _Reruns:
         pair = events["pair"].to_numpy()
         return events.assign(failing=self._pairs.failing[pair], passing=self._pairs.passing[pair])
 
-    def _test(self, events: pd.DataFrame) -> float:
-        return self._sign_test(events["pair"].to_numpy(), np.where(events["forward"], 1, -1))
+    def _family(self, tasks: Ints, level: float) -> int:
+        """Tarone's correction: a cell with too few tasks ever to pass is not counted."""
+        least = np.sort(0.5 ** np.minimum(tasks * self._within.tosses, 1000))
+        sizes = np.arange(1, len(least) + 2)
+        return int(sizes[np.searchsorted(least, level / sizes, side="right") <= sizes][0])
 
-    def _side(self, tool: int) -> Floats:
-        """For each pair, 1 if only the failing run calls it, and -1 if only the passing one."""
-        failing, passing = (side[:, [tool]].toarray()[:, 0] for side in self._only)
-        return failing - passing
+    def _test(self, events: pd.DataFrame, slipped: Bools, sound: Bools) -> float:
+        signs = self._within.sign_test(
+            events["pair"].to_numpy(), np.where(events["forward"], 1, -1)
+        )
+        if signs >= LEVEL:
+            return 1.0
+        return max(self._within.exact_test(slipped, sound), signs**self._within.tosses)
 
-    def _stand_in(self, called: int, wanted: int) -> bool:
-        """Whether each tool goes with the other's absence, whichever run that is in.
+    def _side(self, called: Bools) -> Ints:
+        """For each pair, 1 if only the failing run made the call, and -1 if only the other."""
+        return called[self._pairs.failing].astype(np.int64) - called[self._pairs.passing]
+
+    def _stand_in(self, called: Bools, wanted: Bools) -> bool:
+        """Whether each tool goes with the other's absence.
 
         Otherwise a harmless extra call would be blamed whenever it fell where a tool was skipped.
         """
+        failing = np.unique(self._pairs.failing[wanted[self._pairs.passing]])
+        instead, besides = (called[failing[wanted[failing] == has]] for has in (False, True))
+        if len(besides) and besides.mean() > instead.mean() / LEAST_RATIO:
+            return False
         extra, missing = self._side(called), -self._side(wanted)
         both = np.flatnonzero(extra * missing)
         return all(
-            self._sign_test(own, (extra * missing)[own]) < LEVEL
+            self._within.sign_test(own, (extra * missing)[own]) < LEVEL
             for own in (both[extra[both] > 0], both[missing[both] > 0])
         )
-
-    def _sign_test(self, pairs: Ints, sign: np.ndarray) -> float:
-        """One-sided, on each group's net weight, at Kish's effective number of groups."""
-        if not len(pairs):
-            return 1.0
-        worst = 0.0
-        for place, (group, n_groups) in enumerate(self._groups):
-            net = np.bincount(group[pairs], self._weight[pairs] * sign)
-            if net.sum() <= 1e-12:
-                return 1.0
-            votes = net * np.abs(net).sum() / (net @ net)
-            p_value = betainc(votes[votes > 0].sum(), 1 - votes[votes < 0].sum(), 0.5)
-            # A few users or days could never pass. It is enough that half of them agree.
-            if place == 0 or p_value > 0.5 ** (n_groups / 2):
-                worst = max(worst, float(p_value))
-        return worst
 
 
 def _events(episodes: Ints, called: Ints, wanted: Ints) -> pd.DataFrame:
@@ -223,23 +220,9 @@ def _events(episodes: Ints, called: Ints, wanted: Ints) -> pd.DataFrame:
     return pd.concat([events.assign(forward=True), turned]).assign(passing=NO_RUN)
 
 
-def more_often(usage: Usage, hit: Bools, these: Bools, those: Bools) -> float:
-    """A one-sided G-test that ``hit`` is commoner in these episodes than in those.
-
-    Each side counts for its effective number of tasks, by the most cautious grouping.
-    """
-    if not these.any() or not those.any():
-        return 1.0
-    (share, n), (other, m) = (
-        (np.average(hit[side], weights=usage.weights(side)[side]), usage.sample_size(hit, side))
-        for side in (these, those)
-    )
-    score = np.sqrt(max(float(likelihood_ratio(np.array(share * n), n, np.array(other * m), m)), 0))
-    return float(ndtr(-score)) if share > other else 1.0
-
-
-def _column(matrix: csr_array, tool: int) -> Bools:
-    return matrix[:, [tool]].toarray()[:, 0] > 0
+def _column(matrix: csr_array | csc_array, *tools: int) -> Bools:
+    """(E,) has any of these tools."""
+    return matrix[:, list(tools)].sum(axis=1) > 0
 
 
 def _against_expected(usage: Usage, calls: Calls) -> tuple[pd.DataFrame, Test]:
