@@ -5,6 +5,8 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 
+import numpy as np
+
 from sac_analysis.clients.client import Plan, Tool
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.findings.finding import Action
@@ -48,36 +50,28 @@ class Setup:
             undo="Delete the sentence.",
         )
 
-    def switch_off(self, server: str) -> Action:
-        """The client's own rules that hide a server's tools."""
-        if self.client is None or self.client.settings is None:
-            return Action(
-                f"Take {code(server)} out of the agent's list of servers.", undo="Put it back."
-            )
-        columns = self.tools.loc[self.tools["known"], ["id", "server", "name", "logged_name"]]
-        tools = [
-            Tool(tool, own, name, "drop" if own == server else "keep", logged)
-            for tool, own, name, logged in columns.itertuples(index=False)
-        ]
-        return Action(
-            f"Switch it off. {self.client.where}",
-            self.client.write(Plan(tools)).text,
-            self.client.language,
-            "Take those names out again.",
-        )
+    def hide(self, rows: Sequence[int], advice: str) -> Action:
+        """The advice, with the client's own rules that hide these tools if it has such rules."""
+        if not (self.client and self.client.settings and all(map(self.server, rows))):
+            return Action(advice, undo="Put it back in the agent's list of tools.")
+        known = self.tools[self.tools["known"]]
+        known = known.assign(verdict=np.where(known.index.isin(rows), "drop", "keep"))
+        columns = known[["id", "server", "name", "verdict", "logged_name"]]
+        draft = self.client.write(Plan([Tool(*row) for row in columns.itertuples(index=False)]))
+        undo = "Take those names out again."
+        return Action(f"{advice} {self.client.where}", draft.text, self.client.language, undo)
 
     def remove_skills(self, plugin: str, names: Sequence[str]) -> Action:
         command = self.client.plugin_command if self.client else ""
         if not (plugin and command) or plugin.startswith("-"):
             return Action(
-                "Move those that you installed out of their folder.",
+                "Uninstall the plugin, or move these out of their folder.",
                 "\n".join(map(one_line, names)),
-                undo="Move them back.",
+                undo="Put them back.",
             )
-        off, on = (f"{command} {verb} {shlex.quote(one_line(plugin))}" for verb in _SWITCH)
+        off, on = (
+            f"{command} {verb} {shlex.quote(one_line(plugin))}" for verb in ("disable", "enable")
+        )
         return Action(
             "Disable the plugin, unless you use its hooks.", off, "bash", f"Run {code(on)}."
         )
-
-
-_SWITCH = ("disable", "enable")

@@ -129,17 +129,21 @@ def _confusions(usage: Usage, slips: Slips, setup: Setup) -> Iterator[Finding]:
             "confusion",
             f"The agent calls {code(row['called'])} where it needs {code(row['wanted'])}.",
             evidence,
-            _tell_apart(setup, called, wanted),
+            _tell_apart(usage, setup, called, wanted),
             tools=(row["called"], row["wanted"]),
             server=setup.server(called),
             **_slip(usage, row),
         )
 
 
-def _tell_apart(setup: Setup, called: int, wanted: int) -> Action:
+def _tell_apart(usage: Usage, setup: Setup, called: int, wanted: int) -> Action:
     wrong, right = setup.spoken(called), setup.spoken(wanted)
     if not setup.is_known(called):
         return setup.instruction(f"There is no tool named {wrong}. Use {right}.")
+    outcomes = usage.success[callers(usage, called) & usage.has_outcome]
+    if len(outcomes) and not outcomes.any() and not setup.is_builtin(called):
+        advice = f"No passing run calls {code(wrong)}. Hide it, rerun the tasks and compare."
+        return setup.hide([called], advice)
     purpose = re.split(r"(?<=[.!?])\s|\n\s*\n", setup.tools["description"].iloc[wanted].strip())[0]
     purpose = re.sub(r"^\S+\(.*?\).*? - ", "", one_line(purpose)).rstrip(".")
     advice = f"Before you call this, check whether {right} fits the request better"
@@ -231,7 +235,9 @@ def _changes(usage: Usage, changes: Changes | None, rising: Mapping[int, str]) -
                 "change",
                 f"{code(ids[tool])} is in growing use.",
                 sentence,
-                Action("If the verdict does not keep it, pin it: older episodes outvote it."),
+                Action(
+                    "Pin it if the verdict does not keep it, since older episodes may outvote it."
+                ),
                 total(usage, episodes),
                 "episode",
                 share,

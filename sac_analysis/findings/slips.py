@@ -203,8 +203,8 @@ class _Reruns:
         Otherwise a harmless extra call would be blamed whenever it fell where a tool was skipped.
         """
         failing = np.unique(self._pairs.failing[wanted[self._pairs.passing]])
-        instead, besides = (called[failing[wanted[failing] == has]] for has in (False, True))
-        if len(besides) and besides.mean() > instead.mean() / LEAST_RATIO:
+        instead = failing[~wanted[failing]]
+        if LEAST_RATIO * called[wanted].mean() > called[instead].mean():
             return False
         extra, missing = self._side(called), -self._side(wanted)
         both = np.flatnonzero(extra * missing)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.clients.client import Loading
+from sac_analysis.clients.client import ALREADY_DEFERS, Loading
 from sac_analysis.features.incidence import combined, largest_first
 from sac_analysis.features.usage import Usage
 from sac_analysis.findings.actions import Setup
@@ -34,7 +34,7 @@ from sac_analysis.logs.catalog.names import folded
 from sac_analysis.verdict.novelty import tasks_to_offer
 from sac_analysis.verdict.savings import saving_with
 from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, Unused
-from sac_analysis.words import at_most, code, count, dollars, listing, number, percent
+from sac_analysis.words import at_most, code, count, dollars, listing, percent
 
 LARGE = 10_000  # characters: about 200 lines of code
 LEAST_UNPRICED = 0.1  # of the tokens of results, which are only a part of the bill
@@ -69,18 +69,16 @@ def large_results(usage: Usage, costs: CallCosts, setup: Setup) -> Iterator[Find
             continue
         name, spent = usage.log.tools["id"].iloc[tool], amount[mine].sum()
         share, saved = percent(spent / whole), by_tool[tool]
+        weight = f"are {share} of the result tokens that the model reads"
         if costs.bill:
-            title = f"The results of {code(name)} cost {dollars(spent)}, {share} of the bill."
-        else:
-            title = f"{code(name)} returns {share} of the result tokens that the model reads."
+            weight = f"cost {dollars(spent)}, {share} of the bill"
         yield Finding(
             "large_results",
-            title,
-            f"{len(large):,} of its {count(mine.sum(), 'result')}, in "
-            f"{in_tasks(usage, calls.episode[large])}, were over {LARGE:,} characters, and each "
-            f"stayed in the prompt for {count(costs.reads[large].mean(), 'turn')} on average. "
-            "Stopping at that length would save up to "
-            f"{dollars(saved) if costs.bill else count(saved, 'token')}.",
+            f"{code(name)} fills the prompt with long results.",
+            f"Its results {weight}. {len(large):,} of {mine.sum():,}, in "
+            f"{in_tasks(usage, calls.episode[large])}, were over {LARGE:,} characters, and stayed "
+            f"in the prompt for {count(costs.reads[large].mean(), 'turn')} on average. Stopping at "
+            f"that length would save up to {dollars(saved) if costs.bill else count(saved, 'token')}.",
             _smaller_results(setup, tool),
             total(usage, calls.episode[rows[own]], excess[own]),
             "dollar" if costs.bill else "token",
@@ -190,15 +188,19 @@ def idle_servers(usage: Usage, unused: Unused, costs: CallCosts, setup: Setup) -
                 ("token", exactly(tokens)) if tokens else ("unused name", exactly(len(own)))
             )
             share = own["weight"].sum() / (tools["weight"].sum() or 1)
-        price = (
-            f"about {number(round(tokens))} tokens to each request" if tokens else "to the choice"
-        )
+        price = f" It adds about {count(tokens, 'token')} to each request" * bool(tokens)
+        if tokens:
+            price += (
+                ", since the client loads only its names."
+                if loading.kind == ALREADY_DEFERS
+                else "."
+            )
         yield Finding(
             "idle_server",
             f"The server {code(server)} is never used.",
-            f"It has {count(len(own), 'tool')} and no call in {count(len(offered), 'episode')}, "
-            f"yet adds {price}. {_risk(unused, rows)}",
-            setup.switch_off(server),
+            f"It has {count(len(own), 'tool')}, and no call in {count(len(offered), 'episode')}."
+            f"{price} {_risk(unused, rows)}",
+            setup.hide(rows.tolist(), f"Switch off {code(server)}."),
             size,
             unit,
             share,
@@ -254,7 +256,10 @@ def _risk(unused: Unused, tools: Ints) -> str:
 
 
 def idle_skills(usage: Usage, use: pd.DataFrame, setup: Setup) -> Iterator[Finding]:
-    """Plugins none of whose skills and sub-agents was used; then the other unused ones."""
+    """Plugins none of whose skills and sub-agents was used.
+
+    A skill outside a plugin may be the client's own, which the log does not tell.
+    """
     listed = use[use["kind"] != "server"]
     plugin = listed["name"].str.extract(r"^([^:]+):", expand=False).fillna("")
     served = use.loc[(use["kind"] == "server") & (use["calls"] > 0), "name"]

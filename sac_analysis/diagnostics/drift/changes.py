@@ -255,7 +255,6 @@ def rising_tools(usage: Usage, seed: int) -> dict[int, str]:
             found[tool] = (
                 f"{code(usage.ids[tool])} is rising: {percent(now[at, j])} of "
                 f"{'tasks' if line.suite else 'episodes'} have called it since "
-                f"{line.when(rows[at])}, against {percent(before[at, j])} before. Older data may "
-                "outvote it, so pin it or see Drift."
+                f"{line.when(rows[at])}, against {percent(before[at, j])} before."
             )
     return found
