@@ -155,7 +155,7 @@ def error_findings(
 
 
 def _above_others(usage: Usage, calls: Calls, tool: int, rows: Ints) -> float:
-    """An exact binomial test against the other tools' error rate, at the effective sample size."""
+    """An exact binomial test against the other tools' error rate; 1 under twice that rate."""
     mine, others = calls.tool == tool, (calls.tool != tool) & ~calls.declined
     usual = max(calls.failed[others].sum() / max(others.sum(), 1), TRIVIAL)
     errors, made = (
@@ -163,7 +163,9 @@ def _above_others(usage: Usage, calls: Calls, tool: int, rows: Ints) -> float:
     )
     rate, called = errors / np.maximum(made, 1), made > 0
     share, size = usage.share(rate, called).estimate, usage.sample_size(rate, called)
-    return float(betainc(share * size, (1 - share) * size + 1, usual))
+    return (
+        float(betainc(share * size, (1 - share) * size + 1, usual)) if share >= 2 * usual else 1.0
+    )
 
 
 def _finding(

@@ -30,6 +30,7 @@ Unit = Literal["failed episode", "dollar", "call", "episode", "token", "unused n
 EXAMPLES = 5
 FEWEST_TASKS = 3  # what happens in fewer does not recur
 MOST_OF_A_KIND = 10
+FAILURE = 10  # in ranking, a failure weighs as much as the bill of so many episodes
 TRIVIAL = 0.01  # of the episodes, the bill or the calls
 
 
@@ -162,8 +163,10 @@ def ranked(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     """Failed episodes and money by their share of the whole, then the rest by theirs."""
 
     def place(finding: Finding) -> tuple[int, float]:
-        costly = finding.unit in ("failed episode", "dollar") and finding.share >= TRIVIAL
-        return 0 if costly else 2 if finding.kind.startswith("idle") else 1, -finding.share
+        weight = finding.share * {"failed episode": FAILURE, "dollar": 1}.get(finding.unit, 0)
+        if weight >= TRIVIAL:
+            return 0, -weight
+        return 2 if finding.kind.startswith("idle") else 1, -finding.share
 
     ordered = sorted(findings, key=place)
     kinds = pd.Series([finding.kind for finding in ordered], dtype=object)

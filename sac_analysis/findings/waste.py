@@ -70,15 +70,16 @@ def large_results(usage: Usage, costs: CallCosts, setup: Setup) -> Iterator[Find
         name, spent = usage.log.tools["id"].iloc[tool], amount[mine].sum()
         share, saved = percent(spent / whole), by_tool[tool]
         weight = f"are {share} of the result tokens that the model reads"
+        saving = count(saved, "token")
         if costs.bill:
-            weight = f"cost {dollars(spent)}, {share} of the bill"
+            weight, saving = f"cost {dollars(spent)}, {share} of the bill", dollars(saved)
         yield Finding(
             "large_results",
             f"{code(name)} fills the prompt with long results.",
             f"Its results {weight}. {len(large):,} of {mine.sum():,}, in "
             f"{in_tasks(usage, calls.episode[large])}, were over {LARGE:,} characters, and stayed "
             f"in the prompt for {count(costs.reads[large].mean(), 'turn')} on average. Stopping at "
-            f"that length would save up to {dollars(saved) if costs.bill else count(saved, 'token')}.",
+            f"that length would save up to {saving}.",
             _smaller_results(setup, tool),
             total(usage, calls.episode[rows[own]], excess[own]),
             "dollar" if costs.bill else "token",

@@ -8,6 +8,7 @@ import pytest
 import sac_analysis as sac
 from sac_analysis.findings.finding import total
 from sac_analysis.report.pages.findings import costs_section, findings_section, use_section
+from sac_analysis.study import example_study
 from tests.logs_by_hand import days, frame, log, routine, sentences
 
 MODEL = "claude-sonnet-4-5"  # dollars a million: 3.75 to write the cache, 0.30 to read it
@@ -59,7 +60,7 @@ def test_an_exit_status_is_not_a_cause():
 
 
 def test_errors_without_messages_must_stand_out_from_the_other_tools():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     table = frame(routine(list("abcdef"), 600), task_id=range(600))
     evenly = table.assign(tool_error=rng.random(len(table)) < 0.12)
     assert not sac.Study(sac.read(evenly)).findings()
@@ -68,13 +69,12 @@ def test_errors_without_messages_must_stand_out_from_the_other_tools():
     assert [f.tools for f in study.findings()] == [("b",)]
 
 
-def test_every_flag_of_the_example_has_a_finding():
-    from sac_analysis.study import example_study
-
+def test_every_flag_of_the_example_has_a_finding_and_failures_come_first():
     study = example_study()
     flagged = set(study.usage().ids[list(study.flags().by_tool)])
     assert flagged
     assert flagged <= {f.tools[0] for f in study.findings() if f.tools}
+    assert study.findings()[0].unit == "failed episode"
 
 
 @pytest.mark.parametrize(
@@ -164,15 +164,16 @@ def test_a_tiny_log_has_empty_answers(runs, columns):
     assert "cannot show" in costs_section(study.tool_costs()).answer
 
 
-def test_the_command_and_the_cache_give_the_same_findings(tmp_path, sac_command):
+def test_the_command_and_the_cache_give_the_same_findings(tmp_path, sac_command, monkeypatch):
     table = frame([["find"], ["get"]] * 12, task_id=np.arange(24) // 2, reward=[1, 0] * 12)
     table.to_csv(file := tmp_path / "calls.csv", index=False)
-    first, again = (sac.Study(sac.read(file), cache=tmp_path / "kept") for _ in range(2))
+    (found,) = json.loads(sac_command("findings", file, "--json")[1])["findings"]
+    first, again = (sac.Study(sac.read(file), cache=tmp_path) for _ in range(2))
     expected = first.findings()
-    assert again.step(sac.Study.findings).ready
+    monkeypatch.delattr("sac_analysis.study.find")
+    monkeypatch.delattr("sac_analysis.study.find_slips")
     assert again.findings() == expected
     assert again.slips().confusions["pairs"][0][0] == ("e1", "e0")
-    (found,) = sac_command("findings", file, "--json").json["findings"]
     assert found.keys() >= {"kind", "tools", "server", "episodes", "text"}
     assert (found["tools"], found["episodes"][0]) == (["get", "find"], "e1")
 

@@ -118,16 +118,21 @@ def test_the_order_of_tasks_changes_no_count():
 
 def test_expected_tools_show_a_confusion_without_reruns_or_outcomes():
     runs = [["login", "get"]] * 12 + [["login", "find"]] * 20 + [["login", "pay"]] * 30
-    study = sac.Study(log(runs, expected_tool=["find"] * 32 + ["pay"] * 30))
+    study = sac.Study(
+        log(runs, expected_tool=["find"] * 32 + ["pay"] * 30, task_text=sentences(62))
+    )
     assert slips(study) == [("confusion", "get", "find")]  # and not the login that all make
 
 
 def test_a_substitute_for_an_expected_tool_that_passes_as_often_is_harmless():
     runs = [["lookup"]] * 40 + [["search"]] * 40 + [["pay"]] * 40
     expected = ["search"] * 80 + ["pay"] * 40
-    assert slips(sac.Study(log(runs, expected_tool=expected, reward=[0, 1] * 60))) == []
+    assert (
+        slips(sac.Study(log(runs, expected_tool=expected, task_id=range(120), reward=[0, 1] * 60)))
+        == []
+    )
     rewards = [0] * 40 + [0, 1] * 40
-    study = sac.Study(log(runs, expected_tool=expected, reward=rewards))
+    study = sac.Study(log(runs, expected_tool=expected, task_id=range(120), reward=rewards))
     assert slips(study) == [("confusion", "lookup", "search")]
 
 

@@ -64,7 +64,7 @@ def certainty(finding: Finding) -> str:
         sentences.append(f"In other logs as long, expect {limits}.")
     if finding.p_value is not None:
         sentences.append(
-            f"Chance would show this in {percent(max(finding.p_value, 1e-9))} of logs."
+            f"Chance alone would show this in {percent(max(finding.p_value, 1e-9))} of logs."
         )
     return " ".join(sentences)
 

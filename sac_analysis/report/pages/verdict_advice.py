@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from sac_analysis.clients.client import CANNOT_DEFER
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.features.evidence import Scope
@@ -17,7 +15,6 @@ from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, GroupRisk
 from sac_analysis.verdict.verdict import NextDrop, Verdict
 from sac_analysis.words import at_least, at_most, code, count, listing, percent
 
-MOST_FLAGS = 4
 MOST_NAMED = 5
 MOST_RISK = 0.25  # a higher one is never suggested, though it can be set
 WIDE = 0.2  # a coverage interval wider than this makes the list a first guess
@@ -145,9 +142,11 @@ def trust(verdict: Verdict) -> str:
 
 
 def advice(verdict: Verdict) -> list[Text]:
-    warnings = [*_hard_cut(verdict), *verdict.warnings, *_flagged(verdict)]
+    warnings = [*_hard_cut(verdict), *verdict.warnings]
     notices = [*_list_advice(verdict), *_unknown_advice(verdict)]
     asides = []
+    if flagged := verdict.table.loc[verdict.table["notes"] != "", "id"].tolist():
+        asides.append(f"The table flags {listing(flagged)}; the findings say what to do.")
     if len(names := verdict.off_catalog.table):
         asides.append(
             f"{count(names['calls'].sum(), 'call')} went to {count(len(names), 'name')} outside "
@@ -169,21 +168,6 @@ def _hard_cut(verdict: Verdict) -> list[str]:
     if verdict.touched is None:
         return []
     return [f"This hard cut touches {percent(verdict.touched)} of held-out tasks, which may fail."]
-
-
-def _flagged(verdict: Verdict) -> list[str]:
-    table = verdict.table[verdict.table["notes"] != ""]
-    if table.empty:
-        return []
-    worse = np.array(["worse_outcome" in flags for flags in table["flags"]])
-    table = table.iloc[np.lexsort((-table["tasks"], ~worse))]
-    found = [
-        note if code(tool) in note else f"{code(tool)}: {note}"
-        for tool, note in zip(table["id"][:MOST_FLAGS], table["notes"], strict=False)
-    ]
-    if len(table) > MOST_FLAGS:
-        found[-1] += f" The table flags {count(len(table) - MOST_FLAGS, 'more tool')}."
-    return found
 
 
 def _list_advice(verdict: Verdict) -> list[str]:
