@@ -39,15 +39,12 @@ class World:
     straying: float = 1.0  # a multiple of the usual number of stray calls
 
 
+MUDDLED = World(flailing=1.0, weak_model=True, giving_up=0.3, straying=2)
 WORLDS = {
     "150 tasks, 4 runs each": World(),
-    "300 tasks, 2 runs each": World(tasks=300, runs=2),
-    "60 tasks, 8 runs each": World(tasks=60, runs=8),
+    "the same with a weak model, and failing runs that wander or stop": MUDDLED,
+    "as the last, but the slips are harmless": replace(MUDDLED, harm=0),
     "60 tasks, 4 runs each": World(tasks=60),
-    "runs that go badly call more tools": World(flailing=1.0),
-    "a weak model that prefers the substitutes": World(weak_model=True),
-    "failing runs stop halfway": World(giving_up=0.5),
-    "three times as many stray calls": World(straying=3),
 }
 
 
@@ -93,10 +90,7 @@ def rates(world, seeds=SEEDS):
 
 
 if __name__ == "__main__":
-    print(
-        "| Generated logs | Both found | A false one | A false one, where the slips are harmless |"
-    )
-    print("|---|--:|--:|--:|")
+    print("| Generated logs | Both found | A false one |\n|---|--:|--:|")
     for name, world in WORLDS.items():
-        (both, false), (_, harmless) = rates(world), rates(replace(world, harm=0))
-        print(f"| {name} | {both:.1%} | {false:.1%} | {harmless:.1%} |", flush=True)
+        both, false = rates(world)
+        print(f"| {name} | {f'{both:.1%}' if world.harm else ''} | {false:.1%} |", flush=True)

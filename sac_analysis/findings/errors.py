@@ -27,7 +27,7 @@ from sac_analysis.findings.finding import (
     total,
 )
 from sac_analysis.findings.significance import more_often
-from sac_analysis.intervals import LEVEL
+from sac_analysis.intervals import LEVEL, upper_limit
 from sac_analysis.words import code, count, dollars, listing, percent
 
 MOST_JUDGED = 30  # causes, the commonest first
@@ -155,9 +155,12 @@ def error_findings(
 
 
 def _above_others(usage: Usage, calls: Calls, tool: int, rows: Ints) -> float:
-    """An exact binomial test against the other tools' error rate; 1 under twice that rate."""
+    """An exact binomial test against the upper limit of the other tools' error rate.
+
+    Under twice that rate is too little to show, and gives 1.
+    """
     mine, others = calls.tool == tool, (calls.tool != tool) & ~calls.declined
-    usual = max(calls.failed[others].sum() / max(others.sum(), 1), TRIVIAL)
+    usual = max(float(upper_limit(calls.failed[others].sum(), others.sum())), TRIVIAL)
     errors, made = (
         np.bincount(calls.episode[own], minlength=usage.n_episodes) for own in (rows, mine)
     )

@@ -63,7 +63,7 @@ class WithinTasks:
         """
         usage = self._usage
         sides = [self._first_runs(side & usage.has_outcome) for side in (slipped, sound)]
-        tasks = np.intersect1d(*(usage.task[side] for side in sides))
+        tasks = np.intersect1d(usage.task[sides[0]], usage.task[sides[1]])
         sides = [side[np.isin(usage.task[side], tasks)] for side in sides]
         if not len(tasks):
             return 1.0
