@@ -221,6 +221,7 @@ class Database:
         values = ", ".join(
             f"{stored(str(name), column)} AS {name}" for name, column in rows.items()
         )
+        pa.default_memory_pool().release_unused()  # DuckDB cannot reuse what Arrow has freed.
         self.run(f"INSERT INTO stored.{table} BY NAME SELECT {values} FROM batch", batch=rows)
 
     def _name_keys(self, names: pd.DataFrame) -> Ints:
