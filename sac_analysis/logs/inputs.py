@@ -32,6 +32,7 @@ CatalogSource: TypeAlias = Source | Mapping[str, Any] | Sequence[Mapping[str, An
 
 _ROLES = {"catalog": "a catalog", "offered": "the tools on offer", "outcomes": "outcomes"}
 _TABLE_NAME = re.compile(r"\.([ct]sv|tab|xlsx|parquet|jsonl?)\b", re.IGNORECASE)
+_OF_TOOLS = re.compile("tool|catalog|function|server|schema|parameters", re.IGNORECASE)
 _FILE_NAME = re.compile(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet|gz|zst|zip)$", re.IGNORECASE)
 
 
@@ -195,7 +196,10 @@ def _sort_file(inputs: Inputs, file: SourceFile, named: bool) -> list[Table]:
 
 
 def _sort_tables(inputs: Inputs, tables: Sequence[tuple[Table, bool]]) -> None:
-    roles = [_role(table, inputs.options) or ("traces" if named else "") for table, named in tables]
+    roles = [
+        (_role(table, inputs.options) or "traces") if named else _role_in_folder(table, inputs)
+        for table, named in tables
+    ]
     if not inputs.native and "traces" not in roles and tables:
         # Some table must be the traces; reading it will ask which columns to use.
         likely = [i for i, role in enumerate(roles) if role == "offered"]
@@ -215,6 +219,16 @@ def _sort_tables(inputs: Inputs, tables: Sequence[tuple[Table, bool]]) -> None:
             is_sheet = table.name.endswith("]")  # A workbook's other sheets are mostly summaries.
             may_hold_calls = "episode_id" in found if is_sheet else len(table.headers) > 1
             inputs.skip(table.name, table.text if may_hold_calls else None)
+
+
+def _role_in_folder(table: Table, inputs: Inputs) -> str:
+    """Products and people have names and descriptions too, so a wider table must say more."""
+    role = _role(table, inputs.options)
+    listed = columns.candidates(table.headers, inputs.options.columns, columns.CATALOG_NAMES)
+    is_wider = sum(map(columns.is_named, table.headers)) > len(listed)
+    says_tools = _OF_TOOLS.search(" ".join([PurePath(table.name).name, *table.headers]))
+    is_other = is_wider and not says_tools and "tool" not in inputs.options.columns
+    return "" if role == "catalog" and is_other else role
 
 
 def _role(table: Table, options: Options) -> str:

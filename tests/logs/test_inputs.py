@@ -14,7 +14,7 @@ from sac_analysis.logs.inputs import gather
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.read import read
 from sac_analysis.logs.side_files import is_output
-from sac_analysis.logs.store.datasets import import_dataset, undo_import
+from sac_analysis.logs.store.datasets import dataset_for, import_dataset, undo_import
 from tests.logs.formats.agent_writers import AGENTS
 from tests.logs.formats.reading import steps
 from tests.logs.formats.writers import NATIVE, Run, phoenix
@@ -226,3 +226,19 @@ def test_parquet_text_that_is_not_utf8_is_refused(write, column):
     content = table.to_parquet(compression=None).replace(b"spoilt", b"\xff\xfeoilt")
     with pytest.raises(SacError, match="not in the UTF-8"):
         read(write(content, "log.parquet"))
+
+
+@pytest.mark.parametrize(("name", "n_tools"), [("products.csv", 2), ("tools.csv", 3)])
+def test_an_unrelated_table_of_names_does_not_join_the_catalog(write, tmp_path, name, n_tools):
+    write(CALLS)
+    write("name,description,price\nkettle,Boils water.,20\n", name)
+    log = read(tmp_path, catalog=["find", "idle"])
+    assert (log.n_tools, log.unreadable) == (n_tools, ())
+
+
+def test_opening_a_folder_again_after_moving_a_file_away_ends_the_doubt(write):
+    folder = [str(write(CALLS, "logs/calls.csv").parent)]
+    stray = write(DOUBTFUL["calls.sqlite"], "logs/cache.db")
+    assert read(dataset_for(folder, catalog=["find", "idle"])).unreadable
+    stray.unlink()
+    assert not read(dataset_for(folder, catalog=["find", "idle"])).unreadable
