@@ -153,7 +153,8 @@ def test_results_saved_beside_the_log_are_no_doubt(write, tmp_path, sac_command)
 def test_a_datasets_doubt_stays_until_the_user_answers_it(write, tmp_path):
     log = write(CALLS, "logs/calls.csv")
     write(DOUBTFUL["calls.sqlite"], "logs/cache.db")
-    import_dataset(log.parent, "shop", catalog=["find", "idle"])
+    first = import_dataset(log.parent, "shop", catalog=["find", "idle"])
+    assert "`--without cache.db`" in first.notes[0]
     import_dataset(log, "shop")
     assert read("shop").tools["unreadable"].all()
     assert import_dataset(None, "shop", without=["cache.db"]).changed

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -26,7 +27,7 @@ from sac_analysis.logs.store.contents import Contents, tidy
 from sac_analysis.logs.store.database import FORMAT_VERSION, Database, connect
 from sac_analysis.logs.store.migration import read_format_1
 from sac_analysis.progress import advance
-from sac_analysis.words import code, count
+from sac_analysis.words import code, count, hint
 
 _MOST_DOUBTS = 8
 
@@ -164,7 +165,11 @@ def _import(
         )
         database.run("INSERT INTO stored.imports VALUES (?, ?, ?, ?, ?, ?, ?)", *record)
         database.publish(new.catalog, imported=now.isoformat(), version=version)
-    doubts = [found.sentence for found in new.unreadable[:_MOST_DOUBTS]]
+    doubts = [
+        f"{found.sentence} The dataset keeps this doubt until you take it out."
+        + hint(f"--without {shlex.quote(found.source)}")
+        for found in new.unreadable[:_MOST_DOUBTS]
+    ]
     return tally, (*doubts, *notes), changed
 
 
