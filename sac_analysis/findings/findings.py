@@ -31,6 +31,7 @@ from sac_analysis.verdict.unused import Unused
 from sac_analysis.words import code, count, listing, one_line, percent
 
 LEAST_SLIPS = 0.005  # of the failed episodes
+MOST_REVERSE = 2 / 3  # of the tasks with a slip, for those with its reverse
 LEAST_MOVE = 0.05  # in a tool's share of episodes
 
 
@@ -61,7 +62,13 @@ def find(
         *waste.idle_skills(usage, use, setup),
         *_changes(usage, changes, rising),
     ]
-    return Findings(ranked(found), *_scope(usage, slips, changes))
+    checked, unchecked = _scope(usage, slips, changes)
+    idle = usage.tools.loc[unused.idle_server & ~usage.builtin, "server"].nunique()
+    if idle and not any(finding.kind == "idle_server" for finding in found):
+        checked = tuple(kind for kind in checked if kind != "idle servers")
+        doubt = f"The log cannot yet show that {count(idle, 'uncalled server')} can go."
+        unchecked = (doubt, *unchecked)
+    return Findings(ranked(found), checked, unchecked)
 
 
 def _scope(
@@ -92,7 +99,11 @@ def _scope(
 
 def _worth_showing(usage: Usage, table: pd.DataFrame) -> Iterator[pd.Series]:
     least = LEAST_SLIPS * np.count_nonzero(usage.success == 0)
-    return (row for _, row in table[table["found"] & (table["episodes"] >= least)].iterrows())
+    shown = table["found"] & (table["episodes"] >= least)
+    # In a large log, a slight lean is beyond chance too.
+    lean = table["reverse_tasks"] <= MOST_REVERSE * table["tasks"]
+    shown &= lean | (table.get("basis", "reruns") != "reruns")
+    return (row for _, row in table[shown].iterrows())
 
 
 def _slip(usage: Usage, row: pd.Series) -> dict[str, Any]:

@@ -196,12 +196,13 @@ def idle_servers(usage: Usage, unused: Unused, costs: CallCosts, setup: Setup) -
                 if loading.kind == ALREADY_DEFERS
                 else "."
             )
+        proviso = "" if unused.droppable[rows].all() else ", unless you expect to need it"
         yield Finding(
             "idle_server",
             f"The server {code(server)} is never used.",
             f"It has {count(len(own), 'tool')}, and no call in {count(len(offered), 'episode')}."
             f"{price} {_risk(unused, rows)}",
-            setup.hide(rows.tolist(), f"Switch off {code(server)}."),
+            setup.hide(rows.tolist(), f"Switch off {code(server)}{proviso}."),
             size,
             unit,
             share,

@@ -131,6 +131,7 @@ def test_a_few_episodes_show_no_idle_server():
     findings = idle_study(6).findings()
     assert not findings
     assert findings_section(findings).answer.startswith("Nothing worth changing")
+    assert "1 uncalled server" in findings.unchecked[0]
 
 
 def test_a_tool_that_replaces_another_is_a_change():

@@ -73,6 +73,13 @@ def test_the_matrix_counts_both_directions_and_keeps_what_is_not_significant():
     assert cells.to_numpy().tolist() == [["b", "a", 3, 2, False], ["a", "b", 2, 3, False]]
 
 
+def test_a_slight_lean_in_a_large_log_is_not_shown():
+    runs = [["a"], ["b"]] * 1100 + [["b"], ["a"]] * 900
+    study = sac.Study(log(runs, task_id=np.arange(4000) // 2, reward=[1, 0] * 2000))
+    assert study.slips().confusions["p_value"][0] < 0.001
+    assert slips(study) == []
+
+
 def test_one_task_run_many_times_is_not_enough():
     assert slips(suite([(1, "find"), (0, "get")] * 50, tasks=2)) == []
 
