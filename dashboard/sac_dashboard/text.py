@@ -40,5 +40,5 @@ def code_block(text: str, language: str | None = None) -> None:
     with st.container():
         long = text.count("\n") > MOST_LINES
         coloured = language if len(text) <= MOST_COLOURED else None
-        st.code(text, coloured, height=300 if long else "content")
+        st.code(text, coloured, height=300 if long else "content", wrap_lines=language is None)
         st.html(_COPY, unsafe_allow_javascript=True)

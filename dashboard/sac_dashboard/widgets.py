@@ -174,9 +174,9 @@ def _table(table: blocks.Table, key: str) -> None:
     _caption(" ".join(filter(None, notes)))
 
 
-def _button_label(text: str) -> str:
+def _button_label(text: str) -> str | None:
     # A button reads a leading ":material/x:" as an icon; a zero-width space stops that.
-    return f"\u200b{text}" if text.startswith(":") else text
+    return f"\u200b{text}" if text.startswith(":") else text or None
 
 
 def _buttons(shown: pd.DataFrame, kinds: dict[str, str], key: str) -> dict[str, Any]:

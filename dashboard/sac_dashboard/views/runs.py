@@ -19,13 +19,13 @@ def listed(study: Study, tool: str | None = None) -> Section:
 def cell(study: Study, called: str, wanted: str) -> Section:
     for found in study.findings():
         if found.kind == "confusion" and found.tools[:2] == (called, wanted):
-            return mistakes.finding_section(study.log, found)
+            return mistakes.finding_section(study.log, study.slips(), found)
     return mistakes.cell_section(study.log, study.slips(), called, wanted)
 
 
 def finding(study: Study, key: str) -> Section:
     if found := mistakes.addressed(study.findings()).get(key):
-        return mistakes.finding_section(study.log, found)
+        return mistakes.finding_section(study.log, study.slips(), found)
     raise Lacks("This log has no such finding. Overview lists those that it has.")
 
 

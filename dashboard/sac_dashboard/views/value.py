@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from sac_analysis.report.pages import value
+from sac_analysis.report.pages import findings, value
 from sac_dashboard import state, widgets
 
 PRICES = {
@@ -14,7 +14,8 @@ PRICES = {
 PRICED = "At your prices"
 
 widgets.heading("What does pruning cost?")
-sections = value.sections(state.current_study())
+study = state.current_study()
+sections = value.sections(study)
 cost, prices = st.container(), st.container()
 # The controls come before any work, so that they stay while it runs.
 with prices:
@@ -26,5 +27,6 @@ with prices:
 titles = list(sections)
 with cost:
     done = widgets.answers({title: sections.pop(title) for title in titles[: titles.index(PRICED)]})
-if done:
-    widgets.answers(sections)
+if done and widgets.answers(sections) and "result_size" in study.log.calls:
+    by_tool = study.step(lambda s: findings.costs_section(s.tool_costs()))
+    widgets.answers({"Where the bill goes": by_tool}, first=False)

@@ -50,7 +50,7 @@ _AXIS = "Belief error: the share of belief moved to a wrong kind of task"
 def routing_section(
     model: BeliefModel, states: States, routing: Routing, measured: MeasuredError | None
 ) -> Section:
-    first = routing.first_break
+    first, lost = routing.first_break, routing.lost["id"].tolist()
     metrics = [
         Metric(
             f"Mistaken for {DIRECTION_NAMES[name].lower()}",
@@ -68,6 +68,7 @@ def routing_section(
     return Section(
         _answer(routing, first),
         [
+            *[Text(f"Lost first: {listing(lost)}.")] * bool(lost),
             chart,
             Metrics(metrics),
             *_advice(routing, first, measured),
@@ -86,8 +87,7 @@ def _answer(routing: Routing, first: float | None) -> str:
         )
     if first is None:
         return "Misreading costs little: every kind of task gets much the same tools."
-    lost = f" Lost first: {listing(routing.lost['id'].tolist(), 2)}." * bool(len(routing.lost))
-    return f"Routing breaks once the agent is {_wrong(first)} wrong about the kind of task.{lost}"
+    return f"Routing breaks once the agent is {_wrong(first)} wrong about the kind of task."
 
 
 def _wrong(error: float) -> str:

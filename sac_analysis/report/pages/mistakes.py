@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from sac_analysis.arrays import Ints
 from sac_analysis.diagnostics.runs.alignment import show_runs
 from sac_analysis.errors import Lacks
 from sac_analysis.findings.finding import Finding, Findings
@@ -24,9 +25,10 @@ from sac_analysis.report.pages.findings import finding_blocks
 from sac_analysis.words import code, count
 
 MOST_CELLS, MOST_SIDE = 24, 7  # of the matrix, so that it fits on the first screen
-MOST_SENTENCES = 3
+MOST_SENTENCES, MOST_RUNS = 3, 2_000
+SHORT_MESSAGE = 60  # characters, for a headline
 MOST_WORDS = 2_000  # of a description that are searched for a shared phrase
-SHARED_WORDS = 3  # the shortest phrase that is worth pointing out in two descriptions
+SHARED_WORDS = 5  # the shortest phrase that is worth pointing out in two descriptions
 _BASES = {
     "reruns": "a failing run called {called} where a passing run called {wanted}",
     "expected": "a run called {called} where {wanted} was expected",
@@ -157,6 +159,7 @@ def errors_section(log: Log, causes: pd.DataFrame) -> Section:
             "Tool": causes["tool"],
             "Message": causes["pattern"].replace("", None),
             "Errors": causes["errors"],
+            "Example run": [ids[0] if len(ids) else None for ids in causes["examples"]],
             "Of its calls": causes["errors"] / causes["tool_calls"],
             "Tasks": causes["tasks"],
             "Retry worked": [
@@ -164,13 +167,13 @@ def errors_section(log: Log, causes: pd.DataFrame) -> Section:
                 for row in causes.itertuples()
             ],
             "Retry changed": causes["changed_argument"].replace("", None),
-            "Example run": [ids[0] if len(ids) else None for ids in causes["examples"]],
         }
     ).dropna(axis="columns", how="all")
+    message = f": {code(first['pattern'])}" if 0 < len(first["pattern"]) <= SHORT_MESSAGE else ""
     caption = "Messages have their numbers, ids and paths masked. An empty one does not recur."
     return Section(
-        f"{count(causes['errors'].sum(), 'call')} returned an error. The commonest cause, in "
-        f"{code(first['tool'])}, makes {first['errors']:,} of them.",
+        f"{first['errors']:,} of {count(causes['errors'].sum(), 'error')} "
+        f"{'comes' if first['errors'] == 1 else 'come'} from {code(first['tool'])}{message}.",
         [Table("", frame, caption * ("Message" in frame), percent=["Of its calls"])],
     )
 
@@ -203,12 +206,30 @@ def cell_section(log: Log, slips: Slips, called: str, wanted: str) -> Section:
     raise Lacks(f"No run here calls {code(called)} in place of {code(wanted)}.")
 
 
-def finding_section(log: Log, finding: Finding) -> Section:
+def finding_section(log: Log, slips: Slips, finding: Finding) -> Section:
     """A finding with its action, the descriptions of its tools, and its runs."""
     pairs = finding.pairs or [(episode, "") for episode in finding.episodes]
     compared = finding.tools[:2] if finding.kind in ("confusion", "skipped") else ()
     blocks = [*finding_blocks(finding), *descriptions(log, compared), *_examples(log, pairs)]
+    if len(episodes := _failing(slips, finding)) > len(pairs):
+        every = _listed("", run_table(log, episodes[:MOST_RUNS]))
+        part = f"The first {MOST_RUNS:,} of" if len(episodes) > MOST_RUNS else "All"
+        blocks.append(Details(f"{part} {count(len(episodes), 'run')} that show it", [every]))
     return Section(finding.title, blocks)
+
+
+def _failing(slips: Slips, finding: Finding) -> Ints:
+    """Every episode with a finding's mix-up or skip. Other kinds keep only examples."""
+    mixed, skips, rows = slips.confusions, slips.skips, []
+    if finding.kind == "confusion":
+        rows = mixed["failing"][(mixed[["called", "wanted"]] == finding.tools).all(axis=1)]
+    elif finding.kind == "skipped":
+        rows = skips["failing"][skips["skipped"] == finding.tools[0]]
+    return next(iter(rows), np.zeros(0, np.int64))
+
+
+def _listed(title: str, runs: pd.DataFrame) -> Table:
+    return Table(title, runs, private=runs.columns.intersection(["Request"]).tolist())
 
 
 def descriptions(log: Log, tools: Sequence[str]) -> Iterator[Block]:
@@ -243,8 +264,7 @@ def _examples(log: Log, pairs: Sequence[tuple[str, str]]) -> Iterator[Block]:
             columns={"Run": "Failing run"}
         )
         frame.insert(1, "Passing run", [run or None for run in good])
-    private = frame.columns.intersection(["Request"]).tolist()
-    yield Table("Runs that show it", frame, private=private)
+    yield _listed("Runs that show it", frame)
     if good[0]:
         first = runs_section(show_runs(log, bad[0], good[0]))
         yield Text(f"The first pair, aligned. {first.answer}")

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from sac_analysis.study import Study
 
 MOST_BARS = 12
+VAGUE = 0.4  # an interval for a share that is wider than this says nothing
 
 
 def repeatability_section(log: Log, found: Repeatability) -> Section:
@@ -46,6 +47,7 @@ def repeatability_section(log: Log, found: Repeatability) -> Section:
                 *_flipping(found),
                 Text("With a `reward` on reruns, this also shows which tasks are flaky.", "aside"),
             ],
+            quiet=found.jaccard.high - found.jaccard.low > VAGUE,
         )
     outcomes = found.outcomes
     agreement = [Text(_agreement(found)), *_flipping(found), *_tool_table(outcomes, _unit(found))]

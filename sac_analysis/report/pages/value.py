@@ -36,9 +36,9 @@ def cut_section(replay: Replay) -> Section:
     name, keeping = _outcome_name(replay), f"Keeping only {count(kept['tools'], 'tool')}"
     answer = f"{keeping} leaves {percent(1 - kept['untouched'])} of episodes short of a tool."
     if replay.has_outcomes and kept["gap"]:
-        points = f"{100 * kept['gap']:.2g} points of success"
+        points = f"{number(max(round(100 * kept['gap'], 1), 0.1))} points of success"
         cost = points if replay.is_rate else f"{number(kept['gap'])} of the mean outcome"
-        answer = f"{keeping} costs about {cost} at worst."
+        answer = f"{keeping} puts about {cost} at risk."
     metrics = [
         Metric(
             "Episodes untouched",
