@@ -14,6 +14,7 @@ _COPY = """<button class="sac-copy" type="button">Copy</button>
   position: absolute; top: 0.5rem; right: 1rem; width: auto; z-index: 1;
 }
 [data-testid=stVerticalBlock]:has(> div .sac-copy) { position: relative }
+[data-testid=stVerticalBlock]:has(> div > div > .sac-copy) pre { padding-right: 4.5rem }
 .sac-copy {
   color: white; background: #2b7fc3; border: 0; border-radius: 0.4rem; padding: 0.1rem 0.7rem;
   font-size: 0.85rem;

@@ -11,7 +11,7 @@ import streamlit as st
 from sac_analysis.cache import Step
 from sac_analysis.errors import Lacks
 from sac_analysis.report import blocks
-from sac_analysis.report.charts import BLUE, PLOT_CONFIG
+from sac_analysis.report.charts import BLUE, PLOT_CONFIG, SKY
 from sac_analysis.study import Study
 from sac_dashboard import jobs, links, state
 from sac_dashboard.text import code_block, markdown
@@ -196,7 +196,9 @@ def _styled(cells: pd.DataFrame, linked: list[str], marked: pd.Index) -> Any:
     """Links in the colour of links, and marked rows tinted. Styling is slow on a large table."""
     if cells.size > MOST_STYLED or not (linked or len(marked)) or not cells.index.is_unique:
         return cells
-    styled = cells.style.set_properties(linked, color=BLUE)
+    styled = cells.style.set_properties(
+        linked, color=SKY if st.context.theme.type == "dark" else BLUE
+    )
     tinted = (marked.intersection(cells.index), slice(None))
     return styled.set_properties(tinted, **{"background-color": "rgba(230, 159, 0, 0.22)"})
 

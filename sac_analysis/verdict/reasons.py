@@ -16,7 +16,6 @@ from sac_analysis.verdict.off_catalog import OffCatalog
 from sac_analysis.verdict.unused import Doubt, Unused
 from sac_analysis.words import code, count
 
-EXAMPLES = 5
 _FROM_CATALOG = ["id", "server", "name", "logged_name", "description", "definition", "builtin"]
 
 
@@ -46,14 +45,6 @@ def tool_index(usage: Usage, tool: str) -> int:
     if not len(found):
         raise Lacks(f"{code(tool)} is not a catalog tool of this log, so it has no evidence here.")
     return int(found[0])
-
-
-def example_requests(usage: Usage, tool: int) -> pd.DataFrame:
-    """The latest distinct requests that led to this tool, with their outcomes."""
-    episodes = row_of_entries(usage.used)[usage.used.indices == tool][::-1][:1000]
-    rows = usage.log.episodes.iloc[episodes]
-    rows = rows[rows["task_text"] != ""].drop_duplicates("task_text")
-    return rows[["task_text", "id", "reward"]].head(EXAMPLES)
 
 
 def reasons(

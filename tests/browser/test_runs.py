@@ -22,7 +22,10 @@ def home(chromium, address, tmp_path_factory):
             rows += [(f"{task}{run} &#?", task, *tool.split("/"), 1 - slip) for tool in tools]
     (folder := tmp_path_factory.mktemp("logs") / "slips").mkdir()
     columns = ["episode_id", "task_id", "server", "tool", "reward"]
-    pd.DataFrame(rows, columns=columns).to_csv(folder / "traces.csv", index=False)
+    traces = pd.DataFrame(rows, columns=columns)
+    traces["belief_by_id"] = traces["task_id"].ge(25) * 1.0
+    traces["belief_by_text"] = 1 - traces["belief_by_id"]
+    traces.to_csv(folder / "traces.csv", index=False)
     tools = [
         {"server": "shop", "name": name, "description": f"Look up one order by its {by}."}
         for name, by in (("get_order", "id"), ("find_order", "text"))
@@ -80,3 +83,13 @@ def test_a_cell_a_table_and_a_tools_name_are_links(page, home):
     page.get_by_role("option", name="(passed)").click()
     shows(page, "They part at call 2")
     assert "dataset=slips" in page.url
+
+
+def test_each_diagnosis_has_its_chart_on_a_laptops_first_screen(chromium, address, home):
+    with tab(chromium, address, viewport={"width": 1280, "height": 800}) as page:
+        page.goto(home)
+        settle(page)
+        for title in ("Runs", "Stability", "Value", "Belief"):
+            visit(page, title)
+            box = page.get_by_test_id("stPlotlyChart").first.bounding_box()
+            assert box["y"] + box["height"] <= 800, title

@@ -9,6 +9,7 @@ from sac_analysis.report.pages import findings as page
 from sac_analysis.report.pages import verdict_advice
 from sac_analysis.report.pages.mistakes import addressed
 from sac_analysis.study import Study
+from sac_analysis.words import percent
 from sac_dashboard import downloads, jobs, links, state, widgets
 from sac_dashboard.text import markdown
 
@@ -20,14 +21,14 @@ def card(key: str, finding: Finding) -> None:
     with st.container(border=True, horizontal=True):
         with st.container(width=130, gap=None):
             st.subheader(markdown(amount), anchor=False)
-            st.caption(markdown(unit or "at stake"))
+            st.caption(markdown(unit or f"{percent(finding.share)} of the bill"))
             st.markdown(links.link("See evidence →", finding=key))
         with st.container(gap="xsmall"):
             st.markdown(f"##### {links.linked(finding.title)}", anchors=False)
             action = finding.action
             short = len(action.paste) <= LONGEST_SHOWN and "\n" not in action.paste
             more = "" if short else f" {links.link('Get it →', finding=key)}"
-            st.markdown(markdown(action.text) + more)
+            st.markdown(links.linked(action.text) + more)
             if action.paste and short:
                 widgets.draw([Code(action.paste, action.language)], key)
 

@@ -6,7 +6,7 @@ from sac_analysis.cache import optional
 from sac_analysis.diagnostics.runs.alignment import outcomes, reruns, worst_runs
 from sac_analysis.errors import Lacks
 from sac_analysis.report.blocks import Section, Text
-from sac_analysis.report.pages import calls, mistakes, runs
+from sac_analysis.report.pages import calls, drift, mistakes, runs
 from sac_analysis.report.pages.verdict import tool_evidence
 from sac_analysis.study import Study
 from sac_dashboard import jobs, links, state, widgets
@@ -25,7 +25,10 @@ def cell(study: Study, called: str, wanted: str) -> Section:
 
 def finding(study: Study, key: str) -> Section:
     if found := mistakes.addressed(study.findings()).get(key):
-        return mistakes.finding_section(study.log, study.slips(), found)
+        section = mistakes.finding_section(study.log, study.slips(), found)
+        changes = optional(study.changes) if found.kind == "change" else None
+        timeline = drift.changes_section(changes).blocks if changes and changes.found else ()
+        return Section(section.answer, [*section.blocks, *timeline])
     raise Lacks("This log has no such finding. Overview lists those that it has.")
 
 

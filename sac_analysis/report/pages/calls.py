@@ -53,10 +53,11 @@ def _request(run: Run, whose: str = "Request") -> Iterator[Block]:
 
 
 def _about(run: Run, side: str = "") -> str:
-    labels = [f"{code(name)} {code(value)}" for name, value in run.labels.items()]
-    facts = [run.outcome, count(len(run.calls), "call")] if side else []
-    facts = [f"{side}{': run' if side else 'Run'} {code(run.id)}", *facts, *labels[:MOST_LABELS]]
-    return " · ".join(filter(None, facts))
+    """Labels are written with their names, so that a value is never taken for a run's id."""
+    labels = [code(f"{name}={value}") for name, value in run.labels.items()]
+    facts = [f"{side}: run {code(run.id)}", run.outcome, count(len(run.calls), "call")]
+    facts = facts if side else [f"Run {code(run.id)}"]
+    return " · ".join(filter(None, [*facts, *labels[:MOST_LABELS]]))
 
 
 def _call_table(run: Run) -> pd.DataFrame:

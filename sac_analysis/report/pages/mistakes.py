@@ -52,7 +52,7 @@ def confusions_section(slips: Slips) -> Section:
         "",
         partial(_draw_matrix, shown),
         f"Tasks in which {bases.format(called='one tool', wanted='the other')}. Orange is a clear "
-        "mix-up; grey may be chance, or a skipped step.",
+        "mix-up; grey may be chance, or harmless.",
         [_target(cell) for cell in shown.itertuples()],
     )
     names = {"called": "Called", "wanted": "In place of"}
@@ -86,14 +86,14 @@ def _draw_matrix(cells: pd.DataFrame) -> go.Figure:
     """Squares of one scatter trace, since a heatmap's cells cannot be clicked."""
     (row, called), (column, wanted) = (pd.factorize(cells[side]) for side in ("called", "wanted"))
     strength = 0.15 + 0.7 * np.sqrt(cells["tasks"] / cells["tasks"].max())
-    alphas = np.where(cells["found"], np.maximum(strength, 0.5), strength / 2)
+    alphas = np.where(cells["found"], np.maximum(strength, 0.75), strength / 4)
     hues = np.where(cells["found"], "230, 159, 0", "138, 144, 153")
     colours = [f"rgba({hue}, {alpha:.2f})" for hue, alpha in zip(hues, alphas, strict=True)]
     chart = charts.figure("…in place of this", "The agent calls this…")
     chart.add_scatter(
         x=column, y=row, mode="markers+text", text=[f"{n:,}" for n in cells["tasks"]],
         marker={"symbol": "square", "size": 32, "color": colours}, showlegend=False,
-        textfont={"size": 13, "weight": 600},
+        textfont={"size": 13, "weight": 600, "color": np.where(cells["found"], "black", charts.GREY)},
         customdata=cells[["called", "wanted"]].map(charts.label).to_numpy(),
         hovertemplate="%{customdata[0]}<br>in place of %{customdata[1]}<extra></extra>",
     )  # fmt: skip
@@ -194,7 +194,9 @@ def cell_section(log: Log, slips: Slips, called: str, wanted: str) -> Section:
     cells = slips.confusions
     for cell in cells[(cells["called"] == called) & (cells["wanted"] == wanted)].itertuples():
         seen = _BASES[cell.basis].format(called="the first", wanted="the second")
-        weight = "a clear mix-up" if cell.found else "no clear mix-up: it may be chance, or a skip"
+        weight = (
+            "a clear mix-up" if cell.found else "no clear mix-up: it may be chance, or harmless"
+        )
         evidence = (
             f"In each, {seen}; the reverse happened in {count(cell.reverse_tasks, 'task')}. "
             f"That is {weight}. {_WEAKER * (cell.basis == 'recovery')}"

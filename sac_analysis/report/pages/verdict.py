@@ -34,7 +34,7 @@ from sac_analysis.report.pages.verdict_advice import (
     promise,
     trust,
 )
-from sac_analysis.verdict.reasons import example_requests, tool_index
+from sac_analysis.verdict.reasons import tool_index
 from sac_analysis.verdict.savings import Saving
 from sac_analysis.verdict.verdict import VERDICTS, Verdict
 from sac_analysis.words import at_least, at_most, code, count, number, percent, unmarked
@@ -230,9 +230,7 @@ def _method(verdict: Verdict) -> list[Block]:
     return [Text(sentence) for sentence in sentences]
 
 
-def tool_section(
-    verdict: Verdict, tool: int, requests: pd.DataFrame, substitutes: Sequence[str]
-) -> Section:
+def tool_section(verdict: Verdict, tool: int, substitutes: Sequence[str]) -> Section:
     row = verdict.table.iloc[tool]
     figures = [Metric("Calls", f"{row['calls']:,}"), Metric("Tasks", f"{row['tasks']:,}")]
     if pd.notna(row["errors"]):
@@ -241,14 +239,10 @@ def tool_section(
         figures.append(Metric("Last use", f"{row['last_used']:%Y-%m-%d}"))
     if pd.notna(row["tokens"]):
         figures.append(Metric("Tokens", number(row["tokens"])))
-    names = {"task_text": "Request", "id": "Episode", "reward": "Outcome"}
-    examples = requests.rename(columns=names).dropna(axis="columns", how="all")
     blocks: list[Block] = [Text(row["reason"]), Metrics(figures)]
     if row["notes"]:
         blocks.append(Text(row["notes"], "warning"))
     blocks += [Text(sentence) for sentence in substitutes]
-    if len(examples):
-        blocks.append(Table("Latest requests that used it", examples, private=["Request"]))
     if row["description"]:
         blocks.append(Code(row["description"]))
     return Section(f"{code(row['id'])}: {row['verdict']}", blocks)
@@ -265,4 +259,4 @@ def tool_evidence(study: Study, tool: str) -> Section:
     known = optional(substitutes) if substitutes.ready else None
     pairs = known.pairs if known else ()
     stand_ins = [pair.sentence for pair in pairs if index in (pair.first, pair.second)]
-    return tool_section(study.verdict(), index, example_requests(study.usage(), index), stand_ins)
+    return tool_section(study.verdict(), index, stand_ins)
