@@ -89,11 +89,12 @@ def _draw_matrix(cells: pd.DataFrame) -> go.Figure:
     alphas = np.where(cells["found"], np.maximum(strength, 0.75), strength / 4)
     hues = np.where(cells["found"], "230, 159, 0", "138, 144, 153")
     colours = [f"rgba({hue}, {alpha:.2f})" for hue, alpha in zip(hues, alphas, strict=True)]
+    inks = np.where(cells["found"], "black", charts.GREY)
     chart = charts.figure("…in place of this", "The agent calls this…")
     chart.add_scatter(
         x=column, y=row, mode="markers+text", text=[f"{n:,}" for n in cells["tasks"]],
         marker={"symbol": "square", "size": 32, "color": colours}, showlegend=False,
-        textfont={"size": 13, "weight": 600, "color": np.where(cells["found"], "black", charts.GREY)},
+        textfont={"size": 13, "weight": 600, "color": inks},
         customdata=cells[["called", "wanted"]].map(charts.label).to_numpy(),
         hovertemplate="%{customdata[0]}<br>in place of %{customdata[1]}<extra></extra>",
     )  # fmt: skip
