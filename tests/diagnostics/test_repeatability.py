@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import sac_analysis as sac
 from sac_analysis.diagnostics.runs import repeatability
 from sac_analysis.errors import Lacks
-from sac_analysis.report.pages import stability as stability_page
+from sac_analysis.report.pages import runs as runs_page
 from tests import logs_by_hand as by_hand
 
 
@@ -21,7 +21,7 @@ def test_tau_bench_matches_its_published_figures_and_ends_in_an_action(shared):
     summary = study.repeatability().summary()
     assert summary["pass_k"] == pytest.approx([0.420, 0.273, 0.220, 0.200], abs=5e-4)
     assert summary["jaccard"] == pytest.approx(0.6034, abs=5e-5)
-    section = next(iter(stability_page.sections(study).values()))()
+    section = runs_page.sections(study)["Flaky tasks"]()
     assert section.answer.startswith("26 of 50 rerun tasks")
     assert "Start with `airline/cancel_reservation`" in section.blocks[1].text
     assert "not proof" in section.blocks[1].text
