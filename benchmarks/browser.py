@@ -92,7 +92,7 @@ def visit(page: Page, title: str) -> str:
 
 def upload(page: Page, address: str, folder: Path) -> str:
     """Import a folder's traces, catalog and offered table on the Data page, under its name."""
-    page.goto(f"{address}/data")
+    page.goto(f"{address}/data?dataset=")  # On the example, the form is unfolded.
     settle(page)
     for file in map(folder.joinpath, ("traces.csv", "catalog.json", "offered.csv")):
         if file.exists():

@@ -17,7 +17,7 @@ def open_dashboard(
     seed: Seed = 0,
     _: None = uses(workers),
 ) -> None:
-    """Open the dashboard, on the example or on SOURCE, which is saved as a dataset."""
+    """Open the dashboard on the last dataset used, or on SOURCE, which is saved as one."""
     from sac_dashboard.server import serve
 
     start: dict[str, Any] = {"where": options.pop("where"), "seed": seed}

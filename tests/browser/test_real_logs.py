@@ -40,7 +40,7 @@ def test_from_upload_to_report(name, opened, page, chromium, tmp_path):
     report.write_text(download(page, "Download report"), "utf-8")
     with tab(chromium, report.as_uri()) as reader:
         reader.goto(report.as_uri())
-        assert reader.locator("h3").first.inner_text() == answer
+        assert answer in reader.locator("h3").all_inner_texts()  # The findings come first.
         assert reader.locator(".main-svg").count() > 3
         assert not re.search(r"\b(nan|NaN|inf)\b", reader.inner_text("body"))
 
