@@ -103,11 +103,20 @@ class Calls:
 
 def first_after(group: Ints, step: Ints, own_group: Ints, own_step: Ints) -> Ints:
     """For each own (group, step), the first event of that group at a later step; -1 if none."""
+    return _neighbour(group, step, own_group, own_step, 0)
+
+
+def last_until(group: Ints, step: Ints, own_group: Ints, own_step: Ints) -> Ints:
+    """As `first_after`, but the last event at that step or an earlier one."""
+    return _neighbour(group, step, own_group, own_step, -1)
+
+
+def _neighbour(group: Ints, step: Ints, own_group: Ints, own_step: Ints, offset: int) -> Ints:
     if not len(group):
         return np.full(len(own_group), -1)
     steps = int(max(step.max(), own_step.max(initial=0))) + 1
     key = group.astype(np.int64) * steps + step
     order = np.argsort(key, kind="stable")
     at = np.searchsorted(key[order], own_group.astype(np.int64) * steps + own_step, side="right")
-    found = order[np.minimum(at, len(order) - 1)]
-    return np.where((at < len(order)) & (group[found] == own_group), found, -1)
+    found = np.append(order, -1)[at + offset]
+    return np.where(group[found] == own_group, found, -1)

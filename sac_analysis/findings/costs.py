@@ -16,7 +16,7 @@ from sac_analysis.arrays import Floats, Ints
 from sac_analysis.bill.prices import token_prices
 from sac_analysis.clients.definitions import BYTES_PER_TOKEN
 from sac_analysis.features.usage import Usage
-from sac_analysis.findings.calls import Calls, first_after
+from sac_analysis.findings.calls import Calls, first_after, last_until
 from sac_analysis.logs.log import TOKENS, Log
 
 SHRUNK = 0.8  # a prompt under this share of the last one was compacted, whatever the log says
@@ -57,8 +57,7 @@ def call_costs(log: Log) -> CallCosts:
         return CallCosts(size / BYTES_PER_TOKEN, reads, zeros, zeros, calls.thread, 0.0, free)
     turns = _Turns(log, calls)
     reader = first_after(turns.thread, turns.step, calls.thread, calls.step)
-    maker = first_after(turns.thread, turns.step + 1, calls.thread, calls.step)
-    maker = np.where((reader > 0) & (turns.thread[reader - 1] == calls.thread), reader - 1, maker)
+    maker = last_until(turns.thread, turns.step, calls.thread, calls.step)
     read = (reader >= 0) & ~turns.compacted[reader]
     tokens = size * turns.tokens_per_character(reader[read], size[read])
     # Clients cut long results, so those of a step cannot have added more than the prompt grew.
@@ -216,10 +215,8 @@ def _delegated(log: Log, calls: Calls) -> Floats:
     cost = np.nansum(token_prices(log) * turns[list(TOKENS)].to_numpy(), axis=1)
     threads = turns.assign(cost=cost)[own].groupby(["episode", "thread"], observed=True)
     threads = threads.agg(step=("step", "min"), cost=("cost", "sum")).reset_index()
-    end = int(max(turns["step"].max(), calls.step.max()))
     episode, step = calls.episode[starts], calls.step[starts]
-    opened = end - threads["step"].to_numpy()
-    caller = first_after(episode, end - step, threads["episode"].to_numpy(), opened)
+    caller = last_until(episode, step, threads["episode"].to_numpy(), threads["step"].to_numpy())
     spent = np.bincount(caller[caller >= 0], threads["cost"][caller >= 0], len(starts))
     amounts[starts] = pd.Series(spent).groupby([episode, step]).transform("mean")
     return amounts

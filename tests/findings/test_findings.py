@@ -106,6 +106,12 @@ def test_a_result_is_written_once_and_read_until_a_compaction(compacted, reads):
     assert "`read`" in costs_section(costs).answer
 
 
+def test_a_result_that_no_turn_reads_costs_nothing():
+    study = sac.Study(sac.read(pd.DataFrame(priced_run(False)[:1])))
+    assert study.tool_costs().table["cost"].tolist() == [0]
+    assert not study.findings()
+
+
 def test_large_results_are_found_without_prices():
     study = calls([{"tool": "dump", "result_size": 50_000}, {"tool": "pay", "result_size": 10}])
     (found,) = study.findings()
