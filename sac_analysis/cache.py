@@ -10,13 +10,15 @@ from __future__ import annotations
 import functools
 import hashlib
 import inspect
+import marshal
 import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast
 
@@ -27,6 +29,7 @@ from sac_analysis.files import write_whole
 MOST_IN_MEMORY = 200
 MOST_BYTES_ON_DISK = 2 << 30
 LONGEST_HEADER = 10_000
+_DIGEST = "[0-9a-f]" * 32  # as a glob
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
@@ -110,7 +113,8 @@ class Recording:
 class Step(Generic[Result]):
     """``function(owner, *arguments, **keywords)``, not yet run. Call it for the result.
 
-    An argument is a value that its ``repr`` identifies, or another owner of results.
+    An argument is a small value such as text or a number, another owner of results, or a tuple,
+    list or dict of those.
     """
 
     function: Callable[..., Result]
@@ -151,12 +155,10 @@ class Step(Generic[Result]):
         function = inspect.unwrap(self.function)
         if function.__closure__:
             raise TypeError(f"{function.__qualname__} is a closure. Pass its inputs as arguments.")
-        # The line and the names used tell one lambda from the next.
-        code = function.__code__
-        place = (function.__module__, code.co_qualname, code.co_firstlineno, code.co_names)
-        given = [_identity(value) for value in self.arguments]
-        named = {name: _identity(value) for name, value in self.keywords.items()}
-        return _digest(_code_version(), place, self.owner._scope().data, given, named)
+        # Later versions of marshal's format also depend on reference counts.
+        code = (function.__module__, marshal.dumps(function.__code__, 2))
+        given = (self.arguments, self.keywords, function.__defaults__, function.__kwdefaults__)
+        return _digest(_code_version(), code, self.owner._scope().data, _identity(given))
 
     def _compute(self) -> _Entry:
         function, reads = inspect.unwrap(self.function), set[str]()
@@ -233,9 +235,11 @@ class Results:
             return
         header, path = " ".join(entry.reads).encode(), self._folder / f"{key}.result"
         with suppress(SacError, OSError):  # on a full disk the result is still right
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.unlink(missing_ok=True)  # a link in its place must not be written through
             write_whole(path, header + b"\n" + _checksum(key, encoded) + encoded, overwrite=True)
-            saved = [(file.lstat(), file) for file in self._folder.glob("*.result")]
+            ours = self._folder.glob(f"{_DIGEST}-{_DIGEST}.result")
+            saved = [(file.lstat(), file) for file in ours]
             room = MOST_BYTES_ON_DISK
             for status, file in sorted(saved, key=lambda pair: -pair[0].st_mtime):
                 if (room := room - status.st_size) < 0:
@@ -251,7 +255,15 @@ def _key(name: str, reads: Iterable[str], settings: Mapping[str, Any]) -> str:
 
 
 def _identity(value: Any) -> str:
-    return repr(value._scope()[1:] if hasattr(value, "_scope") else value)
+    if hasattr(value, "_scope"):
+        return repr(value._scope()[1:])
+    if isinstance(value, Mapping):
+        return f"dict{_identity(list(value.items()))}"
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(_identity, value))})"
+    if is_dataclass(value) or getattr(value, "shape", None):  # their reprs leave things out
+        raise TypeError(f"The cache cannot identify a {type(value).__name__} as an argument.")
+    return repr(value)
 
 
 def _digest(*parts: Any) -> str:
@@ -260,6 +272,7 @@ def _digest(*parts: Any) -> str:
 
 @functools.cache
 def _code_version() -> str:
-    """Differs after any upgrade or edit, so that other code's results are never read."""
+    """Differs after any upgrade or edit of SAC or its prices, whose old results then go unread."""
     files = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    source = hashlib.sha256(b"".join(file.read_bytes() for file in files))
+    return f"{source.hexdigest()} {version('genai-prices')}"

@@ -68,7 +68,7 @@ from sac_analysis.findings.slips import Slips, find_slips
 from sac_analysis.logs.log import Log, during
 from sac_analysis.logs.read import read
 from sac_analysis.logs.store import datasets as store
-from sac_analysis.router.embeddings import embed_tools
+from sac_analysis.router.embeddings import embed_tools, model_identity
 from sac_analysis.router.fit import calibration
 from sac_analysis.router.fit.examples import Examples, router_examples
 from sac_analysis.router.fit.weights import Weighting, fit_weights
@@ -120,6 +120,7 @@ class Study:
 
     Start with `findings`, `verdict`, `router`, `compare`, `export` or `report`. A method raises
     `Lacks` where the log cannot answer its question, with a message that says what is missing.
+    Asking again gives the same object, so copy a table before you change it.
 
     Args:
         log: What `read` returns.
@@ -206,12 +207,17 @@ class Study:
 
         Args:
             function: A method of `Study`, or any function of one. Its result is kept in memory.
-            arguments: Its other arguments, each of which its ``repr`` must identify.
+            arguments: Its other arguments: texts, numbers or studies, or tuples of those.
         """
         return Step(function, self, arguments, keywords)
 
     def _scope(self) -> Scope:
-        return Scope(self._results, self.log.fingerprint, msgspec.structs.asdict(self._settings))
+        log, settings = self.log, msgspec.structs.asdict(self._settings)
+        if model := self._settings.embeddings:
+            settings["embeddings"] = model_identity(model)
+        # The fingerprint is of the tables alone, and results also quote or depend on the rest.
+        data = (log.fingerprint, log.name, log.filters, log.unreadable, log.notes)
+        return Scope(self._results, repr(data), settings)
 
     # Findings
 
@@ -723,6 +729,7 @@ class Study:
 
     @stored
     def _tool_vectors(self, model: str) -> Floats:
+        depend_on(["embeddings"])  # which stands for the model's files, and not only its name
         return embed_tools(model, self._router_requests().knowledge.tools.rows)
 
     @stored

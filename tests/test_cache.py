@@ -1,5 +1,6 @@
 import threading
 import time
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -107,3 +108,48 @@ def test_words():
     expected = ["0%", "under 0.1%", "2%", "3.4%", "42%", "99.6%", "over 99.9%", "100%"]
     assert [percent(share) for share in shares] == expected
     assert listing(list("abcde"), 2) == "`a`, `b` and 3 more"
+
+
+def test_steps_that_differ_only_in_a_constant_or_a_default_are_told_apart():
+    study = sac.Study(log([["a"]]))
+    steps = [study.step(lambda s: 1), study.step(lambda s: 2)]
+    steps += [study.step(lambda s, n=n: n) for n in (3, 4)]
+    assert [step() for step in steps] == [1, 2, 3, 4]
+
+
+def test_a_study_among_the_arguments_is_known_by_its_content():
+    """As when the Compare page's other dataset gets corrected outcomes."""
+    study = sac.Study(log([["a"]]))
+    others = [sac.Study(log([["a"]], reward=[reward])) for reward in (0, 1)]
+    assert repr(others[0]) == repr(others[1])
+
+    def reward(_, given):
+        return given["sides"][0].log.episodes["reward"][0]
+
+    assert [study.step(reward, {"sides": (other, True)})() for other in others] == [0, 1]
+
+
+def test_an_argument_whose_repr_is_abridged_is_refused():
+    study = sac.Study(log([["a"]]))
+    for argument in (study.log.calls, [study.usage()]):
+        with pytest.raises(TypeError, match="cannot identify"):
+            study.step(lambda s, x: x, argument)()
+
+
+def test_a_verdict_names_its_own_log_and_filter_where_the_episodes_are_the_same(tmp_path):
+    data = log(routine(list("abcdef"), 40), model=["x", "y"] * 20, team=["p", "q"] * 20)
+    for name, label, value in [("one", "model", "x"), ("one", "team", "p"), ("two", "team", "p")]:
+        study = sac.Study(replace(data, name=name), cache=tmp_path).where({label: value})
+        verdict = study.verdict()
+        assert verdict.basis.name == name
+        assert f"{label}={value}" in " ".join(verdict.warnings)
+
+
+def test_the_folder_is_made_and_only_results_are_evicted_from_it(tmp_path, monkeypatch):
+    folder = tmp_path / "new" / "results"
+    Doubler(folder).double(1)
+    assert (len(list(folder.iterdir())), folder.stat().st_mode & 0o077) == (1, 0)
+    (folder / "my-run.result").write_text("mine")
+    monkeypatch.setattr("sac_analysis.cache.MOST_BYTES_ON_DISK", 0)
+    Doubler(folder).double(2)
+    assert [file.name for file in folder.iterdir()] == ["my-run.result"]

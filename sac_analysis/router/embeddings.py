@@ -62,6 +62,12 @@ def located(model: str) -> str:
     return str(Path(model).resolve()) if Path(model).is_dir() else model
 
 
+def model_identity(model: str) -> str:
+    """Differs where the same name comes to mean another folder, or other files in it."""
+    files = [Path(model, name) for name in (_TOKENIZER, *_GRAPHS)]
+    return repr([located(model), *(file.stat().st_mtime_ns for file in files if file.is_file())])
+
+
 def _text(tool: Tool) -> str:
     return f"{' '.join(terms(f'{tool.group} {tool.name}'))}: {tool.description}"
 

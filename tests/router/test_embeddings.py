@@ -60,3 +60,14 @@ def test_a_folder_without_a_model_says_what_it_needs(study, tmp_path):
     (tmp_path / "model.onnx").write_text("?")
     with pytest.raises(sac.SacError, match="could not be read"):
         study.replace(embeddings=str(tmp_path)).router()
+
+
+def test_another_model_under_the_same_name_gets_none_of_the_firsts_results(
+    shop_log, tmp_path, monkeypatch
+):
+    for project, meanings in {"one": {"order": 1}, "two": SYNONYMS}.items():
+        (tmp_path / project).mkdir()
+        write_model(tmp_path / project / "model", meanings)
+        monkeypatch.chdir(tmp_path / project)
+        fitted = sac.Study(shop_log, cache=tmp_path, embeddings="model").router()
+    assert fitted.to_bytes() == sac.Study(shop_log, embeddings="model").router().to_bytes()
