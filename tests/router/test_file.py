@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import sac_analysis as sac
 from sac_analysis.router import hashing
-from tests.logs_by_hand import log
+from tests.logs_by_hand import log, sentences
 
 REFUND = "please refund order 17"
 
@@ -88,6 +88,15 @@ def test_what_is_remembered_does_not_depend_on_a_word_of_few_tasks(tasks):
         return memory.features.tolist(), memory.tasks.tolist(), sorted(vectors)
 
     assert all(remembered(other.memory) == remembered(none.memory) for other in others)
+
+
+def test_a_request_that_was_retried_counts_as_one_task():
+    texts = sentences(40)
+    texts[10:10] = [f"{start} log in with the password hunter" for start in ("", "please") * 4]
+    memory = (
+        sac.Study(log([["shop/a"], ["shop/b"]] * 24, task_text=texts)).router().knowledge.memory
+    )
+    assert hashing.word("hunter") not in memory.features
 
 
 def test_a_word_of_five_tasks_is_learnt_from():

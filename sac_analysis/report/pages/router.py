@@ -253,7 +253,8 @@ def _method(fit: RouterFit) -> list[Block]:
         f"{count(fit.logged_tasks, 'task')} with a request and a call: those with a good episode"
         + (", in a random sample." if fit.sampled else ".")
     )
-    weights = pd.Series(router.scoring.weights).rename(lambda name: name.replace("_", " "))
+    weights = pd.Series(router.scoring.weights).rename({"kin": "similar tools"})
+    weights = weights.rename(lambda name: name.replace("_", " "))
     table = weights.rename_axis("Signal").rename("Weight").reset_index()
     return [*map(Text, sentences), Table("Weights in the log-odds of a call", table)]
 
