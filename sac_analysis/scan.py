@@ -19,7 +19,7 @@ from sac_analysis.clients.registry import CLIENTS, TRANSCRIPTS
 from sac_analysis.errors import SacError
 from sac_analysis.findings.finding import Findings, ranked
 from sac_analysis.findings.waste import idle_settings
-from sac_analysis.logs.catalog.mcp_config import read_servers
+from sac_analysis.logs.catalog.mcp_config import Server, read_servers
 from sac_analysis.logs.read import read
 from sac_analysis.study import Study
 from sac_analysis.words import code, listing, unmarked
@@ -38,15 +38,15 @@ class Agent:
         """The name under which the dashboard saves its transcripts."""
         return self.name.casefold().replace(" ", "-")
 
-    def servers(self) -> dict[str, Path]:
-        """The servers that are switched on, each with the file that says so."""
-        found: dict[str, Path] = {}
+    def servers(self) -> list[Server]:
+        """The servers that its settings switch on."""
+        found: dict[str, Server] = {}
         for file in self.settings:
             try:
-                found |= {server.name: file for server in read_servers(file) if server.enabled}
+                found |= {server.name: server for server in read_servers(file) if server.enabled}
             except SacError:  # most of these files list no server
                 continue
-        return found
+        return list(found.values())
 
 
 def find_agents() -> list[Agent]:
@@ -82,7 +82,7 @@ class Scanned:
     def findings(self) -> Findings:
         """The study's, and the servers that only the settings show to be idle."""
         found = self.study.findings()
-        idle = idle_settings(self.study.usage(), self.agent.servers(), found)
+        idle = idle_settings(self.study.usage(), self.agent.servers())
         return replace(found, items=ranked([*found, *idle]))
 
     @cached_property
@@ -134,7 +134,9 @@ def scan() -> Scan:
     result = Scan()
     for agent in agents:
         try:
-            result.agents.append(Scanned(agent, Study(read(list(agent.folders)))))
+            study = Study(read(list(agent.folders)))
+            study.findings()  # which a log without calls lacks
+            result.agents.append(Scanned(agent, study))
         except SacError as error:
             result.unread[agent.name] = str(error)
     if not result.agents:

@@ -56,7 +56,7 @@ from sac_analysis.diagnostics.structure import (
 from sac_analysis.diagnostics.value import gap
 from sac_analysis.diagnostics.value.replay import Replay, replay_cuts
 from sac_analysis.errors import SacError
-from sac_analysis.features.choice import ChoiceDesign, choice_design
+from sac_analysis.features.choice import ChoiceDesign, choice_design, require_calls
 from sac_analysis.features.outcome import OutcomeDesign, outcome_design
 from sac_analysis.features.usage import Usage, build_usage
 from sac_analysis.files import home
@@ -224,6 +224,7 @@ class Study:
     @stored
     def findings(self) -> Findings:
         """What to fix, best first, each with its evidence, example runs and one action."""
+        require_calls(self.usage())
         runs = (self.usage(), self.trusted_usage(), self.slips(), self.error_causes())
         use = (self._call_costs(), self.use(), self._unused(), self.flags())
         client = client_for(self.setting.client, self.log.formats)

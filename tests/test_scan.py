@@ -62,6 +62,55 @@ def test_a_few_sessions_or_an_unreadable_one_show_no_server_to_be_idle(scanned, 
     assert scanned()["findings"] == []
 
 
+@pytest.mark.parametrize("file", [".mcp.json", "~/.claude.json"])
+@pytest.mark.parametrize(("sessions_here", "idle"), [(0, []), (2, []), (20, ["db"])])
+def test_a_projects_server_is_judged_on_that_projects_sessions(
+    scanned, monkeypatch, file, sessions_here, idle
+):
+    project, servers = Path.home() / "billing", {"mcpServers": {"db": {"command": "x"}}}
+    lines = [json.loads(line) for line in transcripts("claude-code", 40).splitlines()]
+    here = list(dict.fromkeys(line["sessionId"] for line in lines))[:sessions_here]
+    for line in lines:
+        line["cwd"] = str(project) if line["sessionId"] in here else "/work/shop"
+    write(".claude/projects/all/a.jsonl", "\n".join(map(json.dumps, lines)))
+    project.mkdir()
+    monkeypatch.chdir(project)
+    document = servers if file == ".mcp.json" else {"projects": {str(project): servers}}
+    Path(file).expanduser().write_text(json.dumps(document))
+    found = scanned()["findings"]
+    assert [f["server"] for f in found] == idle
+    assert all("no call in 20 episodes" in f["text"] for f in found)
+
+
+def test_settings_do_not_overrule_transcripts_that_show_a_server_to_be_new(scanned):
+    lines = [json.loads(line) for line in transcripts("claude-code", 20).splitlines()]
+    added = {"type": "deferred_tools_delta", "addedNames": ["mcp__new__read"], "removedNames": []}
+    last = {name: lines[-1][name] for name in ("sessionId", "timestamp")}
+    lines.append(last | {"type": "attachment", "uuid": "offer", "attachment": added})
+    write(".claude/projects/shop/a.jsonl", "\n".join(map(json.dumps, lines)))
+    write(".claude.json", json.dumps({"mcpServers": {"new": {"command": "x"}}}))
+    assert scanned()["findings"] == []
+
+
+def test_a_call_without_its_server_shows_no_server_to_be_idle(scanned):
+    call = {"name": "mcp_shop_find", "args": {}, "status": "success"}
+    for n, text in enumerate(sentences(20)):
+        said = {"id": f"u{n}", "type": "user", "content": text}
+        reply = {"id": f"g{n}", "type": "gemini", "toolCalls": [call | {"id": f"c{n}"}]}
+        chat = {"sessionId": f"s{n}", "projectHash": "p", "messages": [said, reply]}
+        write(f".gemini/tmp/p/chats/session-{n}.json", json.dumps(chat))
+    write(".gemini/settings.json", json.dumps({"mcpServers": {"shop": {"command": "x"}}}))
+    found = scanned()
+    assert (found["episodes"], found["findings"]) == (20, [])
+
+
+def test_an_agent_that_called_no_tool_stops_no_other(scanned):
+    write(".claude/projects/shop/a.jsonl", transcripts("claude-code", 20))
+    write(".codex/sessions/2027/a.jsonl", NATIVE["codex"]([Run(0, [], "hello there")]))
+    found = scanned()
+    assert (found["episodes"], "No episode called a tool" in found["unread"]["Codex"]) == (20, True)
+
+
 def test_a_moved_folder_is_followed_and_a_broken_agent_stops_no_other(scanned, monkeypatch):
     monkeypatch.setenv("CODEX_HOME", str(Path.home() / "work"))
     write("work/sessions/a.jsonl", transcripts("codex", 20))

@@ -48,7 +48,7 @@ def scan(details: Details = False, as_json: Json = False) -> None:
             print_section(section, details)
             say("")
     for name, reason in found.unread.items():
-        say(f"{name} was not read: {reason}", "yellow")
+        say(f"{name} was left out: {reason}", "yellow")
 
 
 def analyze(

@@ -114,7 +114,7 @@ def choice_design(
     return ChoiceDesign(usage, steps, fitted, emphasis, offers, offer, source, budget)
 
 
-def require_evidence(usage: Usage) -> None:
+def require_calls(usage: Usage) -> None:
     if not len(usage.log.calls):
         raise Lacks("No episode called a tool, so the log cannot say which tools matter.")
     if not usage.counted.any():
@@ -123,6 +123,10 @@ def require_evidence(usage: Usage) -> None:
             "catalog. Check that the catalog belongs to this agent, and that servers are spelt "
             "the same way in both."
         )
+
+
+def require_evidence(usage: Usage) -> None:
+    require_calls(usage)
     if not usage.scored.any():
         raise Lacks(
             "No episode that called a tool succeeded, so the log cannot say which tools good runs "

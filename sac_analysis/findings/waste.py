@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -21,7 +20,6 @@ from sac_analysis.findings.finding import (
     TRIVIAL,
     Action,
     Finding,
-    Findings,
     Unit,
     exactly,
     examples,
@@ -30,6 +28,7 @@ from sac_analysis.findings.finding import (
     total,
 )
 from sac_analysis.intervals import LEVEL
+from sac_analysis.logs.catalog.mcp_config import Server
 from sac_analysis.logs.catalog.names import folded
 from sac_analysis.verdict.novelty import tasks_to_offer
 from sac_analysis.verdict.savings import saving_with
@@ -212,31 +211,36 @@ def idle_servers(usage: Usage, unused: Unused, costs: CallCosts, setup: Setup) -
         )
 
 
-def idle_settings(usage: Usage, servers: Mapping[str, Path], found: Findings) -> Iterator[Finding]:
-    """Servers that a settings file switches on and no episode calls, unless already ``found``."""
-    log = usage.log
-    if len(log.unreadable) or usage.n_tasks < tasks_to_offer(MOST_RISK):
+def idle_settings(usage: Usage, servers: Iterable[Server]) -> Iterator[Finding]:
+    """Servers that settings switch on and the log never names. `idle_servers` judges the rest."""
+    log, tools = usage.log, usage.log.tools
+    # A call that is unreadable, or was logged without its server, may have been any server's.
+    serverless = ((tools["server"] == "") & ~tools["builtin"]).to_numpy()
+    if len(log.unreadable) or serverless[log.calls["tool"].to_numpy()].any():
         return
-    tools = log.tools
-    in_use = tools["mentioned"] | tools.index.isin(log.calls["tool"].unique())
-    known = {*tools.loc[in_use, "server"], *(f.server for f in found if f.kind == "idle_server")}
-    spelt = {folded(server) for server in known if server}
-    for server, file in servers.items():
-        if folded(server) not in spelt:
-            yield Finding(
-                "idle_server",
-                f"The server {code(server)} is never used.",
-                f"It is switched on, and has no call in {count(usage.n_episodes, 'episode')}. "
-                "They do not show since when it was on offer.",
-                Action(
-                    f"Unless it is new, take it out of {code(file)}, and keep a copy of its entry.",
-                    undo="Put the entry back.",
-                ),
-                exactly(1),
-                "unused name",
-                0.0,
-                server=server,
-            )
+    named = {folded(server) for server in tools["server"].unique()}
+    for server in servers:
+        offered, where = np.ones(usage.n_episodes, dtype=bool), ""
+        if server.project:
+            offered &= np.asarray(log.labels.get("project", "") == server.project)
+            where = f" in {code(server.project)}"
+        if folded(server.name) in named or len(usage.tasks_in(offered)) < tasks_to_offer(MOST_RISK):
+            continue
+        yield Finding(
+            "idle_server",
+            f"The server {code(server.name)} is never used.",
+            f"It is switched on, and has no call in {count(offered.sum(), 'episode')}{where}. "
+            "They do not show since when it was on offer.",
+            Action(
+                f"Unless it is new or others use it, take it out of {code(server.file)}, and keep "
+                "a copy of its entry.",
+                undo="Put the entry back.",
+            ),
+            exactly(1),
+            "unused name",
+            0.0,
+            server=server.name,
+        )
 
 
 def _offered(usage: Usage, tools: Ints) -> Bools:

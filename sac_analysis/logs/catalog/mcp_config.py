@@ -50,6 +50,8 @@ class Server:
     workspace: Path
     enabled: bool
     expands: bool  # Codex takes ${NAME} literally
+    file: Path
+    project: str  # the name of the one folder in which it is on offer; "" for every folder
 
     @property
     def action(self) -> str:
@@ -130,14 +132,16 @@ class Server:
 def read_servers(path: Path) -> list[Server]:
     document, is_toml = _document(path)
     workspace = _workspace(path)
-    listed = next(filter(None, (client.servers(document) for client in MCP_SETTINGS)), None)
+    listed = _listed(document)
+    everywhere = _listed(document | {"projects": {}}) if _is_the_users(path) else {}
     bare = {name: entry for name, entry in document.items() if at(entry, "command", *_ADDRESSES)}
     servers = []
     for name, entry in (listed or bare).items():
         entry = mapping(entry)
         off = any(client.is_off(document, name) for client in MCP_SETTINGS)
         enabled = not (off or entry.get("disabled") or entry.get("enabled") is False)
-        servers.append(Server(text(name), entry, workspace, enabled, not is_toml))
+        project = "" if name in everywhere else workspace.name
+        servers.append(Server(text(name), entry, workspace, enabled, not is_toml, path, project))
     if not servers:
         hint = " For one project's, run this in its folder." if "projects" in document else ""
         raise SacError(
@@ -145,6 +149,16 @@ def read_servers(path: Path) -> list[Server]:
             f"{code('mcp_servers')}.{hint}"
         )
     return servers
+
+
+def _listed(document: Json) -> Json:
+    return next(filter(None, (client.servers(document) for client in MCP_SETTINGS)), {})
+
+
+def _is_the_users(path: Path) -> bool:
+    """Whether the file holds for every project, rather than for the one that it is in."""
+    in_home = path.absolute().parent.parent == Path.home() and path.parent.name in _CLIENT_FOLDERS
+    return in_home or not any(path.absolute().match(str(file)) for file in _PROJECT_FILES)
 
 
 def _document(path: Path) -> tuple[Json, bool]:
