@@ -1,5 +1,6 @@
 """A user's SQL query on a log. It changes nothing, and reaches no other file."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from sac_analysis.words import code, listing
 
 VIEWS = ("calls", "episodes", "tools", "turns", "messages", "imports", "catalog_changes")
 MOST_ROWS = 1_000_000
+_WRITES = re.compile(r'"type":"\w+_QUERY_NODE"')  # in DuckDB's syntax tree
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,11 @@ def query(
 
 
 def _check(sql: str) -> None:
-    with _refusing(), duckdb.connect() as connection:
+    """Parsing alone can open files, and a SELECT can hold a COPY or a DELETE in its WITH."""
+    with _refusing(), duckdb.connect(config={"enable_external_access": False}) as connection:
         kinds = [statement.type for statement in connection.extract_statements(sql)]
-    if kinds != [duckdb.StatementType.SELECT]:
+        ((tree,),) = connection.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
+    if kinds != [duckdb.StatementType.SELECT] or _WRITES.search(tree):
         raise SacError(
             f"Give one query that only reads, such as {code('SELECT * FROM calls LIMIT 5')}."
         )

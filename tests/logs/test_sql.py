@@ -8,7 +8,7 @@ import pytest
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs.sql import query
-from sac_analysis.logs.store.datasets import import_dataset
+from sac_analysis.logs.store.datasets import import_dataset, open_dataset
 
 TRACES = '''episode_id,server,tool,tool_error,reward,"odd ""name""",calls
 a,shop,find,0,1,x,many
@@ -45,6 +45,8 @@ def test_a_query_only_reads_this_log(write, tmp_path):
         f"SELECT * FROM '{path}'": "no other file",
         f"SELECT * FROM glob('{tmp_path}/*')": "no other file",
         f"COPY calls TO '{tmp_path}/copy.csv'": "only reads",
+        f"WITH a AS (COPY calls TO '{tmp_path}/copy.csv') FROM a": "only reads",
+        "WITH a AS (DELETE FROM stored.calls RETURNING *) FROM a": "only reads",
         "SELECT 1; DROP VIEW calls": "only reads",
         "SELECT nothing FROM calls": "nothing.*The views are",
         "SELEC": "syntax error",
@@ -54,6 +56,15 @@ def test_a_query_only_reads_this_log(write, tmp_path):
             query("log", sql)
     with pytest.raises(SacError, match="too long"):
         query("log", "SELECT sum(hash(range)) FROM range(100000000000)", seconds=0.05)
+
+
+def test_a_view_in_someone_elses_dataset_reaches_no_file(write, sac_home):
+    import_dataset(path := write(TRACES), "log")
+    with duckdb.connect(next(sac_home.rglob("*.duckdb"))) as own:
+        own.execute("DROP TABLE stored.mentioned")
+        own.execute(f"CREATE VIEW stored.mentioned AS SELECT tool AS name FROM read_csv('{path}')")
+    with pytest.raises(SacError, match="cannot be opened"):
+        open_dataset("log")
 
 
 def test_any_value_can_be_printed_as_json():

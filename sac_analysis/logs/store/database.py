@@ -101,6 +101,8 @@ def connect(path: Path | None, *, read_only: bool = True) -> Iterator[Database]:
             name = str(path).replace("'", "''")
             options = "READ_ONLY" if read_only else "STORAGE_VERSION 'v1.4.0'"
             connection.execute(f"ATTACH '{name}' AS dataset (TYPE duckdb, {options}); USE dataset")
+            if read_only:  # The file may be someone else's, and a view in it can name any path.
+                connection.execute("SET enable_external_access = false")
         if is_new:
             connection.execute(files(__package__).joinpath("schema.sql").read_text("utf-8"))
             about = json.dumps({"labels": [], "numbers": [], "formats": [], "notes": []})
