@@ -78,7 +78,7 @@ class Log:
         known (False for an off-catalog name; without a catalog every called tool is known),
         builtin (the client's own tool: known, never dropped),
         mentioned (named in another call's arguments),
-        unscanned (some source's arguments were read before this tool joined the catalog),
+        unscanned (some source's arguments were read before the user listed this tool),
         unreadable (a call or file that could not be read may have been this tool),
         removed (it has left the catalog, so it is here only if it was called).
     ``episodes``: in time order where known, else in file order.

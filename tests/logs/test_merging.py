@@ -114,3 +114,17 @@ def test_a_later_fork_joins_its_original_under_the_originals_id(tmp_path):
     import_dataset(sessions.save(tmp_path / "b.jsonl", fork), "log")
     log = open_dataset("log")
     assert (log.episodes["id"].tolist(), len(log.calls)) == ([run[0][0]["sessionId"]], len(run))
+
+
+def test_a_server_that_a_later_transcript_first_offers_is_read_as_in_one_import(tmp_path):
+    paths = []
+    for number, names in enumerate([["shop__idle"], ["mail__send", "mail__sort"]]):
+        run = sessions.transcript(random.Random(number), number)
+        run[0][1]["message"]["content"][0]["input"] = {"code": "sort() or idle()" * number}
+        offer = {"type": "deferred_tools_delta", "addedNames": [f"mcp__{n}" for n in names]}
+        run[0].append({"type": "attachment", "attachment": offer})
+        paths.append(sessions.save(tmp_path / f"{number}.jsonl", run))
+        import_dataset(paths[-1], "log")
+    tools = open_dataset("log").tools
+    assert tools["id"][tools["mentioned"]].tolist() == ["mail/sort", "shop/idle"]
+    assert_same(open_dataset("log"), read(paths))

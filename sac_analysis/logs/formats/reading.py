@@ -110,9 +110,10 @@ class Reading(Watcher):
         size: int,
         spool: IO[bytes],
         keep_content: bool = False,
+        logged: Collection[str] = (),
     ) -> None:
         self.info, self.dispatch, self.catalog = info, dispatch, dict.fromkeys(catalog)
-        self._mentions = Mentions(self.catalog)
+        self._mentions = Mentions([*catalog, *logged])
         self.scan = self._mentions.scan
         self._spool, self._spooled, self._at_end = spool, 0, True
         self._keep_content = keep_content

@@ -108,17 +108,19 @@ def read_episodes(
     catalog: Collection[str],
     dispatch: Mapping[str, str],
     keep_content: bool = False,
+    logged: Collection[str] = (),
 ) -> Iterator[Episode]:
     """The episodes of files grouped by format.
 
-    Arguments are scanned for ``catalog`` and for the tools that the log defines. ``dispatch``
-    maps a dispatcher to the argument that holds the real tool's name. With ``keep_content``,
-    calls have their arguments and results; without it, `privacy.digests` of their arguments.
+    Arguments are scanned for the user's ``catalog``, for the tools that earlier imports ``logged``
+    and for those that this log defines. ``dispatch`` maps a dispatcher to the argument that holds
+    the real tool's name. With ``keep_content``, calls have their arguments and results; without
+    it, `privacy.digests` of their arguments.
     """
     files = atif.without_originals(files)
     size = sum(file.size for group in files.values() for file in group)
     with SpooledTemporaryFile(_SPOOL) as spool:
-        reading = Reading(info, catalog, dispatch, size, spool, keep_content)
+        reading = Reading(info, catalog, dispatch, size, spool, keep_content, logged)
         for reader in READERS:
             if own := [file for name in reader.FORMATS for file in files.get(name, ())]:
                 yield from map(reading.completed, reader.read(own, reading))

@@ -52,7 +52,9 @@ def assemble(contents: Contents, name: str) -> Log:
     named = _named(contents)
     tools, tool_of = resolve(named, contents.catalog, contents.formats)
     tools["mentioned"] = _mentioned(tools, contents.mentioned)
-    tools["unscanned"] = tools["position"] >= contents.episodes["scanned"].min()
+    # A tool that only the logs name was not on offer in the episodes that were read before it.
+    is_late = tools["position"] >= contents.episodes["scanned"].min()
+    tools["unscanned"] = is_late & tools["given"].eq(True)
     tools["unreadable"] = _unreadable(tools, contents.unreadable)
     episodes, late = _episodes(contents, tools), tools["joined"].any()
     messages = _later(contents.messages)

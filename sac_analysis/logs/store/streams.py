@@ -39,7 +39,8 @@ def read_native(
     for episode in read_episodes(
         files,
         info,
-        catalog=catalog["id"].tolist(),
+        catalog=catalog["id"][catalog["given"]].tolist(),
+        logged=catalog["id"][~catalog["given"]].tolist(),
         dispatch=options.dispatch,
         keep_content=options.keep_content,
     ):
