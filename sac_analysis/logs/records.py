@@ -77,6 +77,7 @@ class Episode:
     labels: dict[str, str] = field(default_factory=dict)
     offered: tuple[str, ...] | None = None  # names as logged; None where the log does not say
     origin: str = ""  # the same in a copy that goes by another id, such as a resumed session
+    session_end: float | None = None  # of the session whose id it bears, unless that is a fork
     turns: list[Turn] = field(default_factory=list)
     request: UserMessage | None = None  # the first, which is a later one if the log was cut
     messages: list[UserMessage] = field(default_factory=list)  # the later ones

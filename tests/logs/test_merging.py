@@ -107,11 +107,13 @@ def test_pieces_of_a_fork_that_share_nothing_are_joined_once_the_whole_comes(tmp
     assert_same(open_dataset("log"), read(sessions.save(tmp_path / "whole.jsonl", run)))
 
 
-def test_a_later_fork_joins_its_original_under_the_originals_id(tmp_path):
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1), (2, 1, 0)])
+def test_forks_join_their_original_under_its_id_in_any_order(tmp_path, order):
     run = sessions.transcript(random.Random(3), 0)
-    fork = [[line | {"sessionId": "fork"} for line in item] for item in run]
-    import_dataset(sessions.save(tmp_path / "a.jsonl", run[:1]), "log")
-    import_dataset(sessions.save(tmp_path / "b.jsonl", fork), "log")
+    forks = [[[line | {"sessionId": name} for line in item] for item in run] for name in "ab"]
+    pieces = [run[:1], forks[0][:2], forks[1]]
+    for number in order:
+        import_dataset(sessions.save(tmp_path / f"{number}.jsonl", pieces[number]), "log")
     log = open_dataset("log")
     assert (log.episodes["id"].tolist(), len(log.calls)) == ([run[0][0]["sessionId"]], len(run))
 

@@ -245,6 +245,8 @@ class Sessions(dict[str, Session]):
             made = [(call.id, call.name) for call in episode.calls]
             first = next((call.id for call in episode.calls if is_unique(call.id)), "")
             episode.id = episode.origin or first or digest(episode.time, episode.task_text, made)
+        elif not group[0].derived:
+            episode.session_end = group[0].end
         for session in reversed(group):
             episode.labels |= session.labels
             session.events = []

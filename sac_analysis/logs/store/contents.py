@@ -27,6 +27,7 @@ _FLAG, _NUMBER = ("bool", False), ("float64", np.nan)
 OPTIONAL: dict[str, dict[str, tuple[Any, Any]]] = {
     "episodes": {
         "origin": _TEXT,
+        "session_end": _TIME,
         "outcome": _NUMBER,
         "expected_tool": _TEXT,
         "invocable": _TEXT,

@@ -321,13 +321,19 @@ CREATE OR REPLACE TEMP TABLE merged_episodes AS
 WITH m AS (
     SELECT old, new, link, gains, lacks, CASE
         WHEN link = 'id' AND o.time <> n.time THEN n.time < o.time
-        ELSE link <> 'old' AND NOT lacks END AS leads
+        ELSE link <> 'old' AND NOT lacks END AS leads,
+        -- A trace takes the id of its session, once that is known. A fork takes its original's.
+        CASE WHEN o.origin IS NULL OR o.origin IS DISTINCT FROM n.origin
+                THEN link <> 'id' OR n.time < o.time
+            WHEN o.id = o.origin THEN true
+            WHEN o.old_format THEN n.session_end IS NOT NULL AND n.calls <= o.calls
+            ELSE n.session_end < coalesce(o.session_end, 'infinity') END AS renames
     FROM matches JOIN runs o ON o.key = old JOIN runs n ON n.key = new
 )
 SELECT o.key, o.imported, o.tabular, {details},
-    -- A fork keeps its original's id. A trace takes the id of its session, once that is known.
-    CASE WHEN o.origin = n.origin THEN if(o.id = o.origin, n.id, o.id)
-        WHEN link <> 'id' OR n.time < o.time THEN n.id ELSE o.id END AS id,
+    if(renames, n.id, o.id) AS id,
+    CASE WHEN o.id = n.id THEN greatest(o.session_end, n.session_end)
+        WHEN renames OR o.old_format THEN n.session_end ELSE o.session_end END AS session_end,
     either(NOT lacks OR gains AND n.time > o.time, o.reward, n.reward) AS reward,
     coalesce(n.outcome, o.outcome) AS outcome,
     coalesce(request, either(leads, o.task_text, n.task_text)) AS task_text,

@@ -16,6 +16,7 @@ CREATE TABLE stored.episodes (
     key INTEGER,              -- rises in order of arrival
     id VARCHAR,               -- as logged, so it may repeat
     origin VARCHAR,           -- the same in a fork or a resumed session
+    session_end TIMESTAMPTZ,  -- of the session whose id it bears; a fork ends after its original
     task_id VARCHAR, task_text VARCHAR, time TIMESTAMPTZ,
     reward DOUBLE,            -- as logged
     outcome DOUBLE,           -- from a table of outcomes, which overrides it

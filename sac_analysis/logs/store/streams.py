@@ -70,7 +70,7 @@ class _Packer:
     def __init__(self, keep_content: bool) -> None:
         self.keep_content = keep_content
         self.texts: dict[str, list[str]] = defaultdict(list, {name: [] for name in _TEXTS})
-        self.times, self.offer = array("d"), array("i")
+        self.times, self.ends, self.offer = array("d"), array("d"), array("i")
         # For each table, the events not yet packed, their episodes and their steps.
         self.waiting: dict[str, tuple[list[Any], list[int], list[int]]] = {}
         self.batches: dict[str, list[pd.DataFrame]] = defaultdict(list)
@@ -105,6 +105,7 @@ class _Packer:
         self.texts["invocable"].append(intern("\n".join(sorted(set(episode.invocable)))))
         times = (call.time for call in episode.calls if call.time is not None)
         self.times.append(min(times, default=nan) if episode.time is None else episode.time)
+        self.ends.append(episode.session_end or nan)
         offered = episode.offered
         self.offer.append(
             -1 if offered is None else self.offers.setdefault(offered, len(self.offers))
@@ -142,6 +143,7 @@ class _Packer:
         return pd.DataFrame(said).assign(
             reward=reward,
             time=as_datetimes(np.asarray(self.times)),
+            session_end=as_datetimes(np.asarray(self.ends)),
             offer=np.asarray(self.offer, dtype=np.int32),
         )
 
