@@ -130,3 +130,17 @@ def test_a_server_that_a_later_transcript_first_offers_is_read_as_in_one_import(
     tools = open_dataset("log").tools
     assert tools["id"][tools["mentioned"]].tolist() == ["mail/sort", "shop/idle"]
     assert_same(open_dataset("log"), read(paths))
+
+
+@pytest.mark.parametrize("is_known_again", [True, False])
+def test_a_transcript_caught_in_the_middle_of_a_call_is_no_doubt_once_whole(write, is_known_again):
+    run = sessions.transcript(random.Random(3), 0)
+    name = run[0][0]["sessionId"] if is_known_again else "export"
+    path = sessions.save(write("", f"{name}.jsonl"), run)
+    whole = path.read_text()
+    path.write_text(whole[: whole.rindex("mcp__shop") + 5])
+    import_dataset(path, "log")
+    assert open_dataset("log").tools["unreadable"].all()
+    path.write_text(whole)
+    import_dataset(path, "log")
+    assert bool(open_dataset("log").unreadable) != is_known_again

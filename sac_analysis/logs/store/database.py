@@ -311,7 +311,7 @@ class Database:
             "INSERT INTO stored.mentioned SELECT unnest(?::VARCHAR[]) EXCEPT FROM stored.mentioned",
             text(contents.mentioned).tolist(),
         )
-        if unseen := set(contents.unreadable) - set(self._unreadable()):
+        if unseen := set(contents.unreadable) - set(self.unreadable()):
             rows = sorted(map(astuple, unseen))
             self.connection.executemany("INSERT INTO stored.unreadable VALUES (?, ?, ?, ?)", rows)
         self.about["formats"] = sorted({*self.about["formats"], *contents.formats})
@@ -320,7 +320,7 @@ class Database:
 
     def dismiss(self, names: Sequence[str]) -> set[str]:
         """Forget that files of these names could not be read. Gives the names that were known."""
-        known = {found.source for found in self._unreadable()}.intersection(names)
+        known = {found.source for found in self.unreadable()}.intersection(names)
         for name in known:
             self.run("DELETE FROM stored.unreadable WHERE source = ?", name)
         return known
@@ -414,7 +414,7 @@ class Database:
             offers=offer_matrix(*offered, (len(lists), len(names))),
             catalog=self.catalog(),
             mentioned=frozenset(self.frame("FROM stored.mentioned")["name"]),
-            unreadable=self._unreadable(),
+            unreadable=self.unreadable(),
             formats=tuple(self.about["formats"]),
             notes=tuple(self.about["notes"]),
         )
@@ -455,7 +455,7 @@ class Database:
     def _names(self) -> pd.DataFrame:
         return self.frame("SELECT * EXCLUDE key FROM stored.names ORDER BY key")
 
-    def _unreadable(self) -> tuple[Unreadable, ...]:
+    def unreadable(self) -> tuple[Unreadable, ...]:
         """A file that was read again, perhaps longer, counts once."""
         sql = "SELECT source, max(calls), reason, server FROM stored.unreadable GROUP BY ALL"
         return tuple(Unreadable(*row) for row in self.rows(f"{sql} ORDER BY ALL"))

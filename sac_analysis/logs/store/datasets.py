@@ -30,6 +30,7 @@ from sac_analysis.progress import advance
 from sac_analysis.words import code, count, hint
 
 _MOST_DOUBTS = 8
+_RANDOM_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=\d*[a-f])[0-9a-f]{16}")
 
 
 @dataclass(frozen=True)
@@ -123,17 +124,15 @@ def _import(
     without: Sequence[str],
 ) -> tuple[merging.Tally, tuple[str, ...], bool]:
     """Bring a draft up to date. Gives the tally, the new notes, and whether anything changed."""
-    number, stored, is_first = (
-        database.next_import(),
-        database.catalog(),
-        not database.about["formats"],
-    )
+    number, stored = database.next_import(), database.catalog()
+    is_first = not database.about["formats"]
     key, options, version = dataset_files.hash_key(), inputs.options, uuid.uuid4().hex
     mapping = json.dumps([dict(options.columns), dict(options.dispatch)], sort_keys=True)
     dismissed = database.dismiss(without)
     if new := load(inputs, stored, copy, where, is_saved=not is_first):
         new = replace(new, episodes=new.episodes.assign(imported=np.int32(number)))
         new = revised(new, stored, inputs, number, without, copy, dismissed)
+        dismissed |= database.dismiss(_mended(database, inputs, new))
         if is_first:  # So that the same files give the same version.
             version = assemble(new, "").fingerprint + "+" * options.keep_content
         remapped = database.value("SELECT count(*) FROM stored.imports WHERE mapping <> ?", mapping)
@@ -171,6 +170,21 @@ def _import(
         for found in new.unreadable[:_MOST_DOUBTS]
     ]
     return tally, (*doubts, *notes), changed
+
+
+def _mended(database: Database, inputs: Inputs, new: Contents) -> list[str]:
+    """The files that could not be read before, and now were: finished, perhaps, or unpacked.
+
+    Only a random id in its name shows that a file is the same, and not next week's export.
+    """
+
+    def stem(name: str) -> str:
+        return Path(name).name.partition(".")[0]
+
+    whole = {stem(file.name) for files in inputs.native.values() for file in files}
+    whole -= {stem(found.source) for found in new.unreadable}
+    saved = (found.source for found in database.unreadable())
+    return [name for name in saved if stem(name) in whole and _RANDOM_ID.search(stem(name))]
 
 
 def _other_key(database: Database, key: str) -> list[str]:
