@@ -61,7 +61,7 @@ def traces(rng, number):
 
 
 def mixed_source(folder):
-    """What version_1_logs.duckdb.gz was imported from, by the release that wrote format 1."""
+    """What version_N_logs.duckdb.gz was imported from, by the release that wrote format N."""
     rng = random.Random(1)
     folder.mkdir()
     save(folder / "sessions.jsonl", [item for n in range(4) for item in transcript(rng, n)])
