@@ -3,6 +3,7 @@
 import gzip
 import json
 import lzma
+import random
 
 import pandas as pd
 import pytest
@@ -15,6 +16,7 @@ from sac_analysis.logs.options import Options
 from sac_analysis.logs.read import read
 from sac_analysis.logs.side_files import is_output
 from sac_analysis.logs.store.datasets import dataset_for, import_dataset, undo_import
+from tests.logs import sessions
 from tests.logs.formats.agent_writers import AGENTS
 from tests.logs.formats.reading import steps
 from tests.logs.formats.writers import NATIVE, Run, phoenix
@@ -243,3 +245,16 @@ def test_opening_a_folder_again_after_moving_a_file_away_ends_the_doubt(write):
     assert read(dataset_for(folder, catalog=["find", "idle"])).unreadable
     stray.unlink()
     assert not read(dataset_for(folder, catalog=["find", "idle"])).unreadable
+
+
+def test_several_scores_give_no_outcome_until_one_is_named(write):
+    (trace,), *_ = sessions.traces(random.Random(0), 0)
+    scores = {"hallucination": 0.25, "solved": 1}
+    trace["scores"] = [{"name": name, "value": value} for name, value in scores.items()]
+    path = write(json.dumps(trace), "trace.json")
+    log = read(path)
+    assert log.episodes["reward"].isna().all()
+    assert any("`hallucination`" in n and "--score NAME" in n for n in log.notes)
+    assert read(path, score="solved").episodes["reward"].tolist() == [1]
+    with pytest.raises(SacError, match="has these scores"):
+        read(path, score="helped")
