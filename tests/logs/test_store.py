@@ -81,6 +81,7 @@ def test_weekly_files_that_reuse_ids_lose_nothing():
     imported = import_dataset(second, "log")
     assert tally(imported) == (3, 0, 0, 3)
     assert "3 episodes had the id of a different" in imported.notes[0]
+    assert "Undo this import" in imported.notes[1]
     assert calls() == {"a": "xy", "b": "y", "c": "zz", "a #2": "x", "b #2": "zy", "c #2": "y"}
     assert not any(import_dataset(week, "log").changed for week in (first, second, [first, second]))
     assert read([first, second]).fingerprint == open_dataset("log").fingerprint

@@ -30,6 +30,10 @@ from sac_analysis.progress import advance
 from sac_analysis.words import code, count, hint
 
 _MOST_DOUBTS = 8
+_NOT_RERUNS = (
+    "If those were corrections and not new runs, they now count twice. Undo this import, and give "
+    "corrected outcomes as a table of outcomes."
+)
 _RANDOM_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=\d*[a-f])[0-9a-f]{16}")
 
 
@@ -169,7 +173,8 @@ def _import(
         + hint(f"--without {shlex.quote(found.source)}")
         for found in new.unreadable[:_MOST_DOUBTS]
     ]
-    return tally, (*doubts, *notes), changed
+    way_back = [_NOT_RERUNS] if tally.same_id else []
+    return tally, (*doubts, *notes, *way_back), changed
 
 
 def _mended(database: Database, inputs: Inputs, new: Contents) -> list[str]:
