@@ -26,10 +26,8 @@ from sac_analysis.terms import LONGEST_TEXT
 RECURRING_DAYS, RECURRING_WORDINGS, RECURRING_RUNS = 5, 10, 30
 NEAR = 0.7  # the cosine between two requests' IDF-weighted words that makes them near-duplicates
 BANDS = 6  # of two MinHashes each
-ALIKE, RANDOM_PAIRS = (
-    0.05,
-    4000,
-)  # neighbours are alike if only this share of random pairs is more so
+ALIKE = 0.05  # neighbours are alike if only this share of random pairs is more so
+RANDOM_PAIRS = 4000
 OFTEN_ALIKE = 1 / 3  # of neighbours; a file that is merely in order of topic has fewer
 CHUNK = 100_000  # pairs compared at once, which bounds the memory
 RUNS_LEVEL = 0.001  # the p-value at which like neighbours are more than chance

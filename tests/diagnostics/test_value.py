@@ -68,7 +68,8 @@ def test_dearer_tokens_make_the_best_list_shorter(study):
 
 def test_the_best_list_is_the_one_that_its_lambda_or_its_name_gives():
     episodes = [*by_hand.routine(TOOLS[:3], 1500), *[["tool10"], ["tool11"]] * 3]
-    study, seen = sac.Study(by_hand.log(episodes, TOOLS), coverage=0.6), set()
+    suite = by_hand.log(episodes, TOOLS, task_id=range(len(episodes)))
+    study, seen = sac.Study(suite, coverage=0.6), set()
     for price in np.geomspace(1, 3000, 12):
         if best := study.replace(token_price=price).value().summary()["best"]:
             if best["lam"] is not None:
