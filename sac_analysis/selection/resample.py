@@ -12,14 +12,16 @@ import os
 import signal
 import threading
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
+from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -41,8 +43,8 @@ Result = TypeVar("Result")
 FOLDS = 5
 # Seconds of remaining work that justify using one more running worker, and starting one.
 SECONDS_TO_SHARE, SECONDS_TO_START = 0.05, 1.0
-# A job is sent with each item. A larger one spends its time in NumPy, and runs in threads.
-BYTES_PER_SECOND, MOST_BYTES = 200e6, 200e6
+# Of a job that is sent to a process. A larger one spends its time in NumPy, and runs in threads.
+BYTES_PER_SECOND, MOST_BYTES = 50e6, 200e6
 IDLE_SECONDS = 600  # after which a worker process exits
 ONE_THREAD = dict.fromkeys(
     ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -95,8 +97,9 @@ class _Job:
             _thread.in_job = before
 
 
-# Submits one item to an executor; and a future for each worker, done once it can take items.
-_Workers = tuple[Callable[[int], Future[Any]], list[Future[Any]]]
+class _Worker(NamedTuple):
+    submit: Callable[[int], Future[Any]]  # one item
+    ready: Future[Any]  # done once it can take items
 
 
 def _run(job: _Job, cleanup: ExitStack) -> Iterator[tuple[int, Any]]:
@@ -104,33 +107,31 @@ def _run(job: _Job, cleanup: ExitStack) -> Iterator[tuple[int, Any]]:
     waiting, local = deque(range(len(job.items))), not _clusters
     finished: SimpleQueue[tuple[int, Future[Any]]] = SimpleQueue()
     if local:
-        start, first = time.perf_counter(), job(waiting.popleft())
-        submit, ready = _local_workers(job, time.perf_counter() - start, cleanup)
+        first, item_seconds = _first_items(job, waiting)
+        workers = _local_workers(job, len(waiting), item_seconds, cleanup)
     else:
-        submit, ready = _dask_workers(job, _clusters[-1], cleanup)
+        first, workers = {}, _dask_workers(job, _clusters[-1], cleanup)
 
     def take() -> int | None:
         with suppress(IndexError):
             return waiting.popleft()
         return None
 
-    def submit_next(_: object) -> None:
-        if (index := take()) is None:
+    def submit_next(worker: _Worker, last: Future[Any]) -> None:
+        if last.cancelled() or last.exception() or (index := take()) is None:
             return
         try:
-            future = submit(index)
+            future = worker.submit(index)
         except Exception as error:  # the executor is broken or shut down
             (future := Future()).set_exception(error)
-        else:
-            future.add_done_callback(submit_next)
+        future.add_done_callback(partial(submit_next, worker))
         future.add_done_callback(lambda done: finished.put((index, done)))
 
     remaining = len(waiting)
     cleanup.callback(waiting.clear)
-    for worker in ready:
-        worker.add_done_callback(submit_next)
-    if local:
-        yield 0, first
+    for worker in workers:
+        worker.ready.add_done_callback(partial(submit_next, worker))
+    yield from first.items()
     for _ in range(remaining):
         own = take() if local and finished.empty() else None
         index, future = finished.get() if own is None else (own, None)
@@ -141,78 +142,116 @@ def _run(job: _Job, cleanup: ExitStack) -> Iterator[tuple[int, Any]]:
             yield index, future.result()
 
 
-def _dask_workers(job: _Job, client: Client, cleanup: ExitStack) -> _Workers:
+def _first_items(job: _Job, waiting: deque[int]) -> tuple[dict[int, Any], float]:
+    """The results of one or two items that are run here, and the seconds that the last took.
+
+    The first may spend its time loading modules and kernels, so unless it was slow, it alone is no
+    reason to start a process.
+    """
+    results = {}
+    while True:
+        index, start = waiting.popleft(), time.perf_counter()
+        results[index] = job(index)
+        seconds = time.perf_counter() - start
+        if index or _processes or seconds > SECONDS_TO_START or not waiting:
+            return results, seconds
+
+
+def _dask_workers(job: _Job, client: Client, cleanup: ExitStack) -> list[_Worker]:
     """The job is sent once. The scheduler queues every item, and reruns a lost worker's."""
     shared = client.submit(cloudpickle.loads, cloudpickle.dumps(job), pure=False)
     cleanup.callback(client.cancel, shared)
     executor = client.get_executor(pure=False)
-    return partial(executor.submit, _Job.__call__, shared), _ready_now(len(job.items))
+    return _ready_now(partial(executor.submit, _Job.__call__, shared), len(job.items))
 
 
-def _local_workers(job: _Job, item_seconds: float, cleanup: ExitStack) -> _Workers:
-    """As many processes or threads as the items after the first are worth."""
-    left = len(job.items) - 1
-    spare = min(cpu_count() - 1, left - 1, int(left * item_seconds / SECONDS_TO_SHARE))
-    wanted = min(spare, max(int(left * item_seconds / SECONDS_TO_START), len(_pool.ready)))
-    if wanted > 0 and (pickled := _pickled(job, min(item_seconds * BYTES_PER_SECOND, MOST_BYTES))):
-        return _pool.workers(partial(_run_pickled, pickled), wanted)
-    threads = ThreadPoolExecutor(max(spare, 1))
+def _local_workers(job: _Job, left: int, item_seconds: float, cleanup: ExitStack) -> list[_Worker]:
+    """As many processes or threads as the items that are ``left`` are worth."""
+    seconds = left * item_seconds
+    spare = min(cpu_count() - 1, left - 1, int(seconds / SECONDS_TO_SHARE))
+    wanted = min(spare, max(int(seconds / SECONDS_TO_START), len(_processes)))
+    if wanted < 1:
+        return []
+    if pickled := _pickled(job, min(seconds * BYTES_PER_SECOND, MOST_BYTES)):
+        with _processes_lock:
+            _processes.extend(_Process() for _ in range(wanted - len(_processes)))
+            return [process.worker(pickled, cleanup) for process in _processes[:wanted]]
+    threads = ThreadPoolExecutor(spare)
     cleanup.callback(threads.shutdown, wait=False)
-    return lambda index: threads.submit(job, index), _ready_now(spare if wanted > 0 else 0)
+    return _ready_now(partial(threads.submit, job), spare)
 
 
-def _ready_now(n: int) -> list[Future[Any]]:
+def _ready_now(submit: Callable[[int], Future[Any]], n: int) -> list[_Worker]:
     ready: Future[Any] = Future()
     ready.set_result(None)
-    return [ready] * n
+    return [_Worker(submit, ready)] * n
 
 
-class _SharedPool:
-    """One process pool for all jobs, replaced when it is too small or has lost a process."""
+class _Process:
+    """A worker process that stays for later jobs. As a pool of one, it can be sent a job once."""
 
     def __init__(self) -> None:
-        self.ready: list[Future[Any]] = []
-        self._executor: ProcessPoolExecutor | None = None
-        self._lock = threading.Lock()
+        self._start()
 
-    def workers(self, run: Callable[[int], Any], n: int) -> _Workers:
-        with self._lock:
-            if self._executor is not None and n <= len(self.ready):
-                with suppress(RuntimeError):
-                    self._executor.submit(int)  # raises if the pool is broken
-                    return partial(self._executor.submit, run), self.ready[:n]
-            if self._executor is not None:
-                self._executor.shutdown(wait=False)
-            self._executor = executor = ProcessPoolExecutor(
-                n,
-                timeout=IDLE_SECONDS,
-                initializer=_start_worker,
-                initargs=(os.getpid(),),
-                env=ONE_THREAD,
-            )
-            # Workers load their modules and kernels on an item that nobody is waiting for.
-            self.ready = [executor.submit(run, 0) for _ in range(n)]
-            return partial(executor.submit, run), self.ready
+    def worker(self, pickled: bytes, cleanup: ExitStack) -> _Worker:
+        """It holds the job until ``cleanup``."""
+        key = uuid.uuid4()
+        try:
+            ready = self._executor.submit(_hold, key, pickled)
+        except RuntimeError:  # the process was lost
+            self._start()
+            ready = self._executor.submit(_hold, key, pickled)
+        cleanup.callback(self._release, key)
+        return _Worker(partial(self._executor.submit, _run_held, key), ready)
+
+    def _release(self, key: uuid.UUID) -> None:
+        with suppress(RuntimeError):
+            self._executor.submit(_forget, key)
+
+    def _start(self) -> None:
+        lifeline, held_end = Pipe(duplex=False)
+        self._executor = ProcessPoolExecutor(
+            1,
+            timeout=IDLE_SECONDS,
+            initializer=_start_worker,
+            initargs=(lifeline,),
+            env=ONE_THREAD,
+        )
+        self._executor.submit(int)
+        # At exit loky waits for its workers, even one that is still starting. Only this hook, added
+        # after loky's own at the first submit, runs before that; `atexit` is too late.
+        threading._register_atexit(held_end.close)  # type: ignore[attr-defined]
 
 
-_pool = _SharedPool()
-_unpickled = lru_cache(maxsize=1)(cloudpickle.loads)
+_processes: list[_Process] = []
+_processes_lock = threading.Lock()
+_held: dict[uuid.UUID, _Job] = {}  # in a worker process
 
 
-def _start_worker(parent: int) -> None:
-    """A worker ends silently on Ctrl-C, and soon after its parent is killed."""
+def _start_worker(lifeline: Connection) -> None:
+    """A worker ends silently on Ctrl-C, and when its parent closes the pipe or is killed."""
 
     def exit_with_parent() -> None:
-        while os.getppid() == parent or os.name == "nt":
-            time.sleep(0.5)
+        with suppress(OSError):
+            lifeline.poll(None)
         os._exit(0)
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
-def _run_pickled(pickled: bytes, index: int) -> Any:
-    return _unpickled(pickled)(index)
+def _hold(key: uuid.UUID, pickled: bytes) -> None:
+    _held[key] = cloudpickle.loads(pickled)
+    if not hasattr(_thread, "in_job"):  # a new process loads its kernels while nobody waits for it
+        _held[key](0)
+
+
+def _run_held(key: uuid.UUID, index: int) -> Any:
+    return _held[key](index)
+
+
+def _forget(key: uuid.UUID) -> None:
+    _held.pop(key, None)
 
 
 def _pickled(job: _Job, most_bytes: float) -> bytes | None:

@@ -49,7 +49,7 @@ def test_other_processes_join_in_and_a_lost_one_costs_nothing(tmp_path):
                 (tmp_path / "lost").touch()
                 os._exit(1)
             (tmp_path / "helped").touch()
-        for _ in range(3000 if item == 1 and os.getpid() == here else 10):
+        for _ in range(3000 if item == 2 and os.getpid() == here else 10):
             if not (tmp_path / "lost").exists():
                 time.sleep(0.02)
         return os.getpid(), rng.random()
@@ -73,7 +73,7 @@ SCRIPT = """
 import os, time, psutil
 from sac_analysis.selection.resample import each
 print("started", flush=True)
-each(lambda item, rng: item, range(50), 0, "")
+each(lambda item, rng: item or time.sleep(0.1), range(50), 0, "")  # only the first is slow
 print(len(psutil.Process().children()), flush=True)
 pids = set()
 while not pids:
@@ -92,6 +92,20 @@ def test_a_script_needs_no_main_guard_and_leaves_no_worker_when_killed(tmp_path)
         run.kill()
         assert run.stdout.read() == ""  # the pipe closes once every worker has ended
     assert (started, processes_for_a_short_job) == ("started\n", "0\n")
+
+
+SLOW_TO_START = """
+import os, time
+from sac_analysis.selection.resample import each
+here = os.getpid()
+each(lambda *_: time.sleep(0.3 if os.getpid() == here else 3600), range(7), 0, "")
+"""
+
+
+@pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
+def test_a_script_that_is_done_does_not_wait_for_a_worker_to_start():
+    done = subprocess.run([sys.executable, "-c", SLOW_TO_START], capture_output=True, timeout=120)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
 
 
 def test_splits_are_disjoint_and_whole():
