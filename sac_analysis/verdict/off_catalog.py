@@ -49,7 +49,7 @@ def off_catalog(usage: Usage) -> OffCatalog:
     tasks = np.unique(usage.task[outside["episode"].to_numpy()[worked]])
     active = len(np.union1d(tasks, usage.tasks_in(usage.counted)))
     working = named.loc[counts["sum"] < counts["size"], ["id", "server", "name"]]
-    namesakes = _twins(usage) | _namesakes(usage, named, working)
+    namesakes = _homonyms(usage) | _twins(usage) | _namesakes(usage, named, working)
     return OffCatalog(table, working, namesakes, len(tasks) / max(active, 1))
 
 
@@ -87,6 +87,23 @@ def _twins(usage: Usage) -> dict[int, str]:
         if twin := next(filter(None, map(by_server.get, servers)), None):
             twins[tool.Index] = twin
     return twins
+
+
+def _homonyms(usage: Usage) -> dict[int, str]:
+    """Uncalled tools that would be logged under the same name as a called one was.
+
+    ``git_status`` is the tool of that name, and also a gateway's name for ``status`` of ``git``.
+    """
+    called = usage.tools[usage.called & ~usage.builtin]
+    logged = called["logged_name"].mask(called["server"] == "", called["name"])
+    ids = set(called["id"])
+    spelt = [*zip(logged, called["id"], strict=True), *usage.log.matched.items()]
+    spelt = [(spelling, tool) for spelling, tool in spelt if spelling and tool in ids]
+    idle = usage.tools[~usage.called & (usage.tools["server"] != "")]
+    if not spelt or idle.empty:
+        return {}
+    spellings = Spellings(idle)
+    return {idle.index[row]: tool for name, tool in spelt for row in spellings.spelt_as(name)}
 
 
 def _namesakes(usage: Usage, named: pd.DataFrame, working: pd.DataFrame) -> dict[int, str]:

@@ -92,6 +92,27 @@ def test_two_servers_cannot_both_have_a_tool_that_is_listed_without_one():
     assert matched(["log", "docker.log"], ["log"]) == ["log", None]
 
 
+@pytest.mark.parametrize(
+    ("catalog", "spelling"),
+    [
+        ([("git", "status"), ("dev", "git_status")], "git_status"),
+        ([("web", "search"), ("", "web_search")], "web_search"),
+        ([("notion", "search"), ("notion", "notion_search")], "notion_search"),
+        ([("shop", "café"), ("shop", "caf_")], "mcp__shop__caf_"),
+        ([("a__b", "c"), ("a", "b__c")], "mcp__a__b__c"),
+        ([("wiki-prod", "search"), ("", "search")], "mcp__wiki__search"),
+    ],
+)
+def test_a_tool_that_a_call_may_mean_is_not_dropped(catalog, spelling):
+    server = catalog[0][0]
+    listed = [{"server": s, "name": n} for s, n in [*catalog, (server, "idle"), (server, "busy")]]
+    calls = [(episode, f"{server}/busy") for episode in range(300)]
+    calls += [(episode, spelling) for episode in range(3)]
+    log = sac.read(pd.DataFrame(calls, columns=["episode_id", "tool"]), catalog=listed)
+    dropped = sac.Study(log).verdict().ids("drop")
+    assert list(dropped) == [f"{server}/idle"]
+
+
 def test_a_built_in_tool_is_not_a_servers_namesake():
     assert matched(["Read"], [("files", "read")], builtin=[True]) == [None]
 

@@ -17,9 +17,8 @@ from sac_analysis.logs import limits
 from sac_analysis.words import code
 
 _MCP_NAME = re.compile(r"mcp__(.+?)__(.+)", re.DOTALL)
-_MARKS = re.compile(
-    r"[\s!-/:-@\[-`{-~]+"
-)  # ASCII only: \W would also erase accents and vowel signs
+# ASCII only: \W would also erase accents and vowel signs.
+_MARKS = re.compile(r"[\s!-/:-@\[-`{-~]+")
 _PREFIXED = re.compile(r"(.+?)(?:__+|[./:]+)(.+)", re.DOTALL)
 _NEVER_SHORTENED = 50  # characters in an id
 
@@ -152,6 +151,10 @@ class Spellings:
         exact = {row for row in rows if self._spells(row, joined) or self.names[row] == name}
         return exact or rows
 
+    def spelt_as(self, spelling: str) -> set[int]:
+        """The tools that some client or gateway would log under exactly this name."""
+        return {row for row in self._alike(spelling) if self._spells(row, spelling)}
+
     def _alike(self, spelling: str) -> set[int]:
         key = folded(spelling)
         name, _, server = key.rpartition("_mcp_")
@@ -180,7 +183,9 @@ def _by_spelling(names: pd.DataFrame, rows: Ints, left: Bools, catalog: pd.DataF
         if guess := not meant:
             if not server and (parts := _PREFIXED.fullmatch(name)):
                 server, name = parts[1], parts[2]
-            meant = {row for row in spellings.bare.get(folded(name), ()) if lacks_server[row]}
+            # With a namesake on some server, the log may just spell that server differently.
+            namesakes = spellings.bare.get(folded(name), ())
+            meant = set(namesakes) if all(lacks_server[row] for row in namesakes) else set()
             for row in meant:
                 claimants[row].add(_server_key(server))
         found.append(meant.pop() if len(meant) == 1 else -1)
