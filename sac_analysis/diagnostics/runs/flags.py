@@ -183,7 +183,7 @@ def _worse_flag(design: OutcomeDesign, worse: WorseOutcome) -> Flag:
         "without it, rerun them without it."
     )
     called = usage.used[:, [worse.tool]].toarray()[:, 0] > 0
-    if (dependent := _tasks_in_need(usage, called)) >= NEEDED * worse.tasks:
+    if (dependent := _tasks_in_need(usage, called)) >= NEEDED * len(usage.tasks_in(called)):
         found += f" Yet {count(dependent, 'task')} succeeded only in runs that called it."
         advice = "Look for runs that call it when they should not."
     # The change in reward, as a share of what a failure loses against a success.
