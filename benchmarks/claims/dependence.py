@@ -15,7 +15,6 @@ from scipy.special import expit
 import sac_analysis as sac
 from benchmarks.claims.populations import print_table
 from benchmarks.claims.traffic import SHAPES, Shape, read
-from sac_analysis.diagnostics.belief.routing import held_out_policies
 from sac_analysis.diagnostics.belief.states import Misreading
 from sac_analysis.errors import Lacks
 
@@ -52,7 +51,10 @@ def value_trial(shape: Shape, seed: int) -> dict[str, float]:
 
 
 def belief_trial(shape: Shape, seed: int) -> dict[str, float]:
-    """The kind of task is known from a belief, and goes with the first tool."""
+    """The kind of task is known from a belief, and goes with the first tool.
+
+    The truth is what the policy that is fitted to the whole log covers of the future.
+    """
     past, future = shape(np.random.default_rng(seed))
     beliefs = {f"belief_{k}": (past["a"] % KINDS == k).astype(int) for k in range(KINDS)}
     study = sac.Study(read(past.assign(task_text="", **beliefs)))
@@ -64,18 +66,17 @@ def belief_trial(shape: Shape, seed: int) -> dict[str, float]:
     examples = states.beliefs.argmax(axis=0)  # an episode of each kind
     kind = pd.Index(states.names).get_indexer((future["a"] % KINDS).astype(str))
     number = np.array([int(name[1:]) for name in model.design.usage.tools["name"]])
-    served = {0.0: [], 2.0: []}
-    for policy in held_out_policies(model, 0):
-        contexts = model.design.contexts(policy.train)
-        misreading = Misreading(model.design, states, contexts, policy.fit, examples)
-        for error, shares in served.items():
-            scores = misreading.contexts("similar", error) @ policy.fit.theta[policy.tools].T
-            top = number[policy.tools][np.argsort(-scores, kind="stable")[:, : routing.shown]]
-            shares.append((top[kind][:, None] == tools[..., None]).any(axis=2).all(axis=1).mean())
+    fit, order = model.sweep.ranking.path[model.policy], model.sweep.ranking.order
+    misreading = Misreading(model.design, states, model.design.contexts(), fit, examples)
+    served = {}
+    for error in (0.0, 2.0):
+        scores = misreading.contexts("similar", error) @ fit.theta[order].T
+        top = number[order][np.argsort(-scores, kind="stable")[:, : routing.shown]]
+        served[error] = (top[kind][:, None] == tools[..., None]).any(axis=2).all(axis=1).mean()
     low, high = routing.low["similar"], routing.high["similar"]
     return {
-        "Routing covered": low[0.0] <= np.mean(served[0.0]) <= high[0.0],
-        "Covered when fully wrong": low[2.0] <= np.mean(served[2.0]) <= high[2.0],
+        "Routing covered": low[0.0] <= served[0.0] <= high[0.0],
+        "Covered when fully wrong": low[2.0] <= served[2.0] <= high[2.0],
         "Width of routing": high[0.0] - low[0.0],
     }
 

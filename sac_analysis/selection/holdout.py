@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import stdtrit
 
-from sac_analysis.arrays import Bools, Ints
+from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.features.evidence import WEEK
 from sac_analysis.features.incidence import largest_first
 from sac_analysis.features.usage import Usage
@@ -44,11 +44,23 @@ class Holdout:
             return pooled
         shares = [np.average(served, weights=usage.weights(test)) for _, test in self.splits]
         tasks = np.array([len(usage.tasks_in(test)) for _, test in self.splits])
-        sampling = np.mean(pooled.estimate * (1 - pooled.estimate) / tasks)
-        observed, n = np.var(shares, ddof=1), len(shares)
-        error = np.sqrt(max(observed - sampling, 0) + observed / n)
-        predicted = np.mean(shares) - stdtrit(n - 1, 1 - LEVEL) * error
-        return replace(pooled, low=float(np.clip(predicted, 0, pooled.low)))
+        predicted, _ = next_period(np.array(shares), tasks, np.array(pooled.estimate), LEVEL)
+        return replace(pooled, low=min(float(predicted), pooled.low))
+
+
+def next_period(shares: Floats, tasks: Ints, pooled: Floats, tail: float) -> tuple[Floats, Floats]:
+    """Prediction limits for the next period's share.
+
+    Args:
+        shares: (periods, ...) each scored period's.
+        tasks: (periods,) behind those.
+        pooled: (...) the share over all of them.
+        tail: The chance of falling beyond each limit.
+    """
+    sampling = pooled * (1 - pooled) * np.mean(1 / tasks)
+    mean, observed, n = shares.mean(axis=0), shares.var(axis=0, ddof=1), len(shares)
+    margin = stdtrit(n - 1, 1 - tail) * np.sqrt(np.maximum(observed - sampling, 0) + observed / n)
+    return np.clip(mean - margin, 0, 1), np.clip(mean + margin, 0, 1)
 
 
 def holdouts(usage: Usage, episodes: Bools) -> list[Holdout]:

@@ -147,6 +147,13 @@ def test_routing_breaks_where_a_soft_belief_tips_and_is_lost_when_fully_wrong(su
     assert routing.coverage.loc[2.0].tolist() == [0, 0, 0]
 
 
+def test_of_equally_similar_kinds_every_fold_takes_the_first():
+    kind = np.random.default_rng(0).integers(4, size=120)
+    beliefs = {f"belief_{k}": (kind == k).astype(int) for k in range(4)}
+    routing = sac.Study(by_hand.log([[f"tool{k}"] for k in kind], **beliefs)).belief().routing
+    assert routing.by_state.sort_values("state")["mistaken_for"].tolist() == ["1", "0", "0", "0"]
+
+
 def test_the_tools_lost_at_the_breaking_point_are_named():
     episodes = [["login", *own] for own in OWN_TOOLS]
     study = sac.Study(by_hand.log(episodes, **BELIEFS))

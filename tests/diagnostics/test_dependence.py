@@ -45,6 +45,29 @@ def test_value_and_belief_are_for_new_users(ten_users):
     assert ten_users.replace(same_users=True).replay().lists["untouched"].iloc[-1] == 1
 
 
+def test_belief_is_tested_on_later_periods_as_the_verdict_is():
+    """Half the work needs a tool that is new every 3 days. Days either side of it would know it."""
+    day = np.arange(560) // 20
+    episodes = [["shared"] if n % 2 else [f"project{d // 3}"] for n, d in enumerate(day)]
+    times = pd.Timestamp("2026-03-02", tz="UTC") + pd.to_timedelta(np.arange(560) / 20, "D")
+    study = sac.Study(by_hand.log(episodes, timestamp=times, x_1=np.arange(560) % 2))
+    routing = study.belief().routing
+    assert routing.unit == study.keep().held_out == "period"
+    assert routing.low.iloc[0, 0] <= 0.5 <= routing.reachable < 0.6
+
+
+def test_value_allows_for_the_next_period_being_unlike_the_last_four():
+    """In each of those, 0, 10, 0 and 30 of 100 episodes call a tool of their own."""
+    new = np.concatenate([np.arange(100) % 10 < tenths for tenths in (0, 0, 0, 0, 0, 1, 0, 3)])
+    episodes = [[f"new{n}" if is_new else "usual"] for n, is_new in enumerate(new)]
+    times = pd.Timestamp("2026-03-02", tz="UTC") + pd.to_timedelta(np.arange(800) * 0.06, "D")
+    study = sac.Study(by_hand.log(episodes, timestamp=times))
+    replay = study.replay()
+    low, variance = replay.lists["untouched_low"][replay.chosen], 0.02  # of 1, 0.9, 1 and 0.7
+    assert low == pytest.approx(0.9 - 3.182 * np.sqrt(1.25 * variance - 0.09 / 100), abs=1e-3)
+    assert low < study.keep().coverage.low  # which is one-sided
+
+
 def test_halves_are_of_users(ten_users):
     stability = ten_users.stability()
     own = np.char.startswith(ten_users.usage().ids.astype(str), "own")

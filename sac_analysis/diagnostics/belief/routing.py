@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,11 @@ from sac_analysis.diagnostics.belief.states import DIRECTIONS, BeliefModel, Misr
 from sac_analysis.diagnostics.value.replay import TaskTotals
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
-from sac_analysis.features.evidence import Grouping, renumbered
+from sac_analysis.features.evidence import renumbered
 from sac_analysis.features.incidence import largest_first, membership
 from sac_analysis.features.usage import Usage
-from sac_analysis.selection.holdout import Holdout
-from sac_analysis.selection.resample import FOLDS, each, folds
+from sac_analysis.selection.coverage import Curve, held_out_coverage
+from sac_analysis.selection.resample import each
 from sac_analysis.selection.sweep import Ranking, rank
 from sac_analysis.solver.fit import Fit
 from sac_analysis.solver.path import fit_path
@@ -40,7 +41,7 @@ class Routing:
     needed: pd.DataFrame  # the same, for the tools to show to stay within `BREAK` of no error
     by_state: pd.DataFrame  # state, episodes, clean, wrong (at ε = 2, most similar), mistaken_for
     lost: pd.DataFrame  # at the first break: id, share (of episodes that call it and lose it)
-    unit: str  # what was held out: "task", "user" or "day"
+    unit: str  # what was held out: "task", "user" or "period"
     tasks: int
     sampled: bool  # not all held-out tasks were scored
 
@@ -65,17 +66,15 @@ def _breaking_points(coverage: pd.DataFrame) -> dict[str, float | None]:
 
 
 def misread_routing(model: BeliefModel, states: States, seed: int) -> Routing:
-    usage, policies = model.design.usage, held_out_policies(model, seed)
-    work = partial(_tools_needed, model.design, states)
-    parts = each(work, policies, seed, "Misreading held-out tasks")
-    episodes, similar, needs = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+    usage, ways = model.design.usage, _ways_to_hold_out(model, states, seed)
+    unit, policies, episodes, similar, needs = ways[0]
     tested = np.isin(np.arange(usage.n_episodes), episodes)
     weights, tools = usage.weights(tested)[episodes], len(model.sweep.ranking.order)
     # (directions, errors, tools + 1) coverage by the number of tools shown
     lengths = np.minimum(needs, tools + 1).astype(np.int64)
     counts = np.apply_along_axis(np.bincount, -1, lengths, weights, tools + 2)
     curves = np.cumsum(counts[..., :-1], axis=-1) / weights.sum()
-    clean, unit = curves[0, 0], _held_out_by(usage).unit
+    clean = curves[0, 0]
     if clean[-1] < 2 * BREAK:
         raise Lacks(
             "Even with no belief error, the policy has the right tools for under a tenth of new "
@@ -90,105 +89,108 @@ def misread_routing(model: BeliefModel, states: States, seed: int) -> Routing:
     def table(values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values.reshape(len(DIRECTIONS), -1).T, ERRORS, DIRECTIONS)
 
-    low, high = _limits(usage, policies, served.reshape(-1, len(episodes)))
+    lows, highs = zip(*(_limits(usage, way, shown) for way in ways), strict=True)
     coverage, by_error = table(curves[..., shown]), served[DIRECTIONS.index("similar")]
     return Routing(
         shown=shown,
         tools=tools,
         reachable=float(clean[-1]),
         coverage=coverage,
-        low=table(low),
-        high=table(high),
+        low=table(np.min(lows, axis=0)),
+        high=table(np.max(highs, axis=0)),
         needed=table(np.maximum(enough, shown)),
         by_state=_by_state(states, episodes, similar, weights, by_error[0], by_error[-1]),
         lost=_lost_tools(model.design, states, policies, coverage, shown, tested),
         unit=unit,
         tasks=len(usage.tasks_in(tested)),
-        sampled=len(episodes) < usage.scored.sum(),
+        sampled=any(policy.sampled for policy in policies),
     )
 
 
-def _limits(usage: Usage, policies: list[Policy], served: Bools) -> tuple[Floats, Floats]:
-    """95% limits for each row of ``served``, whose columns are the policies' episodes in turn.
-
-    As in Value's replay, the length of the list was chosen on these same tasks. Where blocks of
-    days were held out, the limits also allow for the next such block being unlike them.
-    """
-    episodes, every = np.concatenate([p.episodes for p in policies]), np.arange(usage.n_episodes)
-    tested = np.isin(every, episodes)
-    by_task = membership(renumbered(usage.task[episodes])) * usage.weights(tested)[episodes]
-    _, low, high = TaskTotals(usage, tested).shares("served", by_task @ served.T).values()
-    if _held_out_by(usage).unit != "day":
-        return low, high
-    blocks = Holdout("period", tuple((p.train, np.isin(every, p.episodes)) for p in policies))
-
-    def predicted_low(rows: Bools) -> Floats:
-        by_episode = (np.bincount(episodes, row, len(every)) for row in rows)
-        return np.array([blocks.share(usage, values).low for values in by_episode])
-
-    return np.minimum(low, predicted_low(served)), np.maximum(high, 1 - predicted_low(~served))
-
-
 @dataclass(frozen=True, eq=False)
-class Policy:
+class _Policy:
     """A fit, and the episodes that it is scored on."""
 
     fit: Fit
     tools: Ints  # that it saw called, in order of entry; no other is ever shown
     train: Bools  # (E,)
     episodes: Ints
+    sampled: bool  # those are only some of its held-out episodes
 
 
-def _held_out_by(usage: Usage) -> Grouping:
-    """The unit of resampling; but days for any traffic that spans weeks, as its work moves on."""
-    evidence = usage.evidence
-    if usage.resampled_by.unit != "task" or evidence.suite or evidence.weeks is None:
-        return usage.resampled_by
-    assert evidence.day is not None
-    first = np.unique(usage.task, return_index=True)[1]
-    days = Grouping("day", evidence.day[first][usage.task])
-    return days if len(np.unique(days.group[usage.scored])) >= FOLDS else usage.resampled_by
+class _Way(NamedTuple):
+    """One way of holding episodes out, with `_tools_needed` of all its policies in turn."""
+
+    unit: str
+    policies: list[_Policy]
+    episodes: Ints
+    similar: Ints
+    needs: Floats
 
 
-def held_out_policies(model: BeliefModel, seed: int) -> list[Policy]:
-    """The sweep's folds by task; or policies refitted on folds of users, or on blocks of days."""
+def _ways_to_hold_out(model: BeliefModel, states: States, seed: int) -> list[_Way]:
+    """The Verdict's: first the one that gives its estimate, then any others by user or period."""
+    if not model.sweep.folds:
+        raise Lacks("All good runs are of one task, so none can be held out.")
+    coverage = held_out_coverage(model.design.usage, model.sweep)
+    others = [curve for curve in coverage.curves[1:] if curve is not coverage.leading]
+    ways, work = [], partial(_tools_needed, model.design, states)
+    for curve in (coverage.leading, *others):
+        if len(policies := _policies(model, curve, seed)) > 1:
+            parts = zip(*each(work, policies, seed, "Misreading held-out tasks"), strict=True)
+            episodes, similar, needs = (np.concatenate(part, axis=-1) for part in parts)
+            ways.append(_Way(curve.unit, policies, episodes, similar, needs))
+    if not ways:
+        raise Lacks(f"Too few {coverage.leading.unit}s have good runs for any to be held out.")
+    return ways
+
+
+def _policies(model: BeliefModel, curve: Curve, seed: int) -> list[_Policy]:
+    """The sweep's own folds by task, or a new fit for each split by user or period."""
     design, usage = model.design, model.design.usage
-    grouping = _held_out_by(usage)
-    if grouping.unit == "task":
-        fitted = [(fold.tasks, fold.ranking) for fold in model.sweep.folds]
-    else:
-        groups = np.unique(grouping.group[usage.scored])
-        dealt = folds(groups, seed)
-        if grouping.unit == "day":  # in blocks, as neighbouring days are alike too
-            dealt = np.array_split(groups, len(dealt))
-        held_out = [usage.tasks_in(np.isin(grouping.group, part)) for part in dealt]
+    if curve.holdout:
+        splits = [split for split in curve.holdout.splits if (split[0] & design.fitted).any()]
         work = partial(_refit, design, model.sweep.lambdas[: model.policy + 1])
-        fitted = each(work, held_out * (len(held_out) > 1), seed, "Fitting on held-out groups")
-    if not fitted:
-        raise Lacks(f"All good runs are of one {grouping.unit}, so none can be held out.")
-    rng, runs = np.random.default_rng(seed), np.bincount(usage.task, usage.scored)
-    policies = []
-    for held, ranking in fitted:
-        test, order = usage.episodes_of(held), ranking.order
-        tasks = usage.draw_tasks(test & usage.scored, len(held), rng)
-        tasks = tasks[np.cumsum(runs[tasks]) - runs[tasks] <= MOST_CELLS // len(order)]
-        episodes = np.flatnonzero(usage.episodes_of(tasks) & usage.scored)
+        rankings = each(work, splits, seed, f"Fitting without some {curve.unit}s")
+    else:
+        tests = [usage.episodes_of(fold.tasks) for fold in model.sweep.folds]
+        splits = [(~test, test & usage.scored) for test in tests]
+        rankings = [fold.ranking for fold in model.sweep.folds]
+    rng, policies = np.random.default_rng(seed), []
+    for (train, test), ranking in zip(splits, rankings, strict=True):
+        order, tasks = ranking.order, usage.draw_tasks(test, usage.n_tasks, rng)
+        runs = np.bincount(usage.task[test], minlength=usage.n_tasks)[tasks]
+        drawn = np.cumsum(runs) - runs <= MOST_CELLS // len(order)
+        episodes = np.flatnonzero(usage.episodes_of(tasks[drawn]) & test)
         tools = order if usage.builtin[order].all() else order[~usage.builtin[order]]
-        policies.append(Policy(ranking.path[model.policy], tools, ~test, episodes))
+        policies.append(_Policy(ranking.path[model.policy], tools, train, episodes, not all(drawn)))
     return policies
 
 
 def _refit(
-    design: ChoiceDesign, lambdas: Floats, held_out: Ints, _: np.random.Generator
-) -> tuple[Ints, Ranking]:
-    problem = design.problem(~design.usage.episodes_of(held_out))
-    return held_out, rank(problem, fit_path(problem, lambdas))
+    design: ChoiceDesign, lambdas: Floats, split: tuple[Bools, Bools], _: np.random.Generator
+) -> Ranking:
+    problem = design.problem(split[0])
+    return rank(problem, fit_path(problem, lambdas))
+
+
+def _limits(usage: Usage, way: _Way, shown: int) -> tuple[Floats, Floats]:
+    """95% limits of coverage with so many tools shown, for each direction and error in turn."""
+    served = (way.needs <= shown).reshape(-1, len(way.episodes))
+    split = np.full(usage.n_episodes, -1)
+    for number, policy in enumerate(way.policies):
+        split[policy.episodes] = number
+    weights = usage.weights(split >= 0)[way.episodes]
+    totals = (membership(renumbered(usage.task[way.episodes])) * weights) @ served.T
+    tasks = TaskTotals(usage, split >= 0, split if way.unit == "period" else None)
+    _, low, high = tasks.shares("served", totals).values()
+    return low, high
 
 
 class _Scorer:
     """One policy's scores on its held-out episodes, under any belief error."""
 
-    def __init__(self, design: ChoiceDesign, states: States, policy: Policy) -> None:
+    def __init__(self, design: ChoiceDesign, states: States, policy: _Policy) -> None:
         contexts = design.contexts(policy.train)
         self.misreading = Misreading(design, states, contexts, policy.fit, policy.episodes)
         self.called = design.usage.used[policy.episodes][:, policy.tools].toarray() > 0
@@ -203,7 +205,7 @@ class _Scorer:
 
 
 def _tools_needed(
-    design: ChoiceDesign, states: States, policy: Policy, _: np.random.Generator
+    design: ChoiceDesign, states: States, policy: _Policy, _: np.random.Generator
 ) -> tuple[Ints, Ints, Floats]:
     """The episodes, their most similar states, and how many top tools each needs to be shown.
 
@@ -223,7 +225,7 @@ def _tools_needed(
 def _lost_tools(
     design: ChoiceDesign,
     states: States,
-    policies: list[Policy],
+    policies: list[_Policy],
     coverage: pd.DataFrame,
     shown: int,
     tested: Bools,

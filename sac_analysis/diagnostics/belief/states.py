@@ -94,10 +94,12 @@ class Misreading:
         own = states.own[episodes]
         apart = _distances(self._means, self._means)
         np.fill_diagonal(apart, np.inf)
+        # Beliefs alone put all states equally far apart, and rounding must not choose among them.
+        nearest = (apart <= apart.min(axis=1, keepdims=True) * (1 + 1e-6)).argmax(axis=1)
         blocks = fit.blocks[:, : contexts.shape[1]]
         scores = design.usage.used[episodes][:, fit.support] @ blocks @ self._means.T
         scores[np.arange(len(own)), own] = np.inf
-        targets = (states.random[episodes], apart.argmin(axis=1)[own], scores.argmin(axis=1))
+        targets = (states.random[episodes], nearest[own], scores.argmin(axis=1))
         self.towards = dict(zip(DIRECTIONS, targets, strict=True))
 
     def contexts(self, direction: str, error: float) -> Floats:

@@ -15,11 +15,11 @@ from scipy.sparse import csr_array
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.evidence import renumbered
-from sac_analysis.features.incidence import largest_first
+from sac_analysis.features.incidence import largest_first, membership
 from sac_analysis.features.usage import Usage
-from sac_analysis.intervals import clustered_interval, effective_size, wilson_limits
+from sac_analysis.intervals import LEVEL, clustered_interval, effective_size, wilson_limits
 from sac_analysis.selection.coverage import list_lengths, longest
-from sac_analysis.selection.holdout import holdouts
+from sac_analysis.selection.holdout import holdouts, next_period
 from sac_analysis.selection.keep import KeepSet, definition_tokens
 from sac_analysis.selection.sweep import Sweep
 
@@ -91,10 +91,11 @@ def replay_cuts(usage: Usage, sweep: Sweep, keep: KeepSet, seed: int) -> Replay:
     span = float(np.nanmax(reward)) - floor or 1.0
     every, lengths = np.arange(usage.n_episodes), list_lengths(usage, order, keep.pinned)
 
-    def losses(splits: _Splits) -> dict[str, Floats]:
+    def losses(way: str, splits: _Splits) -> dict[str, Floats]:
         needed, tested = _sizes_needed(usage, splits)
-        with_calls = _Tally(usage, _narrowed(usage.counted, tested, drawn), sizes)
-        judged = _Tally(usage, _narrowed(known, tested, drawn), sizes)
+        period = np.argmax([test for test, _ in splits], axis=0) if way == "period" else None
+        with_calls = _Tally(usage, _narrowed(usage.counted, tested, drawn), sizes, period)
+        judged = _Tally(usage, _narrowed(known, tested, drawn), sizes, period)
         touched = with_calls.cut(every, needed, np.ones(len(every)))
         lost = judged.cut(every, needed, (reward - floor) / span)
         untouched = with_calls.tasks.weights[:, None] - touched
@@ -105,10 +106,13 @@ def replay_cuts(usage: Usage, sweep: Sweep, keep: KeepSet, seed: int) -> Replay:
     # As for the Verdict's coverage: one way of holding out gives the estimate, the worst the limit.
     ways = _ways_to_hold_out(usage, sweep, keep.pinned)
     unit = keep.held_out if keep.held_out in ways else "task"
-    by_way = {name: losses(splits) for name, splits in ways.items()}
+    by_way = {name: losses(name, splits) for name, splits in ways.items()}
     columns = _list_columns(sweep, lengths, sizes) | by_way[unit]
     columns["untouched_low"] = np.min([way["untouched_low"] for way in by_way.values()], axis=0)
     columns["gap_high"] = np.max([way["gap_high"] for way in by_way.values()], axis=0)
+    if later := by_way.get("period"):  # the next period may also be a better one
+        columns["untouched_high"] = np.maximum(columns["untouched_high"], later["untouched_high"])
+        columns["gap_low"] = np.minimum(columns["gap_low"], later["gap_low"])
     judged = _Tally(usage, _narrowed(known, drawn), sizes)
     saved, spent = _resources(usage, ways[unit], lengths, judged)
     for name, by_task in saved.items():
@@ -162,15 +166,17 @@ class TaskTotals:
     """Means and 95% limits from (tasks, n) weighted totals, by the most cautious grouping.
 
     This is `Usage.mean` and `Usage.share` for many columns, with `WORTH` applied to the tasks.
-    Rows are ``usage.tasks_in(episodes)``, and a task is in the groups of its first episode.
+    Rows are ``usage.tasks_in(episodes)``, and a task is in the groups of its first episode. Given
+    each episode's held-out ``period``, the limits of shares also hold for the next period.
     """
 
-    def __init__(self, usage: Usage, episodes: Bools) -> None:
+    def __init__(self, usage: Usage, episodes: Bools, period: Ints | None = None) -> None:
         rows = np.flatnonzero(episodes)
         _, first, task = np.unique(usage.task[rows], return_index=True, return_inverse=True)
         self.weights: Floats = np.bincount(task, usage.weights(episodes)[rows]).astype(float)
         others = (renumbered(way.group[rows[first]]) for way in usage.groupings(episodes)[1:])
         self._groupings = [(np.arange(len(first)), WORTH), *((g, 1.0) for g in others if g.any())]
+        self._period = None if period is None else renumbered(period[rows[first]])
 
     def means(self, totals: Floats) -> Floats:
         return totals.sum(axis=0) / self.weights.sum()
@@ -195,17 +201,24 @@ class TaskTotals:
             for c in totals.T / self.weights
         ]
         low, high = np.transpose([wilson_limits(*at) for at in zip(shares, sizes, strict=True)])
+        if self._period is not None and self._period.any():
+            member = membership(self._period)
+            by_period = (member @ totals) / (member @ self.weights)[:, None]
+            lowest, highest = next_period(by_period, np.bincount(self._period), shares, LEVEL / 2)
+            low, high = np.minimum(low, lowest), np.maximum(high, highest)
         return {name: scale * shares, f"{name}_low": scale * low, f"{name}_high": scale * high}
 
 
 class _Tally:
     """Weighted sums over some episodes, by task and by length of list."""
 
-    def __init__(self, usage: Usage, episodes: Bools, sizes: Ints) -> None:
+    def __init__(
+        self, usage: Usage, episodes: Bools, sizes: Ints, period: Ints | None = None
+    ) -> None:
         tasks = usage.tasks_in(episodes)
         self.episodes, self.sizes, self.n_tasks = episodes, sizes, len(tasks)
         self.row, self.weights = np.searchsorted(tasks, usage.task), usage.weights(episodes)
-        self.tasks = TaskTotals(usage, episodes)
+        self.tasks = TaskTotals(usage, episodes, period)
 
     def mean(self, episode: Ints, amount: Floats) -> float:
         return float(np.nansum(self.weights[episode] * amount) / self.weights.sum())

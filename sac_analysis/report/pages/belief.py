@@ -31,7 +31,7 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.words import at_least, code, count, listing, number, percent
+from sac_analysis.words import HELD_OUT, at_least, code, count, listing, number, percent
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -143,7 +143,7 @@ def _setting(
     }
     parts = [f"The {len(states.names)} kinds of task are {sources[states.source]}."]
     if routing.unit != "task":
-        parts.append(f"Coverage is measured on whole {routing.unit}s that were held out.")
+        parts.append(f"Coverage is measured {HELD_OUT[routing.unit]}.")
     if measured:
         parts.append(
             f"Over {count(measured.episodes, 'episode')} with `true_belief_*`, the error averages "
