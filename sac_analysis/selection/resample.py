@@ -178,7 +178,7 @@ def _local_workers(job: _Job, left: int, item_seconds: float, cleanup: ExitStack
             return [process.worker(pickled, cleanup) for process in _processes[:wanted]]
     threads = ThreadPoolExecutor(spare)
     cleanup.callback(threads.shutdown, wait=False)
-    return _ready_now(partial(threads.submit, job), spare)
+    return _ready_now(lambda index: threads.submit(job, index), spare)
 
 
 def _ready_now(submit: Callable[[int], Future[Any]], n: int) -> list[_Worker]:
