@@ -250,7 +250,7 @@ def test_opening_a_folder_again_after_moving_a_file_away_ends_the_doubt(write):
 def test_several_scores_give_no_outcome_until_one_is_named(write):
     (trace,), *_ = sessions.traces(random.Random(0), 0)
     scores = {"hallucination": 0.25, "solved": 1}
-    trace["scores"] = [{"name": name, "value": value} for name, value in scores.items()]
+    trace["scores"] = [{"id": n, "name": n, "value": v, "source": "API"} for n, v in scores.items()]
     path = write(json.dumps(trace), "trace.json")
     log = read(path)
     assert log.episodes["reward"].isna().all()
