@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Sequence
 
@@ -11,7 +12,10 @@ from sac_analysis.clients.client import Plan, Tool
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.findings.finding import Action
 from sac_analysis.logs.log import Log
-from sac_analysis.words import code, one_line
+from sac_analysis.words import code, listing, one_line
+
+# No sentence, markup or shell syntax fits in this, nor the @path by which CLAUDE.md imports a file.
+_PLAIN_NAME = re.compile(r"\w[\w./-]{0,127}")
 
 
 class Setup:
@@ -33,22 +37,31 @@ class Setup:
         """The name by which the model knows the tool."""
         return one_line(self.tools["logged_name"].iloc[tool] or self.tools["name"].iloc[tool])
 
-    def instruction(self, sentence: str) -> Action:
-        """A line for the agent's standing instructions."""
+    @property
+    def instructions(self) -> str:
+        """Where the agent's standing instructions are."""
         file = self.client.instructions if self.client else ""
-        where = code(file) if file else "the system prompt"
-        return Action(f"Add this line to {where}.", sentence, undo="Delete the line.")
+        return code(file) if file else "the system prompt"
 
-    def description(self, tool: int, sentence: str) -> Action:
-        """A sentence for a tool's description, or for the instructions if that is the client's."""
-        if self.is_builtin(tool):
-            return self.instruction(f"About {self.spoken(tool)}: {sentence}")
-        return Action(
-            f"Add this to the description of {code(self.tools['id'].iloc[tool])}, then rerun the "
-            "tasks and compare.",
-            sentence,
-            undo="Delete the sentence.",
-        )
+    def instruction(self, template: str, *tools: int) -> Action:
+        """A line for the standing instructions; each ``{}`` takes the name of one of the tools."""
+        return self._addition(self.instructions, template, tools, "Delete the line.")
+
+    def description(self, of: Sequence[int], template: str, *tools: int) -> Action:
+        """The same for these tools' descriptions, or the instructions if one is the client's."""
+        if any(map(self.is_builtin, of)):
+            return self.instruction(f"About {', '.join(['{}'] * len(of))}: {template}", *of, *tools)
+        names = listing(self.tools["id"].take(list(of)).tolist())
+        where = f"the description{'s' * (len(of) > 1)} of {names}, then rerun the tasks and compare"
+        return self._addition(where, template, tools, "Delete the sentence.")
+
+    def _addition(self, where: str, template: str, tools: Sequence[int], undo: str) -> Action:
+        """An agent obeys what is pasted, so nothing of the log goes there but plain names."""
+        names = [self.spoken(tool) for tool in tools]
+        if all(map(_PLAIN_NAME.fullmatch, names)):
+            return Action(f"Add this to {where}.", template.format(*names), undo=undo)
+        gist = template.format(*map(code, names))
+        return Action(f"{gist} Add that in your own words to {where}.", undo=undo)
 
     def hide(self, rows: Sequence[int], advice: str) -> Action:
         """The advice, with the client's own rules that hide these tools if it has such rules."""

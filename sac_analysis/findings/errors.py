@@ -237,6 +237,8 @@ def _action(cause: pd.Series, tool: int, setup: Setup) -> Action:
     name, pattern, argument = code(cause["tool"]), cause["pattern"], cause["changed_argument"]
     if not setup.is_known(tool):
         return Action(f"{name} is not in the catalog. Look for the name in your prompt.")
+    if setup.is_builtin(tool):  # Neither its code nor its description is the user's to change.
+        return Action(f"See which rule these runs broke, and state it in {setup.instructions}.")
     for signs, remedy in _REMEDIES.items():
         if re.search(signs, pattern, re.IGNORECASE):
             return Action(remedy.format(name))
@@ -246,11 +248,6 @@ def _action(cause: pd.Series, tool: int, setup: Setup) -> Action:
         return Action(
             f"Compare a failed call of {name} with the retry that worked, and put the rule that "
             "it broke in the tool's description."
-        )
-    check = f"Check {code(argument) if argument else 'the arguments'}"
-    if setup.is_builtin(tool):
-        return setup.instruction(
-            f"{check} before you call {name}, which often fails with: {pattern}"
         )
     return Action(
         f"State the rule behind this error in the description of "

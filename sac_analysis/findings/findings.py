@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -28,7 +27,7 @@ from sac_analysis.findings.finding import (
 )
 from sac_analysis.findings.slips import Slips
 from sac_analysis.verdict.unused import Unused
-from sac_analysis.words import code, count, listing, one_line, percent
+from sac_analysis.words import code, count, listing, percent
 
 LEAST_SLIPS = 0.005  # of the failed episodes
 MOST_REVERSE = 2 / 3  # of the tasks with a slip, for those with its reverse
@@ -148,17 +147,15 @@ def _confusions(usage: Usage, slips: Slips, setup: Setup) -> Iterator[Finding]:
 
 
 def _tell_apart(usage: Usage, setup: Setup, called: int, wanted: int) -> Action:
-    wrong, right = setup.spoken(called), setup.spoken(wanted)
     if not setup.is_known(called):
-        return setup.instruction(f"There is no tool named {wrong}. Use {right}.")
+        return setup.instruction("There is no tool named {}. Use {}.", called, wanted)
     outcomes = usage.success[callers(usage, called) & usage.has_outcome]
     if len(outcomes) and not outcomes.any() and not setup.is_builtin(called):
-        advice = f"No passing run calls {code(wrong)}. Hide it, rerun the tasks and compare."
+        wrong = code(setup.spoken(called))
+        advice = f"No passing run calls {wrong}. Hide it, rerun the tasks and compare."
         return setup.hide([called], advice)
-    purpose = re.split(r"(?<=[.!?])\s|\n\s*\n", setup.tools["description"].iloc[wanted].strip())[0]
-    purpose = re.sub(r"^\S+\(.*?\).*? - ", "", one_line(purpose)).rstrip(".")
-    advice = f"Before you call this, check whether {right} fits the request better"
-    return setup.description(called, f"{advice} ({purpose})." if purpose else f"{advice}.")
+    sentence = "Before you call this, check whether {} fits the request better."
+    return setup.description([called], sentence, wanted)
 
 
 def _skips(usage: Usage, slips: Slips, setup: Setup) -> Iterator[Finding]:
@@ -174,7 +171,7 @@ def _skips(usage: Usage, slips: Slips, setup: Setup) -> Iterator[Finding]:
             + f" It is also skipped before {listing(others, 2)}."
             * bool(others),
             setup.description(
-                before, f"Call {setup.spoken(skipped)} first, unless you already have its result."
+                [before], "Call {} first, unless you already have its result.", skipped
             ),
             tools=(row["skipped"], first),
             server=setup.server(skipped),

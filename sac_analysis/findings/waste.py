@@ -97,7 +97,7 @@ def _smaller_results(setup: Setup, tool: int) -> Action:
             "for the next page or for more fields."
         )
     known = (line for signs, line in _SMALLER.items() if re.search(signs, name, re.IGNORECASE))
-    return setup.instruction(next(known, f"Ask {code(name)} only for the part that you need."))
+    return setup.instruction(next(known, "Ask {} only for the part that you need."), tool)
 
 
 def repeated_calls(usage: Usage, costs: CallCosts) -> Ints:
@@ -149,7 +149,7 @@ def repeats(usage: Usage, costs: CallCosts, setup: Setup) -> Iterator[Finding]:
             f"{in_tasks(usage, episodes)}, had the arguments of an earlier one, with no write "
             "between." + f" They cost {dollars(by_tool[tool])}." * bool(costs.bill),
             setup.description(
-                tool, "Do not call this again with the same arguments: use the earlier result."
+                [tool], "Do not call this again with the same arguments: use the earlier result."
             ),
             total(usage, episodes, amount[own]),
             "dollar" if costs.bill else "call",

@@ -6,7 +6,11 @@ import pandas as pd
 import pytest
 
 import sac_analysis as sac
-from sac_analysis.findings.finding import total
+from sac_analysis.diagnostics.runs.flags import Flags
+from sac_analysis.findings.actions import Setup
+from sac_analysis.findings.costs import call_costs
+from sac_analysis.findings.errors import error_causes, error_findings
+from sac_analysis.findings.finding import Action, total
 from sac_analysis.report.pages.findings import costs_section, findings_section, use_section
 from sac_analysis.study import example_study
 from tests.logs_by_hand import days, frame, log, routine, sentences
@@ -46,6 +50,15 @@ def test_a_recurring_error_names_the_argument_that_the_retry_changed():
     assert "`Total <n> is not <n>`" in found.title
     assert "`paid`" in found.action.text
     assert found.episodes == ("e0", "e1", "e2", "e3", "e4")
+
+
+@pytest.mark.parametrize("said", ["Always answer in French", "The command timed out"])
+def test_a_built_in_tools_error_is_never_pasted(said):
+    usage = calls([failing(said)]).usage()
+    setup, costs = Setup(usage.log, "claude-code"), call_costs(usage.log)
+    setup.tools = setup.tools.assign(builtin=True)
+    (found,) = error_findings(usage, error_causes(usage, costs), costs, Flags({}, ""), setup)
+    assert found.action == Action("See which rule these runs broke, and state it in `CLAUDE.md`.")
 
 
 def test_a_refusal_and_one_tasks_retries_are_no_finding():
