@@ -62,8 +62,12 @@ def call_costs(log: Log) -> CallCosts:
     tokens = size * turns.tokens_per_character(reader[read], size[read])
     # Clients cut long results, so those of a step cannot have added more than the prompt grew.
     claimed = np.bincount(reader[read], tokens[read], len(turns.step))
-    tokens *= np.where(read, np.minimum(turns.growth / np.maximum(claimed, 1), 1)[reader], 1)
-    later, made = np.cumsum(turns.carry), maker >= 0
+    added = np.minimum(claimed, turns.growth)
+    tokens *= np.where(read, (added / np.maximum(claimed, 1e-9))[reader], 1)
+    # Clients also clear old results, so those held cannot be more than the rest of the prompt.
+    held = pd.Series(added).groupby(turns.last).cumsum().to_numpy() - added
+    kept = np.minimum((turns.prompt - turns.growth) / np.maximum(held, 1), 1)
+    later, made = np.cumsum(turns.carry * kept), maker >= 0
     price = turns.fresh[reader] + later[turns.last[reader]] - later[reader]
     siblings = np.bincount(maker[made], minlength=len(turns.step))
     return CallCosts(
@@ -89,7 +93,7 @@ class _Turns:
         self.thread, self.step = thread[rows], log.turns["step"].to_numpy()[rows]
         self.episode, self.cost = log.turns["episode"].to_numpy()[rows], (tokens * prices).sum(1)
         new, cached, self.output = tokens[:, :3].sum(axis=1), tokens[:, 3], tokens[:, 4]
-        prompt = new + cached
+        self.prompt = prompt = new + cached
         before, opens = np.roll(prompt, 1), np.diff(self.thread, prepend=-2) != 0
         self.compacted = ~opens & ((np.diff(marks, prepend=0) > 0) | (prompt < SHRUNK * before))
         starts = opens | self.compacted
@@ -97,9 +101,12 @@ class _Turns:
         self.growth = np.maximum(np.where(opens, prompt, prompt - before), 0)
         # Dollars for a token that joins the prompt here, and for one that was there before.
         paid = (tokens * prices)[:, :3].sum(axis=1)
-        self.fresh = np.where(new > 0, paid / np.maximum(new, 1), prices[:, 3])
-        hit = np.minimum(cached / np.maximum(np.where(starts, prompt, before), 1), 1)
-        self.carry = hit * prices[:, 3] + (1 - hit) * self.fresh
+        uncached = np.where(new > 0, paid / np.maximum(new, 1), prices[:, 3])
+        # The cache holds the start of the prompt, and what joins it too if another run sent that.
+        missed = np.minimum(new / np.maximum(self.growth, 1), 1)
+        hit = np.minimum(cached / np.maximum(np.where(starts, prompt, prompt - self.growth), 1), 1)
+        self.fresh = missed * uncached + (1 - missed) * prices[:, 3]
+        self.carry = hit * prices[:, 3] + (1 - hit) * uncached
 
     def tokens_per_character(self, reader: Ints, size: Floats) -> float:
         """By how much the prompt grew after large results; a quarter where there are few."""

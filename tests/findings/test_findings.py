@@ -119,6 +119,31 @@ def test_a_result_is_written_once_and_read_until_a_compaction(compacted, reads):
     assert "`read`" in costs_section(costs).answer
 
 
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [(0, 17_000), (3000, 17_000)] * 100,  # old results are cleared to make room
+        [(1, 100 + 3000 * step) for step in range(4)],  # another run has filled the cache
+        *(np.random.default_rng(seed).integers(0, 2000, (60, 2)) + (0, 9000) for seed in range(3)),
+    ],
+)
+def test_results_never_cost_more_than_the_bill(turns):
+    table = pd.DataFrame(turns, columns=["cache_write_tokens", "cache_read_tokens"]).assign(
+        episode_id="e", step=range(len(turns)), tool="read", model=MODEL, result_size=12_000
+    )
+    costs = sac.Study(sac.read(table.assign(input_tokens=0, output_tokens=0))).tool_costs()
+    assert 0 < costs.table["cost"].sum() <= costs.bill
+
+
+def test_tokens_per_character_are_measured_from_the_prompts_growth():
+    # Each turn adds its own 100 tokens of output, and 2,000 for a result of 5,000 characters.
+    table = pd.DataFrame({"step": range(12), "cache_read_tokens": np.arange(12) * 2100}).assign(
+        episode_id="e", tool="read", model=MODEL, result_size=5000, cache_write_tokens=2100
+    )
+    costs = sac.Study(sac.read(table.assign(input_tokens=0, output_tokens=100))).tool_costs()
+    assert costs.table["tokens"].tolist() == [12 * 2000]
+
+
 def test_a_result_that_no_turn_reads_costs_nothing():
     study = sac.Study(sac.read(pd.DataFrame(priced_run(False)[:1])))
     assert study.tool_costs().table["cost"].tolist() == [0]
