@@ -11,7 +11,7 @@ from scipy.special import betainc, ndtr
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.features.evidence import renumbered
 from sac_analysis.features.usage import Usage, agent_codes
-from sac_analysis.findings.alignment import Pairs
+from sac_analysis.findings.differences import Pairs
 from sac_analysis.intervals import likelihood_ratio
 
 MOST_RUNS = 12  # of a task, with a slip and again without it, that the exact test takes

@@ -14,8 +14,8 @@ from sac_analysis.arrays import Bools, Ints
 from sac_analysis.features.contexts import likeness
 from sac_analysis.features.incidence import indicator, row_of_entries
 from sac_analysis.features.usage import Usage
-from sac_analysis.findings.alignment import WIDEST_GAP, align, pair_runs
 from sac_analysis.findings.calls import Calls
+from sac_analysis.findings.differences import WIDEST_GAP, differences, pair_runs
 from sac_analysis.findings.finding import FEWEST_TASKS, episode_ids, one_per_task, recurs
 from sac_analysis.findings.significance import WithinTasks, more_often
 from sac_analysis.intervals import LEVEL
@@ -135,7 +135,7 @@ class _Reruns:
 
     def __init__(self, usage: Usage, calls: Calls) -> None:
         self._usage, self._pairs = usage, pair_runs(usage, calls)
-        self._differences = found = align(usage, calls, self._pairs)
+        self._differences = found = differences(usage, calls, self._pairs)
         self._within = WithinTasks(usage, self._pairs)
         self.tasks = len(np.unique(usage.task[self._pairs.failing]))
         self._used = found.used.tocsc()

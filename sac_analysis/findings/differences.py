@@ -1,8 +1,8 @@
 """Where a failing run differs from a passing run of the same task.
 
 A run is the list of its tools, each at its first call. The tools that both runs call are anchors,
-and each of the others lies in a gap between two anchors. Unlike an edit distance, this takes time
-linear in the runs' lengths, and every pair of a log is aligned at once.
+and each of the others lies in a gap between two anchors. This takes time linear in the runs'
+lengths, for every pair of a log at once. `diagnostics.runs.alignment` shows one pair in full.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ def _spread(sizes: Ints) -> tuple[Ints, Ints]:
     return group, np.arange(len(group)) - (sizes.cumsum() - sizes)[group]
 
 
-def align(usage: Usage, calls: Calls, pairs: Pairs) -> Differences:
+def differences(usage: Usage, calls: Calls, pairs: Pairs) -> Differences:
     """The swaps and skips of each pair. Nothing here treats the two outcomes differently."""
     n_tools, paired = len(usage.log.tools), np.zeros(usage.n_episodes, dtype=bool)
     paired[pairs.failing] = paired[pairs.passing] = True
