@@ -44,8 +44,9 @@ _REMEDIES = {
     r"\b40[13]\b|unauthori[sz]ed|forbidden|authenticat|api.?key|credential|token.*expired": (
         "Renew the credentials that {} runs with, or give them the access that it needs."
     ),
-    r"rate.?limit|too many requests|quota|timed? ?out|unavailable|connection|overloaded": (
-        "Make {} wait and retry by itself, so that the model spends no turn on it."
+    r"rate.?limit|too many requests|timed? ?out|overloaded|(service|temporarily) unavailable"
+    r"|connection (refused|reset|closed|error)": (
+        "If it is safe to repeat, make {} wait and retry by itself, which saves the model a turn."
     ),
 }
 
@@ -244,7 +245,7 @@ def _action(cause: pd.Series, tool: int, setup: Setup) -> Action:
             return Action(remedy.format(name))
     if not pattern:
         if cause["recovered"] <= cause["retried"] / 4:
-            return Action(f"Call {name} by hand as one of these runs did: retries seldom help.")
+            return Action(f"Call {name} by hand as one of these runs did, and read the error.")
         return Action(
             f"Compare a failed call of {name} with the retry that worked, and put the rule that "
             "it broke in the tool's description."

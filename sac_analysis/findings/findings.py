@@ -31,6 +31,7 @@ from sac_analysis.words import code, count, listing, percent
 
 LEAST_SLIPS = 0.005  # of the failed episodes
 MOST_REVERSE = 2 / 3  # of the tasks with a slip, for those with its reverse
+MOST_EDITED = 3  # descriptions that one action changes
 LEAST_MOVE = 0.05  # in a tool's share of episodes
 
 
@@ -162,16 +163,15 @@ def _skips(usage: Usage, slips: Slips, setup: Setup) -> Iterator[Finding]:
     ids = pd.Index(usage.log.tools["id"])
     for row in _worth_showing(usage, slips.skips):
         first, *others = row["before"]
-        skipped, before = ids.get_indexer([row["skipped"], first])
+        skipped, *before = ids.get_indexer([row["skipped"], *row["before"][:MOST_EDITED]])
         yield Finding(
             "skipped",
-            f"Failing runs skip {code(row['skipped'])} before {code(first)}.",
+            f"Failing runs skip {code(row['skipped'])} before {code(first)}"
+            + (f" and {count(len(others), 'other tool')}." if others else "."),
             f"In {count(row['tasks'], 'task')}, a passing run called it and a failing run went "
-            f"straight on; {_reverse(row)}."
-            + f" It is also skipped before {listing(others, 2)}."
-            * bool(others),
+            f"straight on; {_reverse(row)}.",
             setup.description(
-                [before], "Call {} first, unless you already have its result.", skipped
+                before, "Call {} first, unless you already have its result.", skipped
             ),
             tools=(row["skipped"], first),
             server=setup.server(skipped),

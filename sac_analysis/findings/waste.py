@@ -47,10 +47,10 @@ _READS = re.compile(
 _POLLS = re.compile(r"(?i)wait|poll|sleep|status|output|screenshot|snapshot|progress")
 _READ_ONLY = r'"readOnlyHint": ?true'
 _SMALLER = {  # for a client's own tools, which take no new arguments
-    r"read|view": "Search first, and read only the lines that you need of a file over 200 lines.",
+    r"^(read|view)(_?file)?$": "Search first, and read only the lines that you need of a file over 200 lines.",
     r"bash|shell|exec": "Pipe a command's long output through tail or grep, or send it to a file.",
-    r"grep|search|glob": "List the matching files first, and limit a search to 50 results.",
-    r"task|agent": "Ask a sub-agent for a report of under 500 words.",
+    r"grep|glob|search_?file|file_?search": "List the matching files first, and limit a search to 50 results.",
+    r"^(task|agent)$": "Ask a sub-agent for a report of under 500 words.",
 }
 
 
@@ -287,7 +287,7 @@ def idle_skills(usage: Usage, use: pd.DataFrame, setup: Setup) -> Iterator[Findi
         kinds = own["kind"].replace("agent", "sub-agent").value_counts()
         yield Finding(
             "idle_skills",
-            f"The plugin {code(name)} is never used.",
+            f"No skill or sub-agent of the plugin {code(name)} is used.",
             f"Its {' and '.join(count(n, str(kind)) for kind, n in kinds.items())}, such as "
             f"{listing(own['name'].tolist()[:1])}, were described to the model in "
             f"{count(episodes, 'episode')}, and none was called. At most {at_most(bound)} of new "

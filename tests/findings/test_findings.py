@@ -61,6 +61,15 @@ def test_a_built_in_tools_error_is_never_pasted(said):
     assert found.action == Action("See which rule these runs broke, and state it in `CLAUDE.md`.")
 
 
+@pytest.mark.parametrize(
+    ("said", "retry"),
+    [("Service unavailable", True), ("Seat unavailable", False), ("No connection to Rome", False)],
+)
+def test_only_a_passing_fault_is_worth_a_retry(said, retry):
+    (found,) = calls([failing(said)]).findings()
+    assert ("retry by itself" in found.action.text) == retry
+
+
 def test_a_refusal_and_one_tasks_retries_are_no_finding():
     assert not calls([failing("No", declined=True)]).findings()
     assert not kinds(calls([failing("No seat")] * 50, times=1), "errors")

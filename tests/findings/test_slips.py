@@ -62,6 +62,13 @@ def test_a_skip_names_the_tool_that_comes_next():
     assert found.action.paste.startswith("Call check first")
 
 
+def test_a_skip_before_several_tools_says_so_and_changes_each():
+    runs = [["check", "reserve"], ["reserve"]] * 8 + [["check", "pay"], ["pay"]] * 4
+    (found,) = sac.Study(log(runs, task_id=np.arange(24) // 2, reward=[1, 0] * 12)).findings()
+    assert found.title == "Failing runs skip `check` before `reserve` and 1 other tool."
+    assert "descriptions of `reserve` and `pay`" in found.action.text
+
+
 def test_a_run_that_stops_early_skips_nothing():
     assert slips(suite([(1, "login check reserve"), (0, "login")])) == []
 
