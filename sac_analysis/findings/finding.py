@@ -19,6 +19,7 @@ Kind = Literal[
     "skipped",
     "worse_outcome",
     "errors",
+    "off_catalog",
     "repeats",
     "large_results",
     "idle_server",

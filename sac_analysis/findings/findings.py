@@ -16,13 +16,16 @@ from sac_analysis.findings.actions import Setup
 from sac_analysis.findings.costs import CallCosts
 from sac_analysis.findings.errors import error_findings
 from sac_analysis.findings.finding import (
+    MOST_OF_A_KIND,
     TRIVIAL,
     Action,
     Finding,
     Findings,
     callers,
     examples,
+    in_tasks,
     ranked,
+    recurs,
     total,
 )
 from sac_analysis.findings.slips import Slips
@@ -52,10 +55,12 @@ def find(
     setup = Setup(usage.log, client)
     routing = [*_confusions(judged, slips, setup), *_skips(judged, slips, setup)]
     explained = {finding.tools[0] for finding in routing if finding.kind == "confusion"}
+    errors = list(error_findings(usage, causes, costs, flags, setup))
     found = [
         *routing,
         *(f for f in _worse_outcomes(judged, flags, setup) if f.tools[0] not in explained),
-        *error_findings(usage, causes, costs, flags, setup),
+        *errors,
+        *_off_catalog(usage, explained | {finding.tools[0] for finding in errors}),
         *waste.large_results(usage, costs, setup),
         *waste.repeats(usage, costs, setup),
         *waste.idle_servers(usage, unused, costs, setup),
@@ -63,10 +68,14 @@ def find(
         *_changes(usage, changes, rising),
     ]
     checked, unchecked = _scope(usage, slips, changes)
-    idle = usage.tools.loc[unused.idle_server & ~usage.builtin, "server"].nunique()
+    uncalled = unused.idle_server & ~usage.builtin & ~usage.tools["removed"]
+    idle = usage.tools.loc[uncalled, "server"].unique().tolist()
     if idle and not any(finding.kind == "idle_server" for finding in found):
         checked = tuple(kind for kind in checked if kind != "idle servers")
-        doubt = f"The log cannot yet show that {count(idle, 'uncalled server')} can go."
+        doubt = (
+            f"The log cannot yet show that {count(len(idle), 'uncalled server')} can go: "
+            f"{listing(idle)}. The verdict says what that would take."
+        )
         unchecked = (doubt, *unchecked)
     return Findings(ranked(found), checked, unchecked)
 
@@ -177,6 +186,32 @@ def _skips(usage: Usage, slips: Slips, setup: Setup) -> Iterator[Finding]:
             server=setup.server(skipped),
             **_slip(usage, row),
         )
+
+
+def _off_catalog(usage: Usage, explained: set[str]) -> Iterator[Finding]:
+    """All such names together, since a model seldom invents the same one twice."""
+    tools, calls = usage.log.tools, usage.log.calls
+    outside = (~tools["known"] & ~tools["id"].isin(explained)).to_numpy()
+    calls = calls[outside[calls["tool"].to_numpy()]]
+    episodes = np.unique(calls["episode"])
+    if len(episodes) < TRIVIAL * usage.n_episodes or not recurs(usage, episodes):
+        return
+    names = tools["id"].take(calls["tool"].value_counts().index).tolist()
+    yield Finding(
+        "off_catalog",
+        "The agent calls tools that are not in the catalog.",
+        f"{count(len(calls), 'call')} in {in_tasks(usage, episodes)} went to "
+        f"{count(len(names), 'such name')}: {listing(names)}.",
+        Action(
+            "Add those that exist to the catalog. For the rest, look for the name in your prompt, "
+            "and answer such a call with the nearest real names."
+        ),
+        total(usage, episodes),
+        "episode",
+        len(episodes) / usage.n_episodes,
+        tools=tuple(names[:MOST_OF_A_KIND]),
+        episodes=examples(usage, episodes),
+    )
 
 
 def _worse_outcomes(usage: Usage, flags: Flags, setup: Setup) -> Iterator[Finding]:

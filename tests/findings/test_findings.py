@@ -184,7 +184,15 @@ def test_a_few_episodes_show_no_idle_server():
     findings = idle_study(6).findings()
     assert not findings
     assert findings_section(findings).answer.startswith("Nothing worth changing")
-    assert "1 uncalled server" in findings.unchecked[0]
+    assert "1 uncalled server can go: `crm`" in findings.unchecked[0]
+
+
+@pytest.mark.parametrize(("invented", "found"), [(2, False), (6, True)])
+def test_names_outside_the_catalog_are_one_finding(invented, found):
+    runs = [["a", f"made_up_{n}", "b"] for n in range(invented)] + [["a", "b"]] * 50
+    findings = sac.Study(log(runs, ["a", "b"], task_id=range(len(runs)))).findings()
+    assert [(f.kind, f.worth) for f in findings] == [("off_catalog", "6 episodes")] * found
+    assert all("6 calls in 6 tasks went to 6 such names" in f.evidence for f in findings)
 
 
 def test_a_tool_that_replaces_another_is_a_change():

@@ -29,10 +29,11 @@ _KINDS = {"server": "server", "skill": "skill", "agent": "sub-agent"}
 def headline(findings: Findings) -> str:
     if findings:
         return f"{count(len(findings), 'finding')}{', largest first' * (len(findings) > 1)}."
+    nothing = "Nothing worth changing" + ", as far as this log can show" * bool(findings.unchecked)
     if not findings.checked:
-        return "Nothing worth changing, as far as this log can show."
+        return f"{nothing}."
     *others, last = findings.checked
-    return f"Nothing worth changing: no {', '.join(others)}{' or ' * bool(others)}{last} stood out."
+    return f"{nothing}: no {', '.join(others)}{' or ' * bool(others)}{last} stood out."
 
 
 def finding_blocks(finding: Finding) -> list[Block]:
