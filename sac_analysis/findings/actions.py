@@ -14,8 +14,8 @@ from sac_analysis.findings.finding import Action
 from sac_analysis.logs.log import Log
 from sac_analysis.words import code, listing, one_line
 
-# No sentence, markup or shell syntax fits in this, nor the @path by which CLAUDE.md imports a file.
-_PLAIN_NAME = re.compile(r"\w[\w./-]{0,127}")
+# No space, markup or shell syntax, nor the @path by which CLAUDE.md imports a file.
+_PLAIN_NAME = re.compile(r"\w[\w./-]{0,127}", re.ASCII)
 
 
 class Setup:
