@@ -47,9 +47,13 @@ _READS = re.compile(
 _POLLS = re.compile(r"(?i)wait|poll|sleep|status|output|screenshot|snapshot|progress")
 _READ_ONLY = r'"readOnlyHint": ?true'
 _SMALLER = {  # for a client's own tools, which take no new arguments
-    r"^(read|view)(_?file)?$": "Search first, and read only the lines that you need of a file over 200 lines.",
+    r"^(read|view)(_?file)?$": (
+        "Search first, and read only the lines that you need of a file over 200 lines."
+    ),
     r"bash|shell|exec": "Pipe a command's long output through tail or grep, or send it to a file.",
-    r"grep|glob|search_?file|file_?search": "List the matching files first, and limit a search to 50 results.",
+    r"grep|glob|search_?file|file_?search": (
+        "List the matching files first, and limit a search to 50 results."
+    ),
     r"^(task|agent)$": "Ask a sub-agent for a report of under 500 words.",
 }
 
@@ -269,7 +273,8 @@ def idle_skills(usage: Usage, use: pd.DataFrame, setup: Setup) -> Iterator[Findi
     listed = use[use["kind"] != "server"]
     plugin = listed["name"].str.extract(r"^([^:]+):", expand=False).fillna("")
     served = use.loc[(use["kind"] == "server") & (use["calls"] > 0), "name"]
-    groups = listed.groupby(plugin)
+    groups, everything = listed.groupby(plugin), np.ones(usage.n_episodes, dtype=bool)
+    clusters = np.array([len(np.unique(by.group)) for by in usage.groupings(everything)])
     for name, own in groups:
         # A plugin's servers are named plugin_NAME_SERVER.
         if (
@@ -279,10 +284,9 @@ def idle_skills(usage: Usage, use: pd.DataFrame, setup: Setup) -> Iterator[Findi
         ):
             continue
         episodes = own["offered"].max()
-        tasks = episodes * usage.n_tasks / usage.n_episodes
-        # The exact limit for no hits, shared among all the plugins.
-        bound = 1 - (LEVEL / groups.ngroups) ** (1 / tasks)
-        if bound > MOST_RISK or len(own) < FEWEST_SKILLS:
+        # The exact limit for no hits in so many tasks, users or days, shared among the plugins.
+        bounds = 1 - (LEVEL / groups.ngroups) ** (usage.n_episodes / episodes / clusters)
+        if bounds[0] > MOST_RISK or len(own) < FEWEST_SKILLS:
             continue
         kinds = own["kind"].replace("agent", "sub-agent").value_counts()
         yield Finding(
@@ -290,8 +294,8 @@ def idle_skills(usage: Usage, use: pd.DataFrame, setup: Setup) -> Iterator[Findi
             f"No skill or sub-agent of the plugin {code(name)} is used.",
             f"Its {' and '.join(count(n, str(kind)) for kind, n in kinds.items())}, such as "
             f"{listing(own['name'].tolist()[:1])}, were described to the model in "
-            f"{count(episodes, 'episode')}, and none was called. At most {at_most(bound)} of new "
-            "tasks would want one.",
+            f"{count(episodes, 'episode')}, and none was called. At most "
+            f"{at_most(bounds.max())} of new work would want one.",
             setup.remove_skills(str(name), own["name"].tolist()),
             exactly(len(own)),
             "unused name",

@@ -11,6 +11,7 @@ from sac_analysis.findings.actions import Setup
 from sac_analysis.findings.costs import call_costs
 from sac_analysis.findings.errors import error_causes, error_findings
 from sac_analysis.findings.finding import Action, total
+from sac_analysis.findings.waste import idle_skills
 from sac_analysis.report.pages.findings import costs_section, findings_section, use_section
 from sac_analysis.study import example_study
 from tests.logs_by_hand import days, frame, log, routine, sentences
@@ -133,7 +134,10 @@ def test_a_result_is_written_once_and_read_until_a_compaction(compacted, reads):
     [
         [(0, 17_000), (3000, 17_000)] * 100,  # old results are cleared to make room
         [(1, 100 + 3000 * step) for step in range(4)],  # another run has filled the cache
-        *(np.random.default_rng(seed).integers(0, 2000, (60, 2)) + (0, 9000) for seed in range(3)),
+        *(
+            np.random.default_rng(seed).integers((0, 9000), (2000, 11_000), (60, 2))
+            for seed in range(3)
+        ),
     ],
 )
 def test_results_never_cost_more_than_the_bill(turns):
@@ -178,6 +182,14 @@ def test_an_idle_server_comes_with_the_clients_rules():
     assert json.loads(found.action.paste)["permissions"]["deny"] == ["mcp__crm__x", "mcp__crm__y"]
     assert "At most 3% " in found.evidence  # 1 - 0.05 ** (1 / 100)
     assert found.action.undo
+
+
+def test_an_idle_plugins_bound_counts_users_and_not_their_tasks():
+    names = [f"kit:skill{number}" for number in range(5)]
+    use = pd.DataFrame({"kind": "skill", "name": names, "calls": 0, "offered": 200.0})
+    own = log([["a"]] * 200, user_id=np.arange(200) // 20, task_text=sentences(200))
+    (found,) = idle_skills(sac.Study(own).usage(), use, Setup(own, None))
+    assert "At most 26% " in found.evidence  # 1 - 0.05 ** (1 / 10)
 
 
 def test_a_few_episodes_show_no_idle_server():
