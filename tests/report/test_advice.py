@@ -6,7 +6,7 @@ import sac_analysis as sac
 from sac_analysis.report.blocks import Chart, Details, Table, Text
 from sac_analysis.report.pages.path import draw_path, path_view
 from sac_analysis.report.pages.verdict import summary_section, verdict_section
-from sac_analysis.report.pages.verdict_advice import risk_to_accept
+from sac_analysis.report.pages.verdict_advice import advice, risk_to_accept
 from tests.logs_by_hand import log, routine
 
 TOOLS = [f"shop/t{n}" for n in range(20)]
@@ -67,3 +67,11 @@ def test_each_line_of_the_path_has_its_own_colour():
     figure = draw_path(path_view(sac.Study(log(routine(TOOLS, 100), TOOLS))))
     lines = [line.line.color for line in (*figure.data, *figure.layout.shapes) if line.name]
     assert len(set(lines)) == len(lines) > 20
+
+
+def test_built_in_tools_count_as_offered():
+    tools = ["shop/a", "shop/b", "crm/x", "crm/y"]
+    verdict = sac.Study(log([tools[:1], tools[1:2]] * 5, tools)).verdict()
+    table = verdict.table.assign(offered_share=[1, 0, 0, 0], builtin=[False, False, True, True])
+    said = advice(replace(verdict, table=table))
+    assert "offered about 3 of the 4 tools" in said[-1].text
