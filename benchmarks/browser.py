@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -87,6 +88,16 @@ def settle(page: Page) -> str:
 def visit(page: Page, title: str) -> str:
     """Click a page in the navigation, and give its text once it has settled."""
     page.get_by_test_id("stSidebarNav").get_by_role("link", name=title, exact=True).click()
+    return settle(page)
+
+
+def pick(page: Page, label: str | re.Pattern[str], option: str) -> str:
+    """Choose the option that starts with this text, and give the page's text once settled."""
+    box = page.get_by_role("combobox", name=label)
+    box.scroll_into_view_if_needed()
+    settle(page)  # A scroll that ends after the click would close the list.
+    box.click()
+    page.get_by_role("option", name=re.compile(f"^{option}")).click()
     return settle(page)
 
 

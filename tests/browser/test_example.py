@@ -3,7 +3,7 @@ import re
 
 import pandas as pd
 
-from benchmarks.browser import TITLES, download, settle, tab, upload, visit
+from benchmarks.browser import TITLES, download, pick, settle, tab, upload, visit
 
 PAGES = [title for title in TITLES if title != "Lab"]
 
@@ -11,9 +11,7 @@ PAGES = [title for title in TITLES if title != "Lab"]
 def test_the_verdict_ends_in_a_config(page, address):
     page.goto(f"{address}/verdict")
     dropped = int(re.search(r"Keep \d+, defer \d+ \(load on demand\), drop (\d+)", settle(page))[1])
-    page.get_by_role("combobox", name="Config to paste").click()
-    page.get_by_role("option", name="Claude Code").click()
-    settle(page)
+    pick(page, "Config to paste", "Claude Code")
     config = json.loads(download(page, "Download config"))
     assert list(config["permissions"]) == ["deny"]
     assert 0 < len(config["permissions"]["deny"]) <= dropped

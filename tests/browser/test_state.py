@@ -1,11 +1,10 @@
 """What the browser must keep: its history, a page's inputs, and open controls."""
 
-import json
 import re
 
 import pytest
 
-from benchmarks.browser import dashboard, download, settle, tab, visit
+from benchmarks.browser import dashboard, download, pick, settle, tab, visit
 from sac_analysis.logs.store.datasets import datasets, import_dataset, open_dataset
 from tests.logs_by_hand import catalog, frame, routine
 
@@ -37,14 +36,6 @@ def page(chromium, served, monkeypatch):
         yield page
 
 
-def pick(page, label, option):
-    box = page.get_by_role("combobox", name=label)
-    box.scroll_into_view_if_needed()
-    box.click()
-    page.get_by_role("option", name=re.compile(f"^{option}")).click()
-    return settle(page)
-
-
 def fill(page, label, text):
     page.get_by_label(label, exact=True).fill(text)
     page.get_by_label(label, exact=True).press("Enter")
@@ -64,7 +55,7 @@ def test_back_copy_report_and_filters(page):
     page.get_by_role("button", name="Copy", exact=True).click()
     page.get_by_role("button", name="Copied").wait_for()
     copied = page.evaluate("navigator.clipboard.readText()")
-    assert json.loads(copied) == json.loads(download(page, "Download config"))
+    assert copied.strip() == download(page, "Download config").strip()
 
     with page.expect_download() as saved:
         page.get_by_role("button", name="Download report").click()
