@@ -13,13 +13,16 @@ ROW = 35  # pixels: the height of a table's header, and of each row
 
 @pytest.fixture(scope="module")
 def home(chromium, address, tmp_path_factory):
-    """30 tasks, run twice. In 20, the second run calls the wrong tool, and fails."""
+    """30 tasks, run twice. In 20, the second run calls the wrong tool, and fails.
+
+    The ids need escaping in an address, and begin like the keys of the page's hidden scripts.
+    """
     rows = []
     for task in range(30):
         for run in "ab":
             slip = run == "b" and task < 20
             tools = ["shop/log_in", WRONG if slip or task >= 25 else RIGHT, "shop/refund"]
-            rows += [(f"{task}{run} &#?", task, *tool.split("/"), 1 - slip) for tool in tools]
+            rows += [(f"script{task}{run} &#?", task, *tool.split("/"), 1 - slip) for tool in tools]
     (folder := tmp_path_factory.mktemp("logs") / "slips").mkdir()
     columns = ["episode_id", "task_id", "server", "tool", "reward"]
     traces = pd.DataFrame(rows, columns=columns)

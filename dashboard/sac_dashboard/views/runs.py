@@ -9,6 +9,7 @@ from sac_analysis.report.blocks import Section, Text
 from sac_analysis.report.pages import calls, drift, mistakes, runs
 from sac_analysis.report.pages.verdict import tool_evidence
 from sac_analysis.study import Study
+from sac_analysis.words import code
 from sac_dashboard import jobs, links, state, widgets
 
 
@@ -58,12 +59,14 @@ def open_runs(run: str, other: str | None) -> None:
     choices = dict(zip(ids, outcomes(study.log, same_task), strict=True))
     with top:
         picker("Set another run beside it…", "other", choices, run=run)
-    widgets.show(calls.runs_section(study.show(run, other) if other else alone), f"{run} {other}")
+    section = calls.runs_section(study.show(run, other) if other else alone)
+    # A key becomes a CSS class, and the style hides those that begin with "script".
+    widgets.show(section, state.key_for("runs", run, other))
 
 
 def open_tool(study: Study, tool: str) -> None:
     evidence = st.container()
-    widgets.answer(study.step(listed, tool), f"Runs of {tool}")
+    widgets.answer(study.step(listed, tool), f"Runs of {code(tool)}")
     with evidence:
         judged = optional(lambda: jobs.result(study.step(Study.verdict), "Working out the verdict"))
         if judged and (section := optional(lambda: tool_evidence(study, tool))):
