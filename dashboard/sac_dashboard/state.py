@@ -21,6 +21,7 @@ from sac_analysis.logs.store import dataset_files
 from sac_analysis.logs.store.datasets import datasets
 from sac_analysis.settings import Count, Settings, changed, make_settings
 from sac_analysis.study import Study, dataset_study, example_study
+from sac_analysis.words import code
 from sac_dashboard.server import START
 
 Filters = dict[str, list[str]]
@@ -94,7 +95,11 @@ def write_address() -> None:
 def _settings_file(name: str) -> Path:
     if not name:
         return home() / "example-settings.json"
-    return dataset_files.folder_of(name) / "settings.json"
+    file = dataset_files.folder_of(name) / "settings.json"
+    # In someone else's dataset, a link could lead to any file of ours, which saving would replace.
+    if file.is_symlink() or (file.exists() and not file.is_file()):
+        raise SacError(f"{code(file)} is not a plain file.")
+    return file
 
 
 def _saved(name: str) -> Choices:
