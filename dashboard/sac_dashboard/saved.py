@@ -1,11 +1,18 @@
-"""The list of saved datasets, and a box to query the open one."""
+"""The list of saved datasets; and for the open one, its unreadable files and a SQL box."""
 
 import pandas as pd
 import streamlit as st
 
 from sac_analysis.errors import SacError
+from sac_analysis.logs.log import Log
 from sac_analysis.logs.sql import VIEWS, query
-from sac_analysis.logs.store.datasets import Dataset, datasets, remove_dataset, undo_import
+from sac_analysis.logs.store.datasets import (
+    Dataset,
+    datasets,
+    import_dataset,
+    remove_dataset,
+    undo_import,
+)
 from sac_analysis.report.pages.data import describe_dataset
 from sac_analysis.study import example_folder
 from sac_analysis.words import code, count, listing
@@ -62,6 +69,26 @@ def _remove(name: str) -> None:
         st.toast(markdown(str(error)))
     if name == state.dataset():
         state.choose_dataset("")
+
+
+def unreadable_files(log: Log) -> None:
+    """While a file could not be read, no tool that it might call is dropped. The user may know."""
+    if not (files := list(dict.fromkeys(found.source for found in log.unreadable))):
+        return
+    with st.container(border=True):
+        st.markdown(f"**{count(len(files), 'file')} could not be read in full.**")
+        chosen = st.multiselect("Which of them hide no call of a catalog tool?", files)
+        st.button(
+            "Stop keeping tools for these", disabled=not chosen, on_click=_dismiss, args=(chosen,),
+            help="To take it back, press Undo under Saved datasets.",
+        )  # fmt: skip
+
+
+def _dismiss(files: list[str]) -> None:
+    try:
+        import_dataset(None, state.dataset(), without=files)
+    except SacError as error:
+        st.toast(markdown(str(error)))
 
 
 @st.fragment

@@ -125,3 +125,29 @@ def test_options_are_named_only_in_hints_and_for_the_terminal():
     assert len(found) > 100
     installer = {"--extra"}  # of `uv sync`, which no page can do for the user
     assert not {path: options for path, options in found.items() if options - installer}
+
+
+def test_settings_that_link_to_another_file_leave_it_alone(sac_home, tmp_path):
+    (mine := tmp_path / "notes.txt").write_text("mine")
+    (sac_home / "datasets" / "first" / "settings.json").symlink_to(mine)
+    app = verdict_page(dataset="first")
+    pin(app)
+    assert verdict_of(app, PINNED) == "keep"
+    assert mine.read_text() == "mine"
+
+
+def test_an_unreadable_file_blocks_drops_until_it_is_ruled_out_on_data(tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    frame(routine(TOOLS[:4], 120)).to_csv(folder / "calls.csv", index=False)
+    (folder / "cache.db").write_bytes(b"SQLite format 3\0" + bytes(100))
+    import_dataset(folder, "doubted", catalog=catalog(TOOLS))
+    app = verdict_page(dataset="doubted")
+    assert "could not be read, and may call 4 tools" in finished(app)
+    assert verdict_of(app, PINNED) == "unknown"
+
+    assert "Could not read `cache.db`" in finished(app.switch_page("views/data.py"))
+    app.multiselect[0].set_value(["cache.db"]).run()
+    labelled(app.button, "Stop keeping tools for these").click()
+    assert "Could not read" not in finished(app) and not app.multiselect
+    finished(app.switch_page("views/verdict.py"))
+    assert verdict_of(app, PINNED) == "drop"

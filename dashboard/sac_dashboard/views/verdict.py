@@ -23,6 +23,8 @@ def next_steps(verdict: Verdict) -> None:
             st.page_link("views/router.py", label="Open the Router →")
         if not verdict.basis.has_catalog:
             st.page_link("views/data.py", label="Add a catalog →")
+        if advice.blocked_by_unreadable(verdict):
+            st.page_link("views/data.py", label="See what could not be read →")
         for setting in advice.open_questions(verdict):
             _answer(advice.ANSWERS[setting], **{setting: True})
         for setting in ("same_users", "typical"):

@@ -7,9 +7,7 @@ import math
 from sac_analysis.clients.client import CANNOT_DEFER
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.features.evidence import Scope
-from sac_analysis.report.blocks import (
-    Text,
-)
+from sac_analysis.report.blocks import Text
 from sac_analysis.verdict.novelty import tasks_to_offer
 from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, GroupRisk
 from sac_analysis.verdict.verdict import NextDrop, Verdict
@@ -234,6 +232,10 @@ def blocked_by_off_catalog(verdict: Verdict) -> bool:
     return bool(verdict.held_by(Doubt.OFF_CATALOG).any())
 
 
+def blocked_by_unreadable(verdict: Verdict) -> bool:
+    return bool(verdict.held_by(Doubt.UNREADABLE).any())
+
+
 def command_line(verdict: Verdict) -> list[Text]:
     """The options that follow the advice, for readers who have no buttons."""
     ways = {
@@ -241,6 +243,7 @@ def command_line(verdict: Verdict) -> list[Text]:
         "`--alias LOGGED=ID` maps a name, and `--dismiss-off-catalog` dismisses the rest": (
             blocked_by_off_catalog(verdict)
         ),
+        "`sac inspect` names what could not be read": blocked_by_unreadable(verdict),
         "`sac router` builds the Router": needs_router(verdict),
     }
     found = [way for way, applies in ways.items() if applies]
@@ -258,6 +261,11 @@ def _unknown_advice(verdict: Verdict) -> list[str]:
             f"Nothing can go while {percent(verdict.off_catalog.task_share)} of tasks make "
             "calls that match no catalog tool and do not fail. If those are catalog tools spelt "
             "another way, map them; if not, dismiss them."
+        )
+    elif unread := int(verdict.held_by(Doubt.UNREADABLE).sum()):
+        found.append(
+            f"Part of the log could not be read, and may call {count(unread, 'tool')} that the "
+            "rest does not. Import it in another form, or say that it holds no such calls."
         )
     elif hidden := int(verdict.held_by(*MAY_BE_IN_USE).sum()):
         found.append(
