@@ -49,7 +49,10 @@ def draw() -> None:
     result = st.container()  # Always there, so that the form below keeps its state.
     if form.last and form.last.dataset.name == state.dataset():
         result.success(markdown(form.last.sentence))
-        if result.button("See the verdict", type="primary", key="see_verdict"):
+        ways = result.container(horizontal=True)
+        if ways.button("See what to fix", type="primary", key="see_findings"):
+            st.switch_page("views/overview.py")
+        if ways.button("See the verdict", key="see_verdict"):
             st.switch_page("views/verdict.py")
     _on_this_computer(form)
     with st.expander("Add a log", expanded=form.in_use or not state.dataset()):
