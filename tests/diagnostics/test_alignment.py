@@ -110,3 +110,10 @@ def test_the_runs_to_open_come_worst_first_and_another_outcome_is_offered_first(
     assert runs_section(shown).answer == (
         "This run failed after 2 calls. One returned an error: call 2, `pay`."
     )
+
+
+def test_arguments_that_one_run_lacks_are_not_called_the_same():
+    rows = pd.DataFrame({"episode_id": list("abc"), "tool": "pay"})
+    study = sac.Study(sac.read(rows.assign(arguments=['{"id": 1}', '{"id": 1}', None])))
+    assert "same arguments" in runs_section(study.show("a", "b")).answer
+    assert runs_section(study.show("a", "c")).answer == "Both runs make the same 1 call."

@@ -123,17 +123,18 @@ def _two(found: Alignment) -> Section:
     if start:
         shared = Table("", _filled(table[:start]), whole=True)
         blocks.append(Details(f"The first {start:,} calls, which are the same", [shared]))
-    hashed = any(call.arguments is not None for call in (*a.calls, *b.calls))
+    hashed = [call.arguments is not None for call in (*a.calls, *b.calls)]
     caption = (
         "Arguments are compared by their hashes; your own log has their values."
-        if hashed
+        if any(hashed)
         else "This log has no arguments, so calls of one tool may still differ."
     )
     marked = [] if at is None else [at - start]
     blocks.append(Table("", table[start:], caption, marked=marked, whole=True))
     if at is None:
         same = f"Both runs make the same {count(len(a.calls), 'call')}"
-        return Section(same + ", with the same arguments" * hashed + ".", blocks)
+        known = any(hashed) and all(hashed)
+        return Section(same + ", with the same arguments" * known + ".", blocks)
     return Section(f"They part at call {at + 1:,}: {_parting(a, b, found.rows[at])}.", blocks)
 
 
