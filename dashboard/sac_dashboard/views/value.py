@@ -6,7 +6,10 @@ from sac_analysis.report.pages import findings, value
 from sac_dashboard import state, widgets
 
 PRICES = {
-    "success_value": ("A success is worth", "Or one unit of reward. Any one currency will do."),
+    "success_value": (
+        "A success is worth",
+        "Or one unit of reward. Use the currency of the log's costs.",
+    ),
     "token_price": ("A million input tokens cost", "With prompt caching, give the cached price."),
     "call_price": ("A tool call costs", "On top of the log's cost column, if it has one."),
     "second_price": ("A second of waiting costs", "Needs the log's latency_ms column."),

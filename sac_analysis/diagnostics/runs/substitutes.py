@@ -23,6 +23,7 @@ MOST_PAIRS = 200
 RARELY = 0.25  # substitutes meet in a run at most this often, relative to chance
 RELATED, ALIKE = 0.3, 0.7  # likeness of descriptions that supports strong and weak evidence
 ENOUGH_RUNS = 4  # good runs of one task, among which a substitute would have shown itself
+BETTER = 0.01  # the p-value at which one tool of a pair does better; strict, as pairs are many
 SWAPPED = 0.1  # the share of pairs of halves in which one tool must rank in place of the other
 
 
@@ -101,7 +102,7 @@ def _one_does_better(usage: Usage, pair: Substitute) -> bool:
     alone = [usage.has_outcome & only for only in (first & ~second, second & ~first)]
     both = usage.episodes_of(np.intersect1d(usage.tasks_in(alone[0]), usage.tasks_in(alone[1])))
     gain = np.subtract(*(usage.task_means(usage.reward, both & only) for only in alone))
-    return bool(gain.any() and sign_test((gain > 0).sum(), (gain < 0).sum()) <= LEVEL / 5)
+    return bool(gain.any() and sign_test((gain > 0).sum(), (gain < 0).sum()) <= BETTER)
 
 
 class _Runs:

@@ -52,7 +52,7 @@ def _runs(finding: Finding) -> str:
     if finding.pairs:
         bad, good = finding.pairs[0]
         return f"Compare the failing run {code(bad)} with {code(good)}."
-    return f"See {listing(finding.episodes[:2])}." if finding.episodes else ""
+    return f"See the run {code(finding.episodes[0])}." if finding.episodes else ""
 
 
 def certainty(finding: Finding) -> str:

@@ -214,7 +214,10 @@ def _assumed(replay: Replay, utility: Utility) -> str:
     costs = ", ".join(given) or "no price is set for tokens, calls or time"
     parts = [f"{unit} is worth {_money(prices.success)}; {costs}."]
     if spent["cost"]:
-        parts.append(f"The log's `cost` column adds {_money(spent['cost'])} an episode.")
+        parts.append(
+            f"The log's `cost` column adds {_money(spent['cost'])} an episode. It names no "
+            "currency, so $ stands for whichever it is in: give the prices in that one."
+        )
     if spent["tokens"]:
         parts.append(
             "Definitions are charged at every turn; with prompt caching, give the cached price."
