@@ -201,6 +201,8 @@ def test_what_is_no_catalog_is_refused(write, content):
         "find\nWeb search\n",
         '{"shop": ["find", "pay"]}',
         '[{"name": "find"}, {"type": "web_search"}]',
+        json.dumps([{"name": n, "server": "shop", "owner": "ops"} for n in ("find", "pay")]),
+        json.dumps([{"name": n, "description": "Mine.", "version": 2} for n in ("find", "pay")]),
         '{"name": "find", "description": "Finds.", "owner": "ops"}\n{"name": "pay"}',
     ],
 )

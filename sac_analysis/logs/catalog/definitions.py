@@ -25,7 +25,7 @@ _CONTAINERS = frozenset((*_LISTS, *_WRAPPERS))
 # How to reach a hosted MCP server. No model reads it, and it holds credentials.
 _CONNECTION = frozenset(("authorization", "authorization_token", "headers", "env", "server_url"))
 _BARE_KEYS = frozenset(("name", "description", "server"))
-_TOOL_KEYS = _BARE_KEYS | {"type", "title", "annotations", "strict", "server_name", "serverName"}
+_TOOL_KEYS = _BARE_KEYS | {"type", "title", "annotations", "strict"}
 _NOT_IN_NAMES = re.compile(r"[?!=<>{};]")
 _SHAPES = "an MCP tools/list result, an OpenAI or Anthropic tools array, or a CSV of names"
 
@@ -34,8 +34,13 @@ def from_entries(name: str, entries: Iterable[Any], notes: list[str]) -> pd.Data
     """A catalog from the user's definitions or names."""
     documents = list(entries)
     found = list(_tools_in(documents, ""))
-    if not found or not all(map(_may_list_tools, documents)):
+    if not found:
         raise not_a_catalog(name)
+    if not all(map(_may_list_tools, documents)):
+        raise SacError(
+            f"{code(name)} lists no tools: it reads like other JSON. A catalog is {_SHAPES}. If "
+            f"its entries are tools, give them a {code('server')} or an {code('inputSchema')}."
+        )
     for number, (entry, _, tool) in enumerate(found, 1):
         if not tool and not _hosted(entry):
             raise SacError(f"{code(name)}: tool {number:,} has no name. Add one, or delete it.")
@@ -51,10 +56,10 @@ def from_entries(name: str, entries: Iterable[Any], notes: list[str]) -> pd.Data
     return catalog.drop_duplicates("id", ignore_index=True)
 
 
-def _may_list_tools(document: Any) -> bool:
+def _may_list_tools(document: Any, in_list: bool = False) -> bool:
     """False for other JSON that has a name or lists of words, such as ``package.json``."""
     if isinstance(document, list):
-        return not document or any(map(_may_list_tools, document))
+        return not document or any(_may_list_tools(item, True) for item in document)
     if not isinstance(document, dict):
         return not _NOT_IN_NAMES.search(str(document))
     body = inner(document)
@@ -63,7 +68,8 @@ def _may_list_tools(document: Any) -> bool:
     if _hosted(document):  # Unlike "user" or "module", providers' types are like "web_search".
         return bool(re.search("_|mcp|shell|computer", document["type"]))
     if isinstance(body.get("name"), str):
-        return body.keys() <= _TOOL_KEYS or ("description" in body and "version" not in body)
+        described = "description" in body and (in_list or "version" not in body)
+        return described or body.keys() <= _TOOL_KEYS or bool(_server(document, ""))
     return all(isinstance(v, dict | list) and _may_list_tools(v) for v in document.values())
 
 
