@@ -263,11 +263,14 @@ def test_a_hosted_servers_credentials_and_approvals_are_never_copied():
     hosted = {
         "type": "mcp",
         "server_label": "hr",
-        "authorization": "x",
+        "authorization": "hunter2",
         "require_approval": "never",
     }
     verdict = verdict_of(["find"], drop=[hosted])
-    assert not any("require_approval" in export(verdict, target).text for target in TARGETS)
+    assert "hr" in verdict.table["name"].tolist()
+    for target in TARGETS:
+        made = export(verdict, target)
+        assert not re.search("hunter2|require_approval", " ".join([made.text, *made.notes]))
 
 
 def test_claude_codes_saving_needs_no_definitions():

@@ -16,6 +16,8 @@ from sac_analysis.logs.summary import summarize
         ("tau_bench", (200, 50, 14, 14, 0, 1164), 0.420),
         ("agentdojo", (2756, 97, 69, 63, 0, 9740), 0.576),
         ("workbench", (5520, 690, 27, 97, 70, 14121), 0.237),
+        # Their published counts put 1 and 2 more names outside the catalog. Those are its own
+        # tools, called with the server's name in front.
         ("livemcpbench", (95, 95, 527, 124, 1, 531), 0.705),
         ("toolbench", (600, 600, 2127, 1143, 31, 2331), None),
     ],

@@ -168,7 +168,7 @@ def test_credentials_are_no_labels_but_users_are():
     }
     users = {
         "user_id": "9f86d081884c7d659a2feaa0c55ad015",
-        "userId": "user_2NNEqL2nrIRdJ194ndJqAHwEfxC",
+        "userId": "user_" + "7Kq" * 9,
         "enduser.id": "ada@example.org",
         "Tenant ID": "3f2504e0-4f89-11d3-9a0c-0305e82c3301",
     }

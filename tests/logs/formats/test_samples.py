@@ -19,7 +19,7 @@ CASES = json.loads(LISTED.read_text()) if LISTED.exists() else {}
 
 
 def counts(path, expected):
-    found = summarize(read(path, score="" if "native" in str(path) else None)).to_dict()
+    found = summarize(read(path)).to_dict()
     return {key: found[key] for key in expected}
 
 
