@@ -71,7 +71,7 @@ def test_a_projects_server_is_judged_on_that_projects_sessions(
     lines = [json.loads(line) for line in transcripts("claude-code", 40).splitlines()]
     here = list(dict.fromkeys(line["sessionId"] for line in lines))[:sessions_here]
     for line in lines:
-        line["cwd"] = str(project) if line["sessionId"] in here else "/work/shop"
+        line["cwd"] = str(project) if line["sessionId"] in here else str(Path.home() / "shop")
     write(".claude/projects/all/a.jsonl", "\n".join(map(json.dumps, lines)))
     project.mkdir()
     monkeypatch.chdir(project)

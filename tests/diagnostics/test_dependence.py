@@ -27,7 +27,7 @@ def trials(trial):
 @pytest.mark.parametrize("trial", [claims.value_trial, claims.belief_trial])
 def test_intervals_cover_and_are_not_too_wide(trial):
     found = trials(trial)
-    assert (found.iloc[:, :2] == 0).to_numpy().sum() <= 1
+    assert (found.iloc[:, :2] != 1).to_numpy().sum() <= 1  # a refused log is a miss too
     assert found.iloc[:, 2].mean() < 0.3
 
 

@@ -92,6 +92,12 @@ def test_an_added_tool_is_found_by_its_description_alone(router):
     assert "exchange_rate" in router.with_tools([CURRENCY], pin=True).select(REFUND)
 
 
+def test_a_small_word_shared_with_past_requests_does_not_hide_the_described_tool(router):
+    """Only the requests for email say "an"."""
+    choices = router.explain("zip these files into an archive").choices
+    assert "files/compress" in [choice.id for choice in choices[:2] if choice.shown]
+
+
 def test_a_redefined_tool_keeps_its_place_and_history(router):
     entry = {"name": "refund_order", "server": "orders", "description": "New", "inputSchema": {}}
     changed = router.with_tools([entry])
