@@ -108,6 +108,11 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
+def rounded(value: float) -> str:
+    """A rough count, to two significant figures: ``12,000``."""
+    return f"{float(f'{value:.2g}'):,.0f}"
+
+
 def dollars(amount: float) -> str:
     """``$1,415.79`` or ``$0.0041``."""
     if 0 < amount < 0.01:

@@ -260,7 +260,7 @@ def _changes(usage: Usage, changes: Changes | None, rising: Mapping[int, str]) -
                 * (len(moved) > 1),
                 Action(
                     "Find what was deployed then. If it was meant, choose your tools from the "
-                    "episodes since, as Drift does."
+                    "episodes since, as the Drift tab of Compare does."
                 ),
                 size,
                 "episode",

@@ -1,7 +1,8 @@
 """Complementary-pairs stability selection: the order of entry on disjoint halves of the log.
 
 A sample's ranking is stored as *places*: for each of L tools, its rank from 0, or L where the
-sample never called it. The sample's list of k is the tools whose place is under k.
+sample never called it. The sample's list of k is the tools whose place is under k. Agreement
+between samples is measured by Nogueira's stability index, with a resampled standard error.
 """
 
 from __future__ import annotations
@@ -22,11 +23,11 @@ from sac_analysis.selection.sweep import Sweep, rank
 from sac_analysis.solver.path import fit_path
 from sac_analysis.words import count
 
-RESAMPLES = 25  # of each kind
+RESAMPLES = 25  # for the bootstrap, and as many for the jackknife
 LEFT_OUT = 0.1  # the share of groups that the jackknife leaves out
 MOST_WORK = 100_000_000  # numbers that one resample may touch
 
-PAIRS, SMALLER_PAIRS = 50, 10
+PAIRS, SMALLER_PAIRS = 50, 10  # of half-samples, and of each smaller size
 FEWEST_GROUPS = 4
 MOST_REFITTED_TASKS = 2_000  # in one sample
 MOST_SCORED_TASKS = 2_000

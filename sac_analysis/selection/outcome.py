@@ -1,4 +1,8 @@
-"""Choosing the outcome model's λ: from theory, by cross-validation, or by the square-root lasso."""
+"""Fitting the outcome model, with λ chosen from the data.
+
+`fit_outcome` finds the theoretical and the cross-validated λ. `fit_sqrt` is the square-root lasso,
+which needs no noise level, and `fit_servers` adds a penalty on whole servers.
+"""
 
 from __future__ import annotations
 
@@ -31,16 +35,15 @@ from sac_analysis.solver.fit import Fit, Path
 from sac_analysis.solver.nuisance import Nuisance
 from sac_analysis.solver.path import fit_at, fit_grouped, fit_path, lambda_grid, lambda_max
 
-POINTS, RATIO = 40, 0.02
+POINTS, RATIO = 40, 0.02  # the grid of λ: its length, and its last value over its first
 FOLD_STRIDE = 3  # folds are fitted at every third λ
 MOST_ACTIVE = 300  # the path stops once this many tools are in, far into the noise
 WIDE_TASKS = (40, 5_000)  # the sizes of log on which effects that vary by request are tried
 WIDE_COLUMNS = 8
 
 MARGIN = 1.1  # over the pivotal quantile, so that shrinkage does not let noise in
-MOST_ROUNDS = 500
-
-_HALVINGS = 10
+MOST_ROUNDS = 500  # of the square-root lasso
+_HALVINGS = 10  # in the bisection for the λ at which a server enters
 
 
 @dataclass(frozen=True, eq=False)

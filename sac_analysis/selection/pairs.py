@@ -28,10 +28,9 @@ from sac_analysis.solver.path import fit_grouped
 
 LEAST_IN_CELL = 5  # rows; a pair with an emptier cell is not tested
 MOST_VISITS = 100_000_000  # numbers added up in one search
-
-WEIGHT = np.sqrt(3)
+WEIGHT = np.sqrt(3)  # of a pair's group, which has three blocks
 MOST_PAIRS = 200  # in the fit at once
-MOST_ROUNDS = 30
+MOST_ROUNDS = 30  # of fitting and searching
 _SETTLED = 0.9  # λ is final when a new estimate of the noise would keep this much of it
 
 

@@ -19,13 +19,11 @@ from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem
 from sac_analysis.simulate.scenario import Scenario, Truth, draw_truth
 
 _CONCENTRATION = 0.2  # of the Dirichlet: most beliefs lean clearly towards one kind
+_START = pd.Timestamp("2026-01-01", tz="UTC")  # of a simulated log
+MOST_CALLS = 50_000_000  # in one simulated log
 
 Kind = TypeVar("Kind", ChoiceProblem, OutcomeProblem)
 Seed = int | np.random.Generator
-
-MOST_CALLS = 50_000_000  # in one simulated log
-
-_START = pd.Timestamp("2026-01-01", tz="UTC")
 
 
 def draw_beliefs(n: int, kinds: int, rng: np.random.Generator) -> Floats:

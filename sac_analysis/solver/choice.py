@@ -20,7 +20,6 @@ from sac_analysis.solver.fit import norms
 _CELLS = 100_000  # Numbers in a tile's largest table, at most.
 _ROWS = 2_048  # Rows in a tile, at most.
 _OVERHEAD = 4_000  # Starting a tile costs as much as this many of its numbers.
-
 _NEAR = 0.3  # A zero tool whose gradient is this share of λ is likely to enter soon.
 
 

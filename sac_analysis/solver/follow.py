@@ -1,4 +1,7 @@
-"""Path following with a working set, and a KKT check of every tool outside it."""
+"""Path following with a working set, and a KKT check of every tool outside it.
+
+On the working set, the tool penalty is minimised by `QuasiNewton` and the server penalty by FISTA.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,7 @@ from sac_analysis.solver.newton import QuasiNewton
 from sac_analysis.solver.penalties import ToolPenalty
 from sac_analysis.solver.protocols import Descent, Loss, Penalty
 
-_MOST_STEPS = 20_000
-
+_MOST_STEPS = 20_000  # of FISTA, at one λ
 _STRIDE = 2.5  # A larger change of λ is made in several steps,
 _ROUGH = 0.05  # each solved to this tolerance.
 _MARGIN = 0.98  # Leaves room for the rounding of whoever checks the fit.

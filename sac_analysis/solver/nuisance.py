@@ -18,7 +18,6 @@ from sac_analysis.features.problems import OutcomeProblem
 from sac_analysis.solver import outcome_kernels as kernels
 
 _CELLS = 1_000_000  # Numbers in one temporary table.
-
 _DENSE_LEVELS = 500  # Up to here, the smaller factors are solved for directly.
 _ILL = 1e4  # The context is orthonormalised past about this condition number.
 

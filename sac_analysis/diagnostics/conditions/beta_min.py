@@ -1,4 +1,7 @@
-"""The beta-min condition: a Wald test that each selected tool's de-biased effect is not zero."""
+"""The beta-min condition: a Wald test that each selected tool's de-biased effect is not zero.
+
+For the tools left out, it gives the least effect that the log would have detected.
+"""
 
 from __future__ import annotations
 
@@ -25,9 +28,8 @@ from sac_analysis.solver.fit import Fit, norms
 from sac_analysis.solver.nuisance import Nuisance
 from sac_analysis.words import Status
 
-_CELLS = 4_000_000
-
-MOST_RIVALS = 10
+_CELLS = 4_000_000  # numbers in one temporary table
+MOST_RIVALS = 10  # outside tools that a selected one is tested beside
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,13 +18,10 @@ from sac_analysis.words import Status
 
 CONE_FACTOR = 3.0
 _WORK = 4e8  # multiplications that one search may take
-_PATIENCE = 15
-
-FLAT = (
-    0.1  # a direction that keeps this share of its curvature is never flat, however short the log
-)
-MOST_PAIRS = 200
-_STARTS = 4  # of each kind
+_PATIENCE = 15  # steps without progress that end a search
+_STARTS = 4  # starting points of each kind
+FLAT = 0.1  # a direction that keeps this share of its curvature is never flat, in any log
+MOST_PAIRS = 200  # of nearly collinear tools, to report
 
 
 def project(vectors: Floats, k: int, q: int) -> Floats:

@@ -20,9 +20,9 @@ from sac_analysis.words import Status
 MOST_MIMICS = 20
 LIMIT = 1 - 1e-9  # an exact copy scores 1, give or take rounding
 
-HALVES = 12
+HALVES = 12  # half-samples that the Hessian is compared on
 MOST_OUTSIDE = 20  # the tools nearest to the support
-FEWEST_TASKS = 4
+FEWEST_TASKS = 4  # to draw half-samples from
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""The conditions on a log: for the keep list, and for the tools tied to outcomes."""
+"""The conditions on a log: for the keep list, and for the tools tied to outcomes.
+
+Each is checked at its chosen λ and along its path. The square-root lasso gives a second opinion on
+the outcome model's selection.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The recovery conditions for one fit of one problem, with the primal-dual witness."""
+"""The recovery conditions for one fit of one problem.
+
+`diagnose` gathers curvature, incoherence and beta-min, and adds the supporting checks: the
+primal-dual witness, the sample size with its error bounds, and the scale of the context.
+"""
 
 from __future__ import annotations
 
@@ -29,11 +33,10 @@ from sac_analysis.solver.fit import Fit, norms
 from sac_analysis.solver.path import fit_at, fit_restricted
 from sac_analysis.words import Status
 
-RESAMPLES = 20
-MOST_BLAMED = 10
-
+RESAMPLES = 20  # for the witness
+MOST_BLAMED = 10  # tools that it names
 TOO_FEW, ENOUGH = 1.0, 3.0  # tasks over k log M; simulated recovery rises between the two
-MOST_ROWS = 20_000
+MOST_ROWS = 20_000  # that the context's scale is estimated from
 
 
 @dataclass(frozen=True)

@@ -196,7 +196,7 @@ def bracket(low: float, high: float) -> str:
 
 
 def supporting_checks(found: Checked, ids: np.ndarray) -> Details:
-    cards = [_witness(found, ids), _size(found), _stability(found, ids)]
+    cards = [_witness_card(found, ids), _size_card(found), _stability_card(found, ids)]
     return Details("Three further checks", [card for card in cards if card is not None])
 
 
@@ -204,11 +204,16 @@ def mathematics(found: Checked, source: str) -> Details:
     """``source`` says which matrix H is."""
     blocks: list[Block] = [
         Text(f"{SYMBOLS} {source}", "aside"),
-        _table("Noise and penalty", list(_penalty(found))),
-        _table("The conditions", [*_shape(found.curvature, found.incoherence), *_bounds(found)]),
+        _table("Noise and penalty", list(_penalty_rows(found))),
+        _table(
+            "The conditions",
+            [*_shape_rows(found.curvature, found.incoherence), *_bound_rows(found)],
+        ),
     ]
     if found.own_hessian:
-        blocks.append(_table("On the choice model's own Hessian", list(_shape(*found.own_hessian))))
+        blocks.append(
+            _table("On the choice model's own Hessian", list(_shape_rows(*found.own_hessian)))
+        )
     return Details("The mathematics", blocks)
 
 
@@ -216,7 +221,7 @@ def _table(title: str, rows: list[Row]) -> Table:
     return Table(title, pd.DataFrame(rows, columns=["Quantity", "Value", "Meaning"]))
 
 
-def _witness(found: Checked, ids: np.ndarray) -> Card | None:
+def _witness_card(found: Checked, ids: np.ndarray) -> Card | None:
     witness = found.witness
     if (passed := witness.passed) is None:
         return None
@@ -232,7 +237,7 @@ def _witness(found: Checked, ids: np.ndarray) -> Card | None:
     return Card("Would other data give exactly this set? (witness)", witness.status, [Text(text)])
 
 
-def _size(found: Checked) -> Card | None:
+def _size_card(found: Checked) -> Card | None:
     size = found.size
     if size.status == "not_applicable":
         return None
@@ -249,7 +254,7 @@ def _size(found: Checked) -> Card | None:
     return Card("Is the log long enough? (sample size)", size.status, [Text(text)])
 
 
-def _stability(found: Checked, ids: np.ndarray) -> Card | None:
+def _stability_card(found: Checked, ids: np.ndarray) -> Card | None:
     stability = found.hessian_stability
     if stability.status == "not_applicable" or not stability.allowed:
         return None
@@ -267,7 +272,7 @@ def _stability(found: Checked, ids: np.ndarray) -> Card | None:
     )
 
 
-def _penalty(found: Checked) -> Iterator[Row]:
+def _penalty_rows(found: Checked) -> Iterator[Row]:
     yield "λ", number(found.lam), "the penalty at which the conditions are checked"
     yield "Theoretical λ", number(found.noise.lam), "twice what noise reaches in 95% of logs"
     yield "Noise σ", number(found.noise.sigma), "the gradient's noise for one task"
@@ -282,7 +287,7 @@ def _penalty(found: Checked) -> Iterator[Row]:
         yield "Closest to entering", number(found.witness.closest), meaning
 
 
-def _shape(curvature: Curvature, incoherence: Incoherence) -> Iterator[Row]:
+def _shape_rows(curvature: Curvature, incoherence: Incoherence) -> Iterator[Row]:
     if curvature.status != "not_applicable":
         value = f"{number(curvature.low)} to {number(curvature.high)}" if curvature.high else "0"
         yield "Curvature μ", value, "H at its flattest among sparse changes: proved, then found"
@@ -300,7 +305,7 @@ def _shape(curvature: Curvature, incoherence: Incoherence) -> Iterator[Row]:
         )
 
 
-def _bounds(found: Checked) -> Iterator[Row]:
+def _bound_rows(found: Checked) -> Iterator[Row]:
     size, effects = found.size, found.beta_min.effects
     if effects is None:
         return

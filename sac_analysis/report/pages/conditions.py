@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from sac_analysis.study import Study
 
 ROWS = ("Told apart", "No look-alike", "Clear of noise")
-_STYLES = {
+_STATUS_MARKERS = {
     "holds": (charts.BLUE, "circle"),
     "undecided": (charts.GREY, "diamond"),
     "fails": (charts.ORANGE, "x"),
@@ -47,7 +47,7 @@ _USAGE_DESIGN = (
 )
 _OUTCOME_DESIGN = "H is that of the outcome model, with the effects of task and model removed."
 
-_REASONS = {
+_SUSPECT_REASONS = {
     "outlier": "Its reward is far from what its tools explain",
     "outage": "In a streak of failures too long for chance",
 }
@@ -81,7 +81,7 @@ def _measures(point: Point) -> tuple[str, str, str]:
 
 def _draw_path(table: pd.DataFrame, chosen: int) -> go.Figure:
     chart, sizes = charts.figure("Tools selected"), np.unique(table["tools"])
-    for status, (colour, symbol) in _STYLES.items():
+    for status, (colour, symbol) in _STATUS_MARKERS.items():
         if len(part := table[table["status"] == status]):
             chart.add_scatter(
                 x=np.searchsorted(sizes, part["tools"]),
@@ -244,7 +244,7 @@ def suspects_section(found: Robustness, set_aside: bool) -> Section:
         answer = (
             "No outcome looks corrupt." if looked else "This log cannot show a corrupt outcome."
         )
-        return Section(answer, [Text(_scope(found), "aside")])
+        return Section(answer, [Text(_suspects_scope(found), "aside")])
     same = (before.selected, set(before.flagged)) == (after.selected, set(after.flagged))
     answer = (
         f"The outcome looks corrupt in {count(found.suspects, 'episode')} of {found.episodes:,}. "
@@ -256,11 +256,15 @@ def suspects_section(found: Robustness, set_aside: bool) -> Section:
         else "They still count. If they are wrong, set them aside with the `robust` setting, "
         "which is the switch under Conditions."
     )
-    blocks: list[Block] = [Text(step, "notice"), _changes(before, after), _listed(found)]
-    return Section(answer, [*blocks, Text(_scope(found), "aside")])
+    blocks: list[Block] = [
+        Text(step, "notice"),
+        _suspects_effect(before, after),
+        _suspects_table(found),
+    ]
+    return Section(answer, [*blocks, Text(_suspects_scope(found), "aside")])
 
 
-def _scope(found: Robustness) -> str:
+def _suspects_scope(found: Robustness) -> str:
     rewards = (
         "Rewards were checked for values that neither the tools nor the noise explain."
         if found.graded
@@ -274,7 +278,7 @@ def _scope(found: Robustness) -> str:
     return f"{rewards} {outages}"
 
 
-def _changes(before: Findings, after: Findings) -> Table:
+def _suspects_effect(before: Findings, after: Findings) -> Table:
     def column(findings: Findings) -> list[str]:
         lists = (findings.selected, findings.flagged)
         return [number(findings.mean_outcome), *(unmarked(listing(x, 6)) or "none" for x in lists)]
@@ -284,8 +288,8 @@ def _changes(before: Findings, after: Findings) -> Table:
     return Table("What changes", frame)
 
 
-def _listed(found: Robustness) -> Table:
-    frame = found.listed.assign(reason=found.listed["reason"].map(_REASONS))
+def _suspects_table(found: Robustness) -> Table:
+    frame = found.listed.assign(reason=found.listed["reason"].map(_SUSPECT_REASONS))
     frame = frame.set_axis(["Episode", "Reward", "Time", "Why"], axis=1).dropna(axis=1, how="all")
     caption = f"The first {len(frame):,}." if len(frame) < found.suspects else ""
     return Table("The episodes", frame, caption)

@@ -18,12 +18,12 @@ from sac_analysis.simulate.lab.bounds import ERRORS, SHOWN_ERROR, STEPS, Bounds
 from sac_analysis.simulate.lab.growth import BASE, ERROR_EPISODES, FEW_CALLS, Growth, Transition
 from sac_analysis.simulate.lab.needs import Need
 from sac_analysis.simulate.lab.recovery import TARGET, Curve
-from sac_analysis.words import count, number, percent
+from sac_analysis.words import count, number, percent, rounded
 
 if TYPE_CHECKING:
     from sac_analysis.simulate.lab.experiments import Lab
 
-_METHOD = (
+_NEED_METHOD = (
     "Each run draws a new truth and a new log, and fits it at the theoretical λ, estimated from "
     "that log alone. The answer is where a probit curve through all runs reaches 90%. The formula "
     "is the same fit in the limit of a long log, without look-alikes or belief error: a tool is "
@@ -38,29 +38,24 @@ _FITS = {
 }
 
 
-def about(value: float) -> str:
-    """Two significant figures, which is all that a few dozen runs can tell."""
-    return f"{float(f'{value:.2g}'):,.0f}"
-
-
 def need_section(need: Need, logged: int | None = None) -> Section:
     blocks = [
         *_against_log(need, logged),
         *_obstacle(need),
-        Chart("", partial(draw_need, need, logged), _caption(need)),
-        Details("How this is worked out", _needs_details(need)),
+        Chart("", partial(draw_need, need, logged), _need_caption(need)),
+        Details("How this is worked out", _need_details(need)),
     ]
-    return Section(_answer(need), blocks)
+    return Section(_need_answer(need), blocks)
 
 
-def _answer(need: Need) -> str:
+def _need_answer(need: Need) -> str:
     scenario = need.experiment.scenario
     tools = "the tool" if scenario.active == 1 else f"the {scenario.active:,} tools"
     verb = "the agent favours" if need.experiment.set_size else "change the outcome"
     verb = verb.replace("change", "changes") if scenario.active == 1 else verb
     amount = "More than" if need.basis == "at least" else "About"
     return (
-        f"{amount} {about(need.episodes)} episodes to single out {tools} that {verb} "
+        f"{amount} {rounded(need.episodes)} episodes to single out {tools} that {verb} "
         f"among {scenario.tools:,}, nine times in ten."
     )
 
@@ -76,7 +71,7 @@ def _against_log(need: Need, logged: int | None) -> list[Block]:
     else:
         status = (
             f"{has}, which would find {percent(round(need.formula.found(logged), 2))} of such "
-            f"tools; half of them take about {about(need.formula.episodes_to_find(0.5))}."
+            f"tools; half of them take about {rounded(need.formula.episodes_to_find(0.5))}."
         )
     return [
         Text(
@@ -107,27 +102,27 @@ def _obstacle(need: Need) -> list[Block]:
     return [Text(cause, "notice")]
 
 
-def _caption(need: Need) -> str:
+def _need_caption(need: Need) -> str:
     if need.curve is None:
         return "Calculated by formula, since logs this large take too long to simulate."
     return f"Each point is {need.curve.runs} simulated logs; the band is its 95% interval."
 
 
-def _needs_details(need: Need) -> list[Block]:
+def _need_details(need: Need) -> list[Block]:
     scenario = need.experiment.scenario
     unit = scenario.active * np.log(scenario.tools)
     blocks: list[Block] = [
-        Text(_METHOD),
+        Text(_NEED_METHOD),
         Text(
             f"With k = {scenario.active:,} true tools among M = {scenario.tools:,}, the theory's "
             f"unit k log M is {number(unit)} episodes; the answer is "
             f"{number(need.episodes / unit)} times that."
         ),
     ]
-    return blocks + ([_needs_table(need.curve)] if need.curve else [])
+    return blocks + ([_need_table(need.curve)] if need.curve else [])
 
 
-def _needs_table(curve: Curve) -> Table:
+def _need_table(curve: Curve) -> Table:
     shares = {"Runs that are exactly right": curve.exact, "True tools found": curve.found}
     others = {"Other tools found, a run": curve.others.mean(axis=1)}
     frame = pd.DataFrame({"Episodes": curve.episodes, **shares, **others})
@@ -140,18 +135,20 @@ def draw_need(need: Need, logged: int | None) -> go.Figure:
     if curve := need.curve:
         span = curve.episodes[[0, -1]].astype(float)
         chart.add_trace(charts.band(curve.episodes * 1.0, *curve.exact_limits))
-        _line(chart, curve.episodes * 1.0, curve.exact, exact, charts.BLUE, "lines+markers")
-        _line(chart, curve.episodes * 1.0, curve.found, found, charts.TEAL, "lines+markers")
+        _chance_line(chart, curve.episodes * 1.0, curve.exact, exact, charts.BLUE, "lines+markers")
+        _chance_line(chart, curve.episodes * 1.0, curve.found, found, charts.TEAL, "lines+markers")
     if formula := need.formula:
         if not curve:
             span = np.array([formula.episodes_to_find(0.02), 2 * need.episodes])
         lengths = np.geomspace(span[0], span[1], 60)
         exactly = np.array([formula.exact(n) for n in lengths])
         if curve:
-            _line(chart, lengths, exactly, "Exactly, by formula", charts.GREY, dash="dot")
+            _chance_line(chart, lengths, exactly, "Exactly, by formula", charts.GREY, dash="dot")
         else:
-            _line(chart, lengths, exactly, exact, charts.BLUE)
-            _line(chart, lengths, np.array([formula.found(n) for n in lengths]), found, charts.TEAL)
+            _chance_line(chart, lengths, exactly, exact, charts.BLUE)
+            _chance_line(
+                chart, lengths, np.array([formula.found(n) for n in lengths]), found, charts.TEAL
+            )
     if need.basis != "at least":
         charts.mark(chart, need.episodes, "9 times in 10", charts.BLUE)
     if logged:
@@ -163,7 +160,7 @@ def draw_need(need: Need, logged: int | None) -> go.Figure:
     return chart
 
 
-def _line(
+def _chance_line(
     chart: go.Figure, x: Floats, y: Floats, name: str, colour: str, mode: str = "lines", **line: str
 ) -> None:
     hover = "%{y:.0%} with %{x:,.0f} episodes"
@@ -195,12 +192,14 @@ def growth_section(growth: Growth) -> Section:
             f"fit's error grows {rise['dense']:.0f} times, and the sparse fit's "
             f"{rise['sparse']:.1f} times.",
         ),
-        Details("The settings and the figures", [Text(_settings(growth)), _growth_table(growth)]),
+        Details(
+            "The settings and the figures", [Text(_growth_settings(growth)), _growth_table(growth)]
+        ),
     ]
     return Section(answer, blocks)
 
 
-def _settings(growth: Growth) -> str:
+def _growth_settings(growth: Growth) -> str:
     return (
         f"True effects are {number(BASE.effect)} and the noise is {number(BASE.noise)}; each point "
         f"is {growth.often[0].curve.runs} runs. λ is the least that the theory allows: twice the "

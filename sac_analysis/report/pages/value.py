@@ -23,7 +23,7 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.words import HELD_OUT, at_least, at_most, count, number, percent
+from sac_analysis.words import HELD_OUT, at_least, at_most, count, number, percent, rounded
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -160,7 +160,7 @@ def _break_even(replay: Replay) -> str:
         return f"The cut saves {kept['tokens']:,.0f} tokens an episode, and touched no success."
     return (
         f"At worst, the cut pays only if {unit} is worth under "
-        f"{float(f'{replay.break_even_tokens:.2g}'):,.0f} input tokens."
+        f"{rounded(replay.break_even_tokens)} input tokens."
     )
 
 

@@ -25,10 +25,10 @@ from sac_analysis.solver.evaluate import gradient, hessian
 from sac_analysis.solver.fit import Fit, norms
 from sac_analysis.solver.path import fit_at
 
-_GRID = 201
+_GRID = 201  # beliefs
 _SUITS = np.array([[1.0, 0.0], [0.0, 1.0], [0.0, 0.0]])  # sort of tool × kind of task
 
-STEPS = 2_000
+STEPS = 2_000  # that a policy is learnt from
 ERRORS = np.array([0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1.0])
 SHOWN_ERROR = 0.2  # at which Theorem 5's two sides are set side by side
 _SHOWN = int(np.searchsorted(ERRORS, SHOWN_ERROR))
