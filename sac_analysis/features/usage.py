@@ -134,7 +134,9 @@ class Usage:
         if self.offers is None:
             return np.ones(self.n_tools)
         episodes = np.bincount(self.offer, minlength=self.offers.shape[0])
-        return episodes @ self.offers / self.n_episodes
+        # A client's own tools are always on offer, though its lists may leave them all out.
+        unlisted = self.builtin & (self.offers[:-1].sum(axis=0) == 0)
+        return np.where(unlisted, 1, episodes @ self.offers / self.n_episodes)
 
     @cached_property
     def current(self) -> Bools:

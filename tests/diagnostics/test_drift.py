@@ -212,7 +212,7 @@ def test_a_short_suite_whose_days_differ_anyway_shows_no_change():
 def test_under_a_week_since_a_change_drops_nothing():
     log = generated.swapped(generated.independent(np.random.default_rng(0), 40, 100), 35)
     found = generated.study(log)
-    assert found.verdict().ids("drop")
+    assert found.replace(typical=True).verdict_since_change().ids("drop")
     assert "t59" in found.verdict_since_change().ids("keep")
     assert not found.verdict_since_change().ids("drop")
 

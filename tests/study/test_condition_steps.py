@@ -80,10 +80,10 @@ def test_effects_that_depend_on_the_request_widen_the_model():
     assert sac.Study(sac.read(rows)).outcome().fit.blocks.shape == (2, 2)
 
 
-def test_the_examples_harmful_tool_alone_is_flagged():
+def test_only_the_examples_harmful_and_mistaken_tools_are_flagged():
     study = sac.Study(sac.read(EXAMPLE))
     flags = {study.usage().ids[t]: own[0].name for t, own in study.flags().by_tool.items()}
-    assert flags == {"wiki/search_archive": "worse_outcome"}
+    assert flags == dict.fromkeys(["wiki/search_archive", "crm/list_contacts"], "worse_outcome")
 
 
 def test_a_long_log_is_sampled_and_says_so(monkeypatch):

@@ -150,8 +150,7 @@ def advice(verdict: Verdict) -> list[Text]:
             f"{count(names['calls'].sum(), 'call')} went to {count(len(names), 'name')} outside "
             f"the catalog, such as {code(names['id'].iloc[0])}, listed apart."
         )
-    # A client's own tools are always on offer, though its lists leave them out.
-    shares = verdict.table["offered_share"].mask(verdict.table["builtin"], 1)
+    shares = verdict.table["offered_share"]
     if (offered := shares.sum()) < 0.9 * len(shares):
         asides.append(
             f"A request is offered about {offered:,.0f} of the {len(shares):,} tools, and "
