@@ -89,7 +89,8 @@ def summarize(log: Log) -> Summary:
         tools=tools.sort_values("calls", ascending=False, kind="stable", ignore_index=True),
         columns=_columns(log),
         labels={name: _commonest(column) for name, column in log.labels.items()},
-        matched_names=log.matched,
+        # A name that only lacks its server is no other spelling.
+        matched_names={n: tool for n, tool in log.matched.items() if not tool.endswith(f"/{n}")},
         unreadable=log.unreadable,
         notes=log.notes,
     )

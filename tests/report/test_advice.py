@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pandas as pd
+
 import sac_analysis as sac
 from sac_analysis.report.blocks import Chart, Details, Table, Text
 from sac_analysis.report.pages.path import draw_path, path_view
@@ -71,7 +73,9 @@ def test_each_line_of_the_path_has_its_own_colour():
 
 def test_built_in_tools_count_as_offered():
     tools = ["shop/a", "shop/b", "crm/x", "crm/y"]
-    verdict = sac.Study(log([tools[:1], tools[1:2]] * 5, tools)).verdict()
-    table = verdict.table.assign(offered_share=[1, 0, 0, 0], builtin=[False, False, True, True])
-    said = advice(replace(verdict, table=table))
+    source = log(
+        [tools[:1]] * 10, tools, pd.DataFrame({"team": ["a"], "tool": tools[:1]}), team=["a"] * 10
+    )
+    source.tools["builtin"] = source.tools["server"] == "crm"
+    said = advice(sac.Study(source).verdict())
     assert "offered about 3 of the 4 tools" in said[-1].text
