@@ -20,6 +20,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
+from multiprocessing.util import Finalize
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -221,6 +222,8 @@ class _Process:
         # At exit loky waits for its workers, even one that is still starting. Only this hook, added
         # after loky's own at the first submit, runs before that; `atexit` is too late.
         threading._register_atexit(held_end.close)  # type: ignore[attr-defined]
+        # A child of `multiprocessing` waits for its own children earlier still.
+        Finalize(None, held_end.close, exitpriority=100)
 
 
 _processes: list[_Process] = []

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from multiprocessing import get_context
 
 import numpy as np
 import psutil
@@ -106,6 +107,15 @@ each(lambda *_: time.sleep(0.3 if os.getpid() == here else 3600), range(7), 0, "
 def test_a_script_that_is_done_does_not_wait_for_a_worker_to_start():
     done = subprocess.run([sys.executable, "-c", SLOW_TO_START], capture_output=True, timeout=120)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+
+
+@pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
+def test_a_child_of_multiprocessing_ends_without_waiting_for_its_worker():
+    child = get_context("spawn").Process(target=exec, args=(SLOW_TO_START, {}))
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_splits_are_disjoint_and_whole():
