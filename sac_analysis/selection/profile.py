@@ -12,12 +12,13 @@ from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.usage import Usage
-from sac_analysis.selection.coverage import held_out_coverage
+from sac_analysis.selection.coverage import Coverage, held_out_coverage
 from sac_analysis.selection.keep import KeepSet, definition_tokens
 from sac_analysis.selection.resample import each
 from sac_analysis.selection.sweep import Fold, Sweep
 from sac_analysis.solver.evaluate import row_losses
 
+MOST_BAND_EPISODES = 4_000_000  # summed over the sizes at which the band is exact
 MOST_TASKS = 1_000  # scored in each fold
 
 
@@ -71,7 +72,7 @@ def path_profile(usage: Usage, sweep: Sweep, keep: KeepSet) -> pd.DataFrame:
     entered = np.minimum(sweep.ranking.entered, keep.allowed)
     curve = held_out_coverage(usage, sweep, pinned)
     baseline = held_out_coverage(usage, sweep, pinned, by_frequency=True)
-    intervals = {size: curve.at(size) for size in np.unique(entered)}
+    low, high = _band(curve, entered, keep.size, MOST_BAND_EPISODES // usage.n_episodes)
     always = usage.builtin.copy()
     always[pinned] = True
 
@@ -86,8 +87,22 @@ def path_profile(usage: Usage, sweep: Sweep, keep: KeepSet) -> pd.DataFrame:
             "tools": total(np.ones(usage.n_tools)).astype(int),
             "tokens": total(definition_tokens(usage) * usage.offered_share),
             "coverage": curve.by_size[entered],
-            "low": [intervals[size].low for size in entered],
-            "high": [intervals[size].high for size in entered],
+            "low": low,
+            "high": high,
             "by_frequency": baseline.by_size[entered],
         }
     )
+
+
+def _band(curve: Coverage, sizes: Ints, kept: int, most: int) -> tuple[Floats, Floats]:
+    """The limits at each size. Each takes a pass over the log, so past ``most`` some interpolate.
+
+    Those of the ``kept`` size are the Verdict's own.
+    """
+    exact = np.unique(sizes)
+    if len(exact) > (most := max(most, 6)):
+        exact = np.union1d(exact[np.linspace(0, len(exact) - 1, most).astype(int)], kept)
+    limits = np.array([(found.low, found.high) for found in map(curve.at, exact)])
+    margins = limits - curve.by_size[exact, None]
+    low, high = (curve.by_size[sizes] + np.interp(sizes, exact, side) for side in margins.T)
+    return np.clip(low, 0, 1) * (not curve.short), np.clip(high, 0, 1)

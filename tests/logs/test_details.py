@@ -13,7 +13,9 @@ from sac_analysis.logs.files.sources import uploaded
 from sac_analysis.logs.files.tables import open_tables
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.read import read
+from sac_analysis.logs.summary import summarize
 from sac_analysis.logs.tables.calls import read_traces
+from tests import logs_by_hand as by_hand
 
 COUNTS = ["input", "cache_write_5m", "cache_write_1h", "cache_read", "output"]
 
@@ -134,3 +136,8 @@ def test_overlapping_files_give_each_call_and_turn_once():
     log = read(pieces)
     assert log.calls["step"].tolist() == list(range(6))
     assert log.turns["input"].tolist() == list(range(100, 106))
+
+
+def test_only_real_respellings_are_listed_as_matched():
+    source = by_hand.log([["find", "shop__refund"]], ["shop/find", "shop/refund"])
+    assert summarize(source).matched_names == {"shop__refund": "shop/refund"}

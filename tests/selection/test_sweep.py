@@ -5,6 +5,7 @@ from scipy.stats import binom
 import sac_analysis as sac
 from sac_analysis.intervals import mean_interval, upper_limit, wilson
 from sac_analysis.report.pages import path as path_page
+from sac_analysis.selection import profile
 from sac_analysis.selection.coverage import held_out_coverage
 from tests.logs_by_hand import log, routine
 
@@ -81,3 +82,12 @@ def test_a_hard_cut_drops_no_used_tool_that_its_budget_has_room_for(study, budge
 @pytest.mark.filterwarnings("error")
 def test_a_lambda_past_the_path_picks_its_end(study):
     assert study.replace(lam=1e-320).keep().lam == study.sweep().lambdas[-1]
+
+
+def test_a_long_logs_band_is_interpolated_closely(monkeypatch):
+    tools = [f"t{n}" for n in range(40)]
+    study = sac.Study(log(routine(tools, 3000)))
+    exact = profile.path_profile(study.usage(), study.sweep(), study.keep())
+    monkeypatch.setattr(profile, "MOST_BAND_EPISODES", 1)
+    rough = profile.path_profile(study.usage(), study.sweep(), study.keep())
+    assert 0 < (exact[["low", "high"]] - rough[["low", "high"]]).abs().to_numpy().max() < 0.01
