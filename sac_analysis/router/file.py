@@ -20,7 +20,7 @@ from sac_analysis.router.tools import Tool, Tools
 from sac_analysis.words import code
 
 Saved = TypeVar("Saved")
-FORMAT, VERSION = "sac-router", 1
+FORMAT, VERSION = "sac-router", 2
 _DOCUMENT = "router.json"
 # What zipfile, json, NumPy and the router's own parts raise on content that is not as written.
 _DAMAGE = (
@@ -90,7 +90,8 @@ def _read(kind: Any, value: Any, archive: zipfile.ZipFile) -> Any:
         return Tools([Tool(*row) for row in value["rows"]])
     if isinstance(kind, type) and is_dataclass(kind):
         parts = get_type_hints(kind).items()
-        return kind(**{name: _read(part, value[name], archive) for name, part in parts})
+        # What an earlier format lacks takes its default; a part without one is then missing.
+        return kind(**{n: _read(part, value[n], archive) for n, part in parts if n in value})
     if kind is float and not math.isfinite(value):
         raise ValueError("not a number")
     if isinstance(value, str) and kind is not str and value.endswith(".npy"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ import numpy as np
 from sac_analysis.arrays import Bools, Floats
 from sac_analysis.clients.definitions import CHAT_LIMIT, Entry
 from sac_analysis.errors import SacError
+from sac_analysis.router.conversation import Conversation
 from sac_analysis.router.file import decoded, encode
 from sac_analysis.router.scoring import Choice, Explanation, Scoring, priorities, reasons
 from sac_analysis.router.signals import Knowledge, Signals
@@ -62,6 +64,16 @@ class Measured:
         return ""
 
 
+@dataclass(frozen=True)
+class Expected:
+    """Of a conversation, on held-out tasks. The upper ends are what `sac check` holds it to."""
+
+    searches: float  # mean
+    searches_high: float
+    missed: float  # the share that call a tool which was not loaded for them
+    missed_high: float
+
+
 @dataclass(frozen=True, eq=False)
 class Router:
     """Picks the tools to show for a request. It never changes, so threads can share it."""
@@ -71,11 +83,25 @@ class Router:
     cutoff: float  # a tool is shown from this score up
     max_tools: int | None  # for one request, pins included
     measured: Measured
+    expected: Expected | None = None  # None in a file of format 1
 
     @property
     def tools(self) -> list[str]:
         """Every id, in catalog order."""
         return list(self.knowledge.tools.ids)
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Each id's place in `tools`."""
+        return {key: place for place, key in enumerate(self.knowledge.tools.ids)}
+
+    def conversation(self, allowed: Iterable[str] | None = None) -> Conversation:
+        """The tools of one new conversation.
+
+        Args:
+            allowed: The only ids that it may load or find. By default, all.
+        """
+        return Conversation(self, allowed)
 
     def select(self, request: str) -> list[str]:
         """The ids to show: never none, and in catalog order so that prompt caches hold."""

@@ -122,7 +122,7 @@ def test_routing_imports_nothing_heavy(saved):
 
 
 def test_a_newer_file_says_to_upgrade(saved):
-    rewritten(saved, "router.json", lambda text: text.replace(b'"version": 1', b'"version": 2'))
+    rewritten(saved, "router.json", lambda text: text.replace(b'"version": 2', b'"version": 3'))
     with pytest.raises(sac.SacError, match="newer release"):
         sac.load_router(saved)
 

@@ -1,0 +1,84 @@
+"""One conversation's tools: a fixed prefix, and what is added after it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sac_analysis.arrays import Ints
+from sac_analysis.errors import SacError
+from sac_analysis.router.search import search
+from sac_analysis.router.signals import Signals
+
+if TYPE_CHECKING:
+    from sac_analysis.router.router import Router
+
+SEARCH_RESULTS = 5
+
+
+class Conversation:
+    """Says which tools to load, and when. It only ever adds, so a prompt cache keeps holding.
+
+    Make one for each conversation with `Router.conversation`. Threads must not share one.
+    """
+
+    def __init__(self, router: Router, allowed: Iterable[str] | None = None) -> None:
+        self._router, tools = router, router.knowledge.tools
+        self._allowed = np.full(len(tools), allowed is None)
+        if allowed is not None:
+            self._allowed[self._places(allowed)] = True
+        self._open = self._allowed.copy()  # allowed, and not loaded yet
+        self._loaded: list[str] = []
+        self._context: Signals | None = None
+        self._fixed = self._load(tools.pinned.nonzero()[0])
+
+    @property
+    def fixed(self) -> list[str]:
+        """The ids for the cached prefix: the same for every conversation that is allowed them."""
+        return list(self._fixed)
+
+    @property
+    def loaded(self) -> list[str]:
+        """The fixed ids, and then all others in the order in which they were added."""
+        return list(self._loaded)
+
+    def request(self, text: str) -> list[str]:
+        """The ids to append at this user message."""
+        self._context = self._router.knowledge.signals(_text(text))
+        return self._load(self._places(self._router.select(text)))
+
+    def called(self, ids: Iterable[str]) -> list[str]:
+        """The ids to append after a step that called these. Unknown ids are passed over."""
+        self._places(ids)
+        return []
+
+    def search(self, query: str) -> list[str]:
+        """The five best ids, loaded before or not. All are loaded afterwards."""
+        router = self._router
+        found = search(
+            router.knowledge, router.scoring, _text(query), self._context, self._allowed,
+            SEARCH_RESULTS,
+        )  # fmt: skip
+        self._load(found)
+        return [router.knowledge.tools.ids[place] for place in found]
+
+    def _places(self, ids: Iterable[str]) -> Ints:
+        if isinstance(ids, str):
+            raise SacError("Give a list of tool ids, not one string.")
+        place = self._router.places
+        return np.array([place[key] for key in ids if key in place], dtype=np.intp)
+
+    def _load(self, places: Ints) -> list[str]:
+        new = places[self._open[places]]
+        self._open[new] = False
+        ids = [self._router.knowledge.tools.ids[place] for place in new]
+        self._loaded += ids
+        return ids
+
+
+def _text(text: str) -> str:
+    if not isinstance(text, str):
+        raise SacError(f"A request is text, not {type(text).__name__}.")
+    return text
