@@ -1,7 +1,7 @@
 """Results as plain data, for the cache on disk.
 
-Decoding imports nothing, and only fills in the fields of SAC's own result types. So a file from
-someone else cannot run code.
+Decoding only fills in the fields of SAC's own result types, and imports only their modules. So a
+file from someone else cannot run code.
 
 The format is MessagePack. Text, Python's numbers and None stand as they are, and every other value
 is a list that starts with its kind.
@@ -9,27 +9,29 @@ is a list that starts with its kind.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime
+from importlib import import_module
 from typing import Any
 
 import msgspec
-import numpy as np
-import pandas as pd
-from scipy.sparse import csc_array, csr_array
 
 from sac_analysis.errors import Lacks
+from sac_analysis.lazy import lazy_imports
+
+with lazy_imports(globals()):
+    import numpy as np
+    import pandas as pd
+    from scipy.sparse import csc_array, csr_array
 
 # Where results are defined. Records elsewhere may name a file, a command or a model to load.
 RESULT_MODULES = (
     "bill", "compare", "diagnostics", "features", "findings", "intervals", "router", "selection",
     "settings", "simulate", "solver", "verdict",
 )  # fmt: skip
-_LOADS_A_MODEL = "sac_analysis.router.embeddings"
+_ACTIVE = ("sac_analysis.router.embeddings", "sac_analysis.router.integrations")
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-_SPARSE = {kind.__name__: kind for kind in (csr_array, csc_array)}
 
 
 class NotData(TypeError):
@@ -69,7 +71,7 @@ def _parts(value: Any, kind: type) -> tuple[Any, ...]:
         return "array", value.shape, value.dtype.str, value.tobytes()
     if isinstance(value, np.generic):
         return "scalar", np.asarray(value)
-    if kind in _SPARSE.values():
+    if kind in (csr_array, csc_array):
         return "sparse", kind.__name__, value.shape, value.data, value.indices, value.indptr
     if kind is Lacks:
         return "lacks", str(value)
@@ -110,14 +112,16 @@ def _values(column: pd.Series | pd.Index) -> Any:
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
+def _defines_results(module: str) -> bool:
+    package, part, *_ = f"{module}.".split(".")
+    return package == "sac_analysis" and part in RESULT_MODULES and not module.startswith(_ACTIVE)
+
+
 def _field_names(kind: Any) -> tuple[str, ...] | None:
     """None unless this is a dataclass, Struct or NamedTuple of SAC's results."""
-    if not isinstance(kind, type):
+    if not isinstance(kind, type) or not _defines_results(kind.__module__):
         return None
-    package, module, *_ = f"{kind.__module__}.".split(".")
-    if package != "sac_analysis" or module not in RESULT_MODULES:
-        return None
-    if kind.__module__ == _LOADS_A_MODEL or kind.__name__ != kind.__qualname__:
+    if kind.__name__ != kind.__qualname__:
         return None
     if is_dataclass(kind):
         return tuple(field.name for field in fields(kind))
@@ -132,7 +136,7 @@ def _built(plain: Any) -> Any:
 
 
 def _record(module: str, name: str, values: dict[str, Any]) -> Any:
-    kind = vars(sys.modules[module])[name]
+    kind: Any = vars(import_module(module))[name] if _defines_results(module) else None
     if _field_names(kind) != tuple(values):
         raise ValueError("not a result's type and fields")
     if not is_dataclass(kind):
@@ -144,7 +148,7 @@ def _record(module: str, name: str, values: dict[str, Any]) -> Any:
 
 
 def _sparse(name: str, shape: tuple[int, int], *arrays: np.ndarray) -> Any:
-    matrix = _SPARSE[name](arrays, shape=shape)
+    matrix = {"csr_array": csr_array, "csc_array": csc_array}[name](arrays, shape=shape)
     matrix.check_format()
     return matrix
 
@@ -177,9 +181,9 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "range": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "levels": lambda *levels: pd.MultiIndex.from_arrays(levels),
     "index": lambda values, name: pd.Index(values, values.dtype, name=name),
-    "categories": pd.Categorical.from_codes,
-    "duration": pd.Timedelta,
+    "categories": lambda *parts: pd.Categorical.from_codes(*parts),
+    "duration": lambda length: pd.Timedelta(length),
     "time": lambda time, zone: _in_zone(pd.Timestamp(time), zone),
     "times": lambda times, zone: _in_zone(pd.array(times), zone),
-    "column": pd.array,
+    "column": lambda values, dtype: pd.array(values, dtype),
 }

@@ -1,22 +1,18 @@
-"""`Study`: one log and its settings, with a method for each result.
-
-Pages are imported only where they are needed, since they bring in the charting library.
-"""
+"""`Study`: one log and its settings, with a method for each result."""
 
 from __future__ import annotations
 
 import copy
+import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import is_dataclass, replace
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, Literal, Self, Unpack, cast, get_type_hints
+from typing import Any, Concatenate, Literal, Self, Unpack, cast
 
 import msgspec
-import pandas as pd
 
-from sac_analysis.arrays import Floats
 from sac_analysis.cache import (
     Arguments,
     Recording,
@@ -30,83 +26,103 @@ from sac_analysis.cache import (
     optional,
     stored,
 )
-from sac_analysis.compare.check import Check, check, load_verdict
-from sac_analysis.compare.comparison import Comparison, Held, compare
-from sac_analysis.compare.sides import Side, split_log, two_logs
-from sac_analysis.diagnostics import stability, structure
-from sac_analysis.diagnostics.belief import routing, sensitivity, states
-from sac_analysis.diagnostics.conditions import on_log
-from sac_analysis.diagnostics.drift.changes import Changes, Drift, find_changes, rising_tools
-from sac_analysis.diagnostics.drift.online import Online, learn_online
-from sac_analysis.diagnostics.drift.timeline import Timeline, timeline
-from sac_analysis.diagnostics.runs import suspects
-from sac_analysis.diagnostics.runs.alignment import Alignment, show_runs
-from sac_analysis.diagnostics.runs.flags import Flags, flag_tools
-from sac_analysis.diagnostics.runs.repeatability import Repeatability, agent_repeatability
-from sac_analysis.diagnostics.runs.substitutes import Substitutes, find_substitutes
-from sac_analysis.diagnostics.runs.suspects import Robustness, Suspects
-from sac_analysis.diagnostics.stability import LearningCurve, Stability
-from sac_analysis.diagnostics.structure import (
-    Grouping,
-    ServerOutcomes,
-    ServerRanking,
-    Structure,
-    Synergies,
-)
-from sac_analysis.diagnostics.value import gap
-from sac_analysis.diagnostics.value.replay import Replay, replay_cuts
 from sac_analysis.errors import SacError
-from sac_analysis.features.choice import ChoiceDesign, choice_design, require_calls
-from sac_analysis.features.outcome import OutcomeDesign, outcome_design
-from sac_analysis.features.usage import Usage, build_usage
 from sac_analysis.files import home
-from sac_analysis.findings.costs import CallCosts, ToolCosts, call_costs, tool_costs, use_table
-from sac_analysis.findings.errors import error_causes
-from sac_analysis.findings.finding import Findings
-from sac_analysis.findings.findings import find
-from sac_analysis.findings.slips import Slips, find_slips
-from sac_analysis.logs.log import Log, during
-from sac_analysis.logs.read import read
-from sac_analysis.logs.store import datasets as store
-from sac_analysis.router.embeddings import embed_tools, model_identity
-from sac_analysis.router.fit import calibration
-from sac_analysis.router.fit.examples import Examples, router_examples
-from sac_analysis.router.fit.weights import Weighting, fit_weights
-from sac_analysis.router.router import Router
-from sac_analysis.selection.half_samples import HalfSamples, Samples, half_samples, smaller_samples
-from sac_analysis.selection.keep import KeepSet, choose_keep, matching
-from sac_analysis.selection.noise import Noise, choice_noise
-from sac_analysis.selection.outcome import OutcomeModel, fit_outcome
-from sac_analysis.selection.profile import HeldOutLoss, held_out_loss
-from sac_analysis.selection.sweep import Sweep, sweep_choice
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.settings import Keywords, Settings, changed, make_settings
-from sac_analysis.verdict.off_catalog import OffCatalog, off_catalog
-from sac_analysis.verdict.reasons import tool_facts
-from sac_analysis.verdict.savings import client_for
-from sac_analysis.verdict.unused import Unused, judge_unused
-from sac_analysis.verdict.verdict import (
-    Verdict,
-    decide,
-    with_cut_warnings,
-    with_earlier_use,
-    with_stability,
-)
 from sac_analysis.words import short_repr
 
-if TYPE_CHECKING:
+with lazy_imports(globals()):
+    import pandas as pd
+
+    from sac_analysis.arrays import Floats
+    from sac_analysis.compare.check import Check, check, load_verdict
+    from sac_analysis.compare.comparison import Comparison, Held, compare
+    from sac_analysis.compare.sides import Side, split_log, two_logs
+    from sac_analysis.diagnostics import stability, structure
+    from sac_analysis.diagnostics.belief import routing, sensitivity, states
+    from sac_analysis.diagnostics.conditions import on_log
+    from sac_analysis.diagnostics.drift.changes import Changes, Drift, find_changes, rising_tools
+    from sac_analysis.diagnostics.drift.online import Online, learn_online
+    from sac_analysis.diagnostics.drift.timeline import Timeline, timeline
+    from sac_analysis.diagnostics.runs import suspects
+    from sac_analysis.diagnostics.runs.alignment import Alignment, show_runs
+    from sac_analysis.diagnostics.runs.flags import Flags, flag_tools
+    from sac_analysis.diagnostics.runs.repeatability import Repeatability, agent_repeatability
+    from sac_analysis.diagnostics.runs.substitutes import Substitutes, find_substitutes
+    from sac_analysis.diagnostics.runs.suspects import Robustness, Suspects
+    from sac_analysis.diagnostics.stability import LearningCurve, Stability
+    from sac_analysis.diagnostics.structure import (
+        Grouping,
+        ServerOutcomes,
+        ServerRanking,
+        Structure,
+        Synergies,
+    )
+    from sac_analysis.diagnostics.value import gap
+    from sac_analysis.diagnostics.value.replay import Replay, replay_cuts
+    from sac_analysis.features.choice import ChoiceDesign, choice_design, require_calls
+    from sac_analysis.features.outcome import OutcomeDesign, outcome_design
+    from sac_analysis.features.usage import Usage, build_usage
+    from sac_analysis.findings.costs import CallCosts, ToolCosts, call_costs, tool_costs, use_table
+    from sac_analysis.findings.errors import error_causes
+    from sac_analysis.findings.finding import Findings
+    from sac_analysis.findings.findings import find
+    from sac_analysis.findings.slips import Slips, find_slips
+    from sac_analysis.logs.log import Log, during
+    from sac_analysis.logs.read import read
+    from sac_analysis.logs.store import datasets as store
+    from sac_analysis.report import exports, html
     from sac_analysis.report.exports import Export
+    from sac_analysis.router.embeddings import embed_tools, model_identity
+    from sac_analysis.router.fit import calibration
+    from sac_analysis.router.fit.examples import Examples, router_examples
+    from sac_analysis.router.fit.weights import Weighting, fit_weights
+    from sac_analysis.router.router import Router
+    from sac_analysis.selection.half_samples import (
+        HalfSamples,
+        Samples,
+        half_samples,
+        smaller_samples,
+    )
+    from sac_analysis.selection.keep import KeepSet, choose_keep, matching
+    from sac_analysis.selection.noise import Noise, choice_noise
+    from sac_analysis.selection.outcome import OutcomeModel, fit_outcome
+    from sac_analysis.selection.profile import HeldOutLoss, held_out_loss
+    from sac_analysis.selection.sweep import Sweep, sweep_choice
     from sac_analysis.simulate.lab.experiments import Lab
+    from sac_analysis.simulate.lab.needs import scenario_like
     from sac_analysis.simulate.lab.recovery import Experiment
     from sac_analysis.simulate.scenario import Scenario
+    from sac_analysis.verdict.off_catalog import OffCatalog, off_catalog
+    from sac_analysis.verdict.reasons import tool_facts
+    from sac_analysis.verdict.savings import client_for
+    from sac_analysis.verdict.unused import Unused, judge_unused
+    from sac_analysis.verdict.verdict import (
+        Verdict,
+        decide,
+        with_cut_warnings,
+        with_earlier_use,
+        with_stability,
+    )
 
 
 def _with_short_reprs(study: type[Result]) -> type[Result]:
     """Give each result a repr of a few lines. A dataclass's own would print every array."""
-    for method in vars(study).values():
-        with suppress(NameError, TypeError):  # not a method, or its type is imported late
-            kind = get_type_hints(method).get("return")
+
+    def shortened(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            kind = type(result := method(*arguments, **keywords))
             if is_dataclass(kind) and hasattr(kind.__repr__, "__wrapped__"):  # a generated one
                 kind.__repr__ = short_repr  # type: ignore[method-assign]
+            return result
+
+        return call
+
+    for name, method in inspect.getmembers(study, inspect.isfunction):
+        if not name.startswith("_"):
+            setattr(study, name, shortened(method))
     return study
 
 
@@ -298,9 +314,7 @@ class Study:
         Args:
             target: "csv", "json", "markdown", or a client such as "claude-code" or "anthropic".
         """
-        from sac_analysis.report.exports import export
-
-        return export(self.verdict(), target)
+        return exports.export(self.verdict(), target)
 
     def report(self, quote_requests: bool = False) -> str:
         """The verdict and its evidence, as one HTML file that works offline.
@@ -308,9 +322,7 @@ class Study:
         Args:
             quote_requests: Let the report show users' requests.
         """
-        from sac_analysis.report.html import report
-
-        return report(self, quote_requests)
+        return html.report(self, quote_requests)
 
     # The choice model
 
@@ -742,13 +754,11 @@ class Study:
         s, fitted = self.setting, (self.usage(), self._router_examples(), self._router_weights())
         return calibration.try_router(*fitted, s.pins, s.max_tools, s.seed)
 
-    # The Lab, which is slow to import and which no verdict needs
+    # The Lab
 
     @cached
     def like_my_log(self) -> Scenario:
         """A simulated catalog with this log's tools, call frequencies and noise."""
-        from sac_analysis.simulate.lab.needs import scenario_like
-
         return scenario_like(self.usage())
 
     def lab(self, experiment: Experiment) -> Lab:
@@ -757,8 +767,6 @@ class Study:
         Args:
             experiment: The simulated catalog and agent.
         """
-        from sac_analysis.simulate.lab.experiments import Lab
-
         return Lab(experiment, self.setting.seed, results=self._results)
 
 
