@@ -729,7 +729,7 @@ class Study:
     def router_fit(self) -> calibration.RouterFit:
         """The router, with how it and simpler methods did on held-out tasks."""
         fitted = (self.usage(), self._router_examples(), self._router_candidate())
-        return calibration.calibrate(*fitted, self.setting.coverage)
+        return calibration.calibrate(*fitted, self.setting.coverage, self._router_baselines)
 
     @cached
     def _router_examples(self) -> Examples:
@@ -753,6 +753,11 @@ class Study:
     def _router_candidate(self) -> calibration.Candidate:
         s, fitted = self.setting, (self.usage(), self._router_examples(), self._router_weights())
         return calibration.try_router(*fitted, s.pins, s.max_tools, s.seed)
+
+    @stored
+    def _router_baselines(self) -> dict[str, calibration.Trial]:
+        fitted = (self.usage(), self._router_examples(), self._router_candidate())
+        return calibration.try_text_baselines(*fitted)
 
     # The Lab
 

@@ -6,29 +6,25 @@ Three simpler methods are tried on the held-out tasks too, for comparison.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
 from sac_analysis import progress
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import SacError
 from sac_analysis.features.evidence import Scope
-from sac_analysis.features.incidence import row_of_entries
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import Interval, wilson
 from sac_analysis.router import hashing
-from sac_analysis.router.fit.examples import Examples
+from sac_analysis.router.fit.examples import Examples, Needs
 from sac_analysis.router.fit.weights import Weighting
 from sac_analysis.router.router import Measured, Obstacle, Router
-from sac_analysis.router.scoring import Scoring, priorities
-from sac_analysis.router.signals import Signals
+from sac_analysis.router.scoring import Scoring, priorities, scores_of
 from sac_analysis.router.tools import Tools
 from sac_analysis.selection.holdout import Holdout, holdouts
 from sac_analysis.selection.keep import definition_tokens, matching
@@ -36,6 +32,7 @@ from sac_analysis.words import count
 
 ROUTER, FREQUENCY, BM25, NEAREST = "Router", "Most called", "BM25", "Nearest tasks"
 NEAREST_TASKS = 10
+LIKELIEST = 128  # tools of a request whose held-out log-odds are kept
 EXACT_RANKS, RANK_STEP = 600, 1.01  # past these, tools shown are counted to the next 1%
 ROUNDING = 1e-9
 MOST_HELD_OUT = 1_000  # episodes of held-out users, and as many of later periods
@@ -133,10 +130,11 @@ class Rules:
     def ranks(self) -> Ints:
         return _ranks(len(self.pinned))
 
-    def outcome(self, scores: Floats, strangeness: float, needs: csr_array) -> Outcome:
+    def outcome(self, scores: Floats, strangeness: float, needs: Needs) -> Outcome:
         """Of one request, whose episodes called the tools in the rows of ``needs``."""
         levels = priorities(scores, strangeness, self.pinned, self.most)
-        lowest_first = np.lexsort((levels[needs.indices], row_of_entries(needs)))
+        episode = np.arange(len(needs.indptr) - 1).repeat(np.diff(needs.indptr))
+        lowest_first = np.lexsort((levels[needs.indices], episode))
         hardest = needs.indices[lowest_first[needs.indptr[:-1]]]
         order, at = np.argsort(-levels), self.ranks - 1
         tokens = self.tokens[order].cumsum()[at].astype(np.float32)
@@ -150,22 +148,52 @@ class Rules:
         return Trial(self.ranks, levels, tokens, request, episode, weight, needed, hardest)
 
 
-def try_methods(
+class Forecast(NamedTuple):
+    """What the router expects of each tried request, as if that request's task were new.
+
+    There is an entry for each of a request's likeliest tools, and for each that it called.
+    """
+
+    request: Ints  # row of `Examples`, sorted
+    tool: Ints
+    log_odds: Floats  # that the request calls the tool
+    strangeness: Floats  # of the request
+
+
+def try_tasks(
     usage: Usage, examples: Examples, weighting: Weighting, rules: Rules
-) -> dict[str, Trial]:
-    """Each method on each tried request, as if that request's task were new."""
-    requests, outcomes = np.unique(examples.request), defaultdict(list)
+) -> tuple[Trial, Forecast]:
+    """The router on each tried request, as if that request's task were new."""
+    requests, outcomes, entries = np.unique(examples.request), [], []
+    likeliest = min(LIKELIEST, usage.n_tools)
     for done, request in enumerate(requests):
         progress.advance("Trying the router on held-out tasks", done, len(requests))
-        signals, without = examples.held_out(request)
+        signals, needs = examples.held_out(request)[0], examples.needs_of(request)
         scoring = weighting.held_out[examples.task[request]]
-        needs = examples.needs[examples.episodes(request)]
-        scores, strangeness = scoring.scores(signals), scoring.strangeness(signals)
-        outcomes[ROUTER].append(rules.outcome(scores, strangeness, needs))
-        for name, values in _baselines(examples, request, signals, without).items():
-            outcomes[name].append(rules.outcome(values, 0, needs))
-    weights = usage.weights(examples.scored)
-    return {name: rules.trial(found, examples.episode, weights) for name, found in outcomes.items()}
+        log_odds, strangeness = signals.weighted(scoring.weights), scoring.strangeness(signals)
+        outcomes.append(rules.outcome(scores_of(log_odds), strangeness, needs))
+        kept = np.zeros(len(log_odds), dtype=bool)
+        kept[needs.indices] = kept[log_odds.argpartition(-likeliest)[-likeliest:]] = True
+        tools = kept.nonzero()[0]
+        entries.append(np.broadcast_arrays(request, tools, log_odds[tools], strangeness))
+    trial = rules.trial(outcomes, examples.episode, usage.weights(examples.scored))
+    return trial, Forecast(*map(np.concatenate, zip(*entries, strict=True)))
+
+
+def try_baseline(usage: Usage, examples: Examples, rules: Rules, name: str) -> Trial:
+    """One of the simpler methods, on the same requests as `try_tasks`."""
+    requests, outcomes = np.unique(examples.request), []
+    for done, request in enumerate(requests):
+        progress.advance("Trying simpler methods", done, len(requests))
+        scores = _baseline(name, examples, request)
+        outcomes.append(rules.outcome(scores, 0, examples.needs_of(request)))
+    return rules.trial(outcomes, examples.episode, usage.weights(examples.scored))
+
+
+def try_text_baselines(usage: Usage, examples: Examples, candidate: Candidate) -> dict[str, Trial]:
+    """The methods that are only there for comparison, so that a fit need not wait for them."""
+    rules = Rules(candidate.pinned, candidate.max_tools, definition_tokens(usage))
+    return {name: try_baseline(usage, examples, rules, name) for name in (BM25, NEAREST)}
 
 
 def try_holdout(
@@ -191,7 +219,9 @@ def try_holdout(
             progress.advance(label, done, len(holdout.splits))
             signals, needs = knowledge.signals(text), usage.used[rows.to_numpy()]
             scores, strangeness = scoring.scores(signals), scoring.strangeness(signals)
-            outcomes.append(rules.outcome(scores * shrink, strangeness, needs))
+            outcomes.append(
+                rules.outcome(scores * shrink, strangeness, Needs(needs.indptr, needs.indices))
+            )
             episodes.append(rows.to_numpy())
         splits.append((train, np.bincount(drawn, minlength=len(test)) > 0))
     if len(splits) < 2:
@@ -201,22 +231,20 @@ def try_holdout(
     return replace(trial, holdout=sampled)
 
 
-def _baselines(
-    examples: Examples, request: int, signals: Signals, without: Ints
-) -> dict[str, Floats]:
-    """Ties go to the more called tool, and then to the earlier."""
-    knowledge = examples.knowledge
+def _baseline(name: str, examples: Examples, request: int) -> Floats:
+    """(M,) scores. Ties go to the more called tool, and then to the earlier."""
+    knowledge, without = examples.knowledge, examples.of_same_task(request)
     shares = knowledge.call_shares(without)[0].astype(float).round(7)
-    frequency = shares + np.linspace(1e-8, 0, len(shares))
-    words = np.array(hashing.features(examples.texts[request])[0], dtype=np.uint32)
-    nearest = signals.neighbours.requests[:NEAREST_TASKS]
-    similarity = signals.neighbours.similarity[:NEAREST_TASKS]
+    frequency = shares + np.arange(len(shares))[::-1] * (1e-8 / len(shares))
+    if name == FREQUENCY:
+        return frequency
+    if name == BM25:
+        words = np.array(hashing.features(examples.texts[request])[0], dtype=np.uint32)
+        return knowledge.descriptions.match(words, np.ones(len(words))).words + 1e-4 * frequency
+    near = examples.held_out(request)[0].neighbours
+    nearest, similarity = near.requests[:NEAREST_TASKS], near.similarity[:NEAREST_TASKS]
     votes = knowledge.memory.called.combine(nearest, similarity / (similarity.sum() or 1))
-    return {
-        FREQUENCY: frequency,
-        BM25: knowledge.descriptions.match(words, np.ones(len(words))).words + 1e-4 * frequency,
-        NEAREST: votes + 1e-4 * frequency,
-    }
+    return votes + 1e-4 * frequency
 
 
 def _ranks(n_tools: int) -> Ints:
@@ -232,9 +260,9 @@ class Candidate:
     scoring: Scoring
     pinned: Bools  # (M,) with the built-ins
     max_tools: int | None  # with the built-ins
-    trials: dict[str, Trial]  # each method, on held-out tasks
+    trials: dict[str, Trial]  # the router and the most called tools, on held-out tasks
     holdouts: list[Trial]  # the router on held-out users and later periods, where the log has those
-    curves: pd.DataFrame  # mean tools shown: a row for each coverage, a column for each method
+    forecast: Forecast
     by_frequency: bool  # the requests' words did not help, so they are not used
 
 
@@ -245,8 +273,7 @@ class RouterFit:
     limited_by: str  # the held-out unit that needs the lowest cut-off: "task", "user" or "period"
     shown_by_task: float  # mean tools at the cut-off that held-out tasks alone would need
     by_frequency: bool
-    curves: pd.DataFrame
-    at_target: dict[str, float]  # mean tools that each method shows; NaN if it falls short
+    methods: Callable[[], dict[str, Trial]]  # each on held-out tasks; slow at its first call
     most_shown: int  # to one held-out request
     tokens_shown: float  # mean for a request; NaN without definitions
     tools_offered: float  # mean for an episode of the log
@@ -255,6 +282,18 @@ class RouterFit:
     remembered_tasks: int
     logged_tasks: int
     sampled: bool  # it was measured on a sample of those
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """Mean tools shown: a row for each coverage, and a column for each method."""
+        trials = self.methods().items()
+        return pd.DataFrame({name: [*map(t.tools_for, CURVE)] for name, t in trials}, index=CURVE)
+
+    @cached_property
+    def at_target(self) -> dict[str, float]:
+        """Mean tools that each method shows at the target; NaN if it falls short."""
+        target = self.router.measured.target
+        return {name: trial.tools_for(target) for name, trial in self.methods().items()}
 
     def summary(self) -> dict[str, Any]:
         """For ``--json``."""
@@ -293,27 +332,33 @@ def try_router(
             f"of {max_tools:,}. Raise the limit or pin fewer tools."
         )
     rules = Rules(pinned, most, definition_tokens(usage))
-    trials = try_methods(usage, examples, weighting, rules)
-    by_frequency = False
-    if _tasks(usage, trials[ROUTER]) >= FEWEST_TASKS and _is_worse(
-        trials[ROUTER], trials[FREQUENCY]
-    ):
+    trial, forecast = try_tasks(usage, examples, weighting, rules)
+    most_called, by_frequency = try_baseline(usage, examples, rules, FREQUENCY), False
+    if _tasks(usage, trial) >= FEWEST_TASKS and _is_worse(trial, most_called):
         # That baseline breaks ties by catalog order, which a router does not, so try the real one.
-        plain = try_methods(usage, examples, weighting.by_frequency(), rules)
-        if by_frequency := _is_worse(trials[ROUTER], plain[ROUTER]):
-            weighting, trials = weighting.by_frequency(), plain
-    curves = {name: [trial.tools_for(share) for share in CURVE] for name, trial in trials.items()}
-    table = pd.DataFrame(curves, index=CURVE)
+        plain = try_tasks(usage, examples, weighting.by_frequency(), rules)
+        if by_frequency := _is_worse(trial, plain[0]):
+            weighting, (trial, forecast) = weighting.by_frequency(), plain
     held = [
         try_holdout(usage, examples, weighting.scoring, rules, holdout, seed)
         for holdout in holdouts(usage, examples.scored)
     ]
     others = [trial for trial in held if trial]
-    return Candidate(weighting.scoring, pinned, most, trials, others, table, by_frequency)
+    trials = {ROUTER: trial, FREQUENCY: most_called}
+    return Candidate(weighting.scoring, pinned, most, trials, others, forecast, by_frequency)
 
 
-def calibrate(usage: Usage, examples: Examples, candidate: Candidate, target: float) -> RouterFit:
-    """The router with the lowest of the cut-offs that its trials need, and their lowest promise."""
+def calibrate(
+    usage: Usage,
+    examples: Examples,
+    candidate: Candidate,
+    target: float,
+    baselines: Callable[[], dict[str, Trial]] = dict,
+) -> RouterFit:
+    """The router with the lowest of the cut-offs that its trials need, and their lowest promise.
+
+    ``baselines`` is called only if the comparison with other methods is asked for.
+    """
     by_task, knowledge = candidate.trials[ROUTER], examples.knowledge
     needs = [_need(usage, trial, target) for trial in (by_task, *candidate.holdouts)]
     binding = min(needs, key=lambda need: need.cutoff)
@@ -332,8 +377,7 @@ def calibrate(usage: Usage, examples: Examples, candidate: Candidate, target: fl
         limited_by=trial.unit,
         shown_by_task=by_task.mean_shown(needs[0].cutoff),
         by_frequency=candidate.by_frequency,
-        curves=candidate.curves,
-        at_target={name: other.tools_for(target) for name, other in candidate.trials.items()},
+        methods=lambda: candidate.trials | baselines(),
         most_shown=int(trial.shown(cutoff).max()),
         tokens_shown=trial.mean_tokens(cutoff),
         tools_offered=float(usage.offered_share.sum()),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,13 @@ MOST_WORDINGS = 8  # of one task
 MOST_TRIED, FEWEST_TRIED, MOST_CELLS = 2_000, 800, 20_000_000
 
 
+class Needs(NamedTuple):
+    """The tools that each of some episodes called, laid out as in a CSR matrix."""
+
+    indptr: Ints
+    indices: Ints
+
+
 @dataclass(frozen=True, eq=False)
 class Examples:
     """N requests: the distinct texts of each task, sorted by task."""
@@ -45,10 +53,13 @@ class Examples:
     vocabulary: frozenset[str]  # the catalog's terms
     logged_tasks: int  # with a request and a call, before any sampling
 
+    def of_same_task(self, request: int) -> Ints:
+        task = self.task[request]
+        return np.arange(*self.task.searchsorted([task, task + 1]))
+
     def held_out(self, request: int) -> tuple[Signals, Ints]:
         """The request's signals as if its task were new, and the requests of that task."""
-        task = self.task[request]
-        without = np.arange(*self.task.searchsorted([task, task + 1]))
+        without = self.of_same_task(request)
         return self.knowledge.signals(self.texts[request], without), without
 
     def knowing_only(self, usage: Usage, episodes: Bools, seed: int) -> Knowledge:
@@ -63,6 +74,12 @@ class Examples:
 
     def episodes(self, request: int) -> slice:
         return slice(*self.request.searchsorted([request, request + 1]))
+
+    def needs_of(self, request: int) -> Needs:
+        """The request's rows of ``needs``, without the cost of slicing a SciPy matrix."""
+        rows = self.episodes(request)
+        starts = self.needs.indptr[rows.start : rows.stop + 1]
+        return Needs(starts - starts[0], self.needs.indices[starts[0] : starts[-1]])
 
 
 def router_examples(usage: Usage, seed: int) -> Examples:

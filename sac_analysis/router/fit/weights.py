@@ -33,6 +33,7 @@ USUAL_WEIGHTS = {
     "server_meaning": 0.5,
 }
 PULL = 1.0  # towards those weights; a tenth of it for the constant
+MOST_FITTED = 600  # tasks; more would hardly move a dozen weights
 LEADING, DRAWN = 64, 48  # tools of a request that enter the fit: the likeliest, and at random
 UNFAMILIAR_SHARE, LEAST_FAMILIAR = 0.02, 0.005
 
@@ -50,9 +51,12 @@ class Weighting:
 
 
 def fit_weights(examples: Examples, seed: int) -> Weighting:
+    """From the first of the tried tasks, which are in random order."""
     rng, rows, familiarity = np.random.default_rng(seed), [], []
-    for request in examples.tried:
-        progress.advance("Learning the router", request, len(examples.tried))
+    tried = examples.task[examples.tried]
+    requests = examples.tried[tried < MOST_FITTED]
+    for request in requests:
+        progress.advance("Learning the router", request, len(requests))
         signals, _ = examples.held_out(request)
         rows.append(_rows(examples, request, signals, rng))
         familiarity.append(signals.familiarity)
@@ -66,7 +70,7 @@ def fit_weights(examples: Examples, seed: int) -> Weighting:
         return Scoring(dict(zip(names, found.tolist(), strict=True)), familiar)
 
     whole = without(task[:0], usual)
-    held_out: dict[int, Scoring] = {}
+    held_out = dict.fromkeys(tried.tolist(), whole)
     for tasks in folds(np.unique(task), seed):
         held_out |= dict.fromkeys(
             tasks.tolist(), without(tasks, np.array([*whole.weights.values()]))
