@@ -6,7 +6,7 @@ Nothing here starts that package's updater, so prices change only with its versi
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -15,12 +15,15 @@ import numpy as np
 import pandas as pd
 
 from sac_analysis.arrays import Floats, Ints
+from sac_analysis.errors import SacError
 from sac_analysis.logs.log import TOKENS, Log
+from sac_analysis.words import code
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
 
 NO_MODEL = "(not stated)"
+MOST_MODELS = 10  # that are looked up for a price
 
 # For each of TOKENS, the prices that may apply, the most specific first.
 _PRICES = (
@@ -30,6 +33,63 @@ _PRICES = (
     ("cache_read_mtok", "input_mtok"),
     ("output_mtok",),
 )
+
+
+@dataclass(frozen=True)
+class Prices:
+    """Of a million tokens. The defaults are assumed where a log names no model with a price."""
+
+    input: float = 3.0
+    write: float = 3.75  # to the prompt cache
+    read: float = 0.3  # from it
+    output: float = 15.0
+    model: str = ""  # whose list prices these began as
+    currency: str = "$"  # "" for the user's own
+    logged: bool = False  # a turn that names its model goes by that model's list prices
+
+    @property
+    def per_token(self) -> Floats:
+        """For each of `TOKENS`."""
+        return np.array([self.input, self.write, self.write, self.read, self.output]) / 1e6
+
+
+def choose_prices(
+    log: Log,
+    model: str | None = None,
+    token_price: float | None = None,
+    cached_price: float | None = None,
+) -> Prices:
+    """The list prices of the log's most used model that has any, unless the user gives others.
+
+    Args:
+        log: Its turns, or else its label ``model``, name the models.
+        model: Use this model's list prices instead.
+        token_price: Of a million input tokens, in any currency. The other prices keep their ratios.
+        cached_price: Of a million tokens read from the cache.
+    """
+    if model and not _model(model):
+        raise SacError(
+            f"No price is known for {code(model)}. Give the price of its tokens instead."
+        )
+    prices = Prices()
+    for name in [model] if model else _models_by_use(log):
+        if found := _model(name):
+            rates = _per_token(found.get_prices(datetime.now(UTC)), np.zeros(1, int))[0] * 1e6
+            if rates[0]:
+                new, write, _, read, output = rates.round(6).tolist()
+                prices = Prices(new, write, read, output, name, logged=not model)
+                break
+    if token_price is not None:
+        ratios = np.array([prices.write, prices.read, prices.output]) / prices.input
+        write, read, output = (token_price * ratios).tolist()
+        prices = Prices(token_price, write, read, output, prices.model, currency="")
+    return prices if cached_price is None else replace(prices, read=cached_price, logged=False)
+
+
+def _models_by_use(log: Log) -> list[str]:
+    labels = (values for name, values in log.labels.items() if name.casefold() == "model")
+    counts = (values.value_counts() for values in (log.turns["model"], *labels))
+    return [name for uses in counts for name in uses.index[uses > 0][:MOST_MODELS] if name]
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from sac_analysis.errors import Lacks
 from sac_analysis.words import code, count, hint, listing
 
 CANNOT_DEFER, CAN_DEFER, ALREADY_DEFERS = "cannot defer", "can defer", "already defers"
+SEARCHES = ("ToolSearch", "tool_search", "tool_search_tool_bm25", "tool_search_tool_regex")
 _BRANCHES = ("anyOf", "oneOf", "allOf")
 
 

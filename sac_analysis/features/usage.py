@@ -116,11 +116,15 @@ class Usage:
         if self.log.offers is None:
             return None
         stated = csr_array(self.log.offers[:, : self.n_tools])
-        return indicator(
-            np.append(row_of_entries(stated), np.full(self.n_tools, stated.shape[0])),
-            np.append(stated.indices, np.arange(self.n_tools)),
-            (stated.shape[0] + 1, self.n_tools),
+        # A client's own tools are always on offer, though its lists may leave them all out.
+        n, unlisted = stated.shape[0], np.flatnonzero(self.builtin & (stated.sum(axis=0) == 0))
+        rows = (
+            row_of_entries(stated),
+            np.arange(n).repeat(len(unlisted)),
+            np.full(self.n_tools, n),
         )
+        tools = (stated.indices, np.tile(unlisted, n), np.arange(self.n_tools))
+        return indicator(np.concatenate(rows), np.concatenate(tools), (n + 1, self.n_tools))
 
     @cached_property
     def offer(self) -> Ints:
@@ -134,9 +138,7 @@ class Usage:
         if self.offers is None:
             return np.ones(self.n_tools)
         episodes = np.bincount(self.offer, minlength=self.offers.shape[0])
-        # A client's own tools are always on offer, though its lists may leave them all out.
-        unlisted = self.builtin & (self.offers[:-1].sum(axis=0) == 0)
-        return np.where(unlisted, 1, episodes @ self.offers / self.n_episodes)
+        return episodes @ self.offers / self.n_episodes
 
     @cached_property
     def current(self) -> Bools:

@@ -15,8 +15,8 @@ import pyarrow as pa
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.bill.prices import token_prices
 from sac_analysis.clients.definitions import BYTES_PER_TOKEN
+from sac_analysis.features.calls import Calls, first_after, last_until
 from sac_analysis.features.usage import Usage
-from sac_analysis.findings.calls import Calls, first_after, last_until
 from sac_analysis.logs.log import TOKENS, Log
 
 SHRUNK = 0.8  # a prompt under this share of the last one was compacted, whatever the log says

@@ -14,10 +14,10 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Ints
+from sac_analysis.features.calls import Calls
 from sac_analysis.features.evidence import renumbered
 from sac_analysis.features.incidence import indicator
 from sac_analysis.features.usage import Usage
-from sac_analysis.findings.calls import Calls
 
 MOST_PARTNERS = 4  # runs of the other outcome that a run is aligned with
 MOST_ENTRIES = 4_000_000  # past so many calls aligned, a run gets fewer partners

@@ -11,10 +11,10 @@ import pyarrow as pa
 from scipy.sparse import csc_array, csr_array
 
 from sac_analysis.arrays import Bools, Ints
+from sac_analysis.features.calls import Calls
 from sac_analysis.features.contexts import likeness
 from sac_analysis.features.incidence import indicator, row_of_entries
 from sac_analysis.features.usage import Usage
-from sac_analysis.findings.calls import Calls
 from sac_analysis.findings.differences import WIDEST_GAP, differences, pair_runs
 from sac_analysis.findings.finding import FEWEST_TASKS, episode_ids, one_per_task, recurs
 from sac_analysis.findings.significance import WithinTasks, more_often

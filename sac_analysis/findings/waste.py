@@ -10,10 +10,10 @@ import pandas as pd
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.clients.client import ALREADY_DEFERS, Loading
+from sac_analysis.features.calls import Calls, first_after
 from sac_analysis.features.incidence import combined, largest_first
 from sac_analysis.features.usage import Usage
 from sac_analysis.findings.actions import Setup
-from sac_analysis.findings.calls import Calls, first_after
 from sac_analysis.findings.costs import CallCosts
 from sac_analysis.findings.finding import (
     MOST_OF_A_KIND,

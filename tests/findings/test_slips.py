@@ -7,7 +7,7 @@ import pytest
 
 import sac_analysis as sac
 from benchmarks.claims.findings import World, frame_of, rates
-from sac_analysis.findings.calls import Calls
+from sac_analysis.features.calls import Calls
 from sac_analysis.findings.differences import pair_runs
 from sac_analysis.findings.significance import WithinTasks
 from sac_analysis.words import spans

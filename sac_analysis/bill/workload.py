@@ -1,0 +1,212 @@
+"""Episodes made ready for the replay: their turns, the tools that each needs, and tools' sizes."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.bill.prices import Prices
+from sac_analysis.bill.turns import SYSTEM, Turns, assumed_turns, logged_turns, seconds
+from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, SEARCHES, Loading
+from sac_analysis.clients.definitions import BYTES_PER_TOKEN
+from sac_analysis.features.calls import Calls, first_after, last_until
+from sac_analysis.features.incidence import indicator
+from sac_analysis.features.usage import Usage
+from sac_analysis.logs.log import TOKENS, Log
+
+DEFINITION = 200  # tokens of a tool, where the catalog defines none
+FOUND = 5  # tools that a search loads
+NEIGHBOURS = 1_000  # tools of the catalog among which similar ones are sought
+ANY_API = Loading(CAN_DEFER)  # where no client is known
+_JSON_AROUND_A_DESCRIPTION = len('{"name":"","description":""}')
+_WORD = re.compile(r"[a-z0-9]+")
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """n episodes of a log, with M tools. Build it once with `workload`, and replay it often."""
+
+    episodes: Ints  # (n,) rising rows of the log's episodes
+    turns: Turns  # without definitions; its ``episode`` is a place among those
+    tools: pd.DataFrame  # the M rows of `Usage.tools`
+    tokens: Floats  # (M,) of a definition; 0 for a built-in, which is part of the prompt
+    listed: Floats  # (M,) the tokens that the client still sends of a deferred tool
+    deferred: Bools  # (M,) as logged
+    need_turn: Ints  # rising: the turn at which a conversation first calls a tool
+    need_tool: Ints  # that tool; built-ins are left out
+    offers: csr_array | None  # as `Usage.offers`; None lets every episode reach every tool
+    offer: Ints  # (n,) rows of that
+    prices: Prices
+    measured: bool  # the turns are logged ones, and not assumed
+
+    @cached_property
+    def builtin(self) -> Bools:
+        return self.tools["builtin"].to_numpy(dtype=bool)
+
+    @cached_property
+    def found(self) -> Ints:
+        """(needs, FOUND) what a search for each need loads: the tool, and those most like it."""
+        wanted, place = np.unique(self.need_tool, return_inverse=True)
+        others = np.setdiff1d(np.flatnonzero(~self.builtin)[:NEIGHBOURS], wanted)
+        pool = np.union1d(wanted, others[: max(NEIGHBOURS - len(wanted), 0)])
+        blocks = np.array_split(pool, -(-len(pool) // NEIGHBOURS) or 1)
+        found = [
+            block[_similar(self.tools.iloc[block], np.isin(block, wanted))] for block in blocks
+        ]
+        return np.concatenate(found)[place]
+
+    def on_offer(self, amounts: Floats) -> Floats:
+        """(n, K) each episode's totals of (M, K) amounts, over the tools that it was offered."""
+        if self.offers is None:
+            return np.broadcast_to(amounts.sum(axis=0), (len(self.episodes), amounts.shape[1]))
+        return (self.offers @ amounts)[self.offer]
+
+    def offered(self, episode: Ints, tool: Ints) -> Bools:
+        """Whether each of these tools was on offer in its episode."""
+        if self.offers is None or not len(tool):
+            return np.ones(len(tool), dtype=bool)
+        return self.offers[self.offer[episode], tool] > 0
+
+
+def workload(usage: Usage, episodes: Ints, prices: Prices, loading: Loading = ANY_API) -> Workload:
+    """Some episodes of a log, as the replay needs them.
+
+    Args:
+        usage: The whole log.
+        episodes: The rows of those to replay. Their logged usage is taken if all have some.
+        prices: From `choose_prices`, or ``Prices()`` for the assumed ones.
+        loading: What the client puts in a request.
+    """
+    episodes = np.unique(episodes)
+    calls = Calls(_part(usage.log, episodes))
+    measured = bool(with_usage(calls.log).all())
+    if measured:
+        turns = logged_turns(calls, prices)
+    else:
+        turns = assumed_turns(calls, prices, _idle(usage, episodes), loading.own_tokens or SYSTEM)
+    maker = last_until(turns.thread, turns.step, calls.thread, calls.step)
+    opening = first_after(turns.thread, turns.step + 1, calls.thread, np.zeros_like(calls.step))
+    maker = np.where(maker < 0, opening, maker)
+    loadable = np.append(~usage.builtin, False)[np.minimum(calls.tool, usage.n_tools)]
+    needs = np.flatnonzero(loadable & (maker >= 0))
+    needs = needs[np.argsort(maker[needs], kind="stable")]
+    needs = needs[~pd.Index(calls.thread[needs] * usage.n_tools + calls.tool[needs]).duplicated()]
+    rows, offer = np.unique(usage.offer[episodes], return_inverse=True)
+    work = Workload(
+        episodes=episodes,
+        turns=turns,
+        tools=usage.tools,
+        tokens=(tool_tokens(usage) + loading.added_tokens) * ~usage.builtin,
+        listed=_listed(usage.tools, loading) * ~usage.builtin,
+        deferred=_deferred(usage, calls, needs, loading),
+        need_turn=maker[needs],
+        need_tool=calls.tool[needs].astype(np.int64),
+        offers=None if usage.offers is None else usage.offers[rows],
+        offer=offer,
+        prices=prices,
+        measured=measured,
+    )
+    return replace(work, turns=_without_definitions(work)) if measured else work
+
+
+def _without_definitions(work: Workload) -> Turns:
+    """Logged prompts hold the definitions that were loaded, which each way replaces by its own."""
+    turns, sizes = work.turns, np.where(work.deferred, work.listed, work.tokens)
+    sent = np.minimum(work.on_offer(sizes[:, None])[turns.episode, 0], turns.prompt)
+    return replace(turns, prompt=turns.prompt - sent, cost=turns.cost - sent * turns.prefix)
+
+
+def _deferred(usage: Usage, calls: Calls, needs: Ints, loading: Loading) -> Bools:
+    """(M,) which tools the agent had to search for, as logged. ``needs`` are first calls."""
+    definitions = usage.tools["definition"]
+    if loading.kind == CAN_DEFER:
+        return definitions.str.contains('"defer_loading": ?true').to_numpy(dtype=bool)
+    deferred = ~usage.builtin & (loading.kind == ALREADY_DEFERS)
+    if loading.always_key:
+        deferred &= ~definitions.str.contains(f'"{loading.always_key}": ?true').to_numpy(dtype=bool)
+    if deferred.any() and not usage.log.turns.empty:
+        # A transcript shows its searches, so a tool that is mostly called before any was loaded.
+        searches = np.flatnonzero(calls.log.tools["name"].isin(SEARCHES).to_numpy()[calls.tool])
+        at = (calls.thread[searches], calls.step[searches], calls.thread[needs], calls.step[needs])
+        votes = np.where(last_until(*at) < 0, 1, -1)
+        deferred &= np.bincount(calls.tool[needs], votes, usage.n_tools) <= 0
+    return deferred
+
+
+def _listed(tools: pd.DataFrame, loading: Loading) -> Floats:
+    if loading.deferred_as == "nothing":
+        return np.zeros(len(tools))
+    if loading.deferred_as == "name":
+        texts, around = tools["id"], len("mcp___\n")  # a line mcp__server__name for server/name
+    else:
+        texts, around = tools["name"] + tools["description"], _JSON_AROUND_A_DESCRIPTION
+    return (texts.str.encode("utf-8").str.len().to_numpy(dtype=float) + around) / BYTES_PER_TOKEN
+
+
+def tool_tokens(usage: Usage) -> Floats:
+    """(M,) a missing definition counts as the median one, or else as `DEFINITION`."""
+    tokens = usage.tools["tokens"]
+    typical = DEFINITION if tokens.isna().all() else tokens.median()
+    return tokens.fillna(typical).to_numpy(dtype=float)
+
+
+def with_usage(log: Log) -> Bools:
+    """(E,) whether the log gives the size of one of an episode's prompts."""
+    sent = sum(log.turns[name].to_numpy() for name in TOKENS[:-1]) > 0
+    return np.bincount(log.turns["episode"].to_numpy()[sent], minlength=len(log.episodes)) > 0
+
+
+def _part(log: Log, episodes: Ints) -> Log:
+    """As `Log.take` for calls and turns, in a time that does not grow with the rest of the log."""
+
+    def own(events: pd.DataFrame) -> pd.DataFrame:
+        column = events["episode"].to_numpy()
+        wanted = episodes.astype(column.dtype)
+        first = np.searchsorted(column, wanted)
+        sizes = np.searchsorted(column, wanted, side="right") - first
+        rows = np.repeat(first - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
+        events = events.drop(columns="arguments", errors="ignore").take(rows)
+        return events.reset_index(drop=True).assign(episode=np.repeat(range(len(sizes)), sizes))
+
+    chosen = log.episodes[["time"]].take(episodes).reset_index(drop=True)
+    return replace(log, calls=own(log.calls), turns=own(log.turns), episodes=chosen)
+
+
+def _idle(usage: Usage, episodes: Ints) -> Floats:
+    """Seconds since the episode before each. A suite's times say nothing of real traffic."""
+    times = usage.log.episodes["time"]
+    gap = seconds(times.take(episodes)) - seconds(times.take(np.maximum(episodes - 1, 0)))
+    return np.zeros(len(episodes)) if usage.evidence.suite else np.nan_to_num(gap)
+
+
+def _similar(tools: pd.DataFrame, wanted: Bools) -> Ints:
+    """(wanted, FOUND) each tool, then those that share the rarest words of its name (IDF)."""
+    names = [_words(name) for name in tools["name"].tolist()]
+    texts = [own | _words(text) for own, text in zip(names, tools["description"], strict=True)]
+    number = {word: at for at, word in enumerate(sorted(set().union(*names)))}
+
+    def matrix(bags: list[set[str]]) -> csr_array:
+        pairs = [
+            (row, number[word]) for row, bag in enumerate(bags) for word in bag & number.keys()
+        ]
+        rows, columns = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
+        return indicator(rows, columns, (len(bags), len(number)))
+
+    own, bags = np.flatnonzero(wanted), matrix(texts)
+    likeness = ((matrix(names)[own] * np.log(len(tools) / bags.sum(axis=0))) @ bags.T).toarray()
+    likeness, rows, found = likeness.round(9), np.arange(len(own)), [own]
+    while len(found) < FOUND:
+        likeness[rows, found[-1]] = -1
+        found.append(likeness.argmax(axis=1) if len(own) else own)
+    return np.transpose(found)
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(_CAMEL.sub(" ", text).lower()))
