@@ -94,7 +94,7 @@ def replay(work: Workload, way: Way) -> Replayed:
     cost += searched * (context * turns.read + QUERY * turns.generate)
     if way.rewrites:
         # Definitions come first, so the system prompt and the messages are written again.
-        queries = QUERY * (np.cumsum(searched) - searched)
+        queries = (np.cumsum(searched, dtype=float) - searched) * QUERY
         queries = queries - queries[turns.first]
         saved = turns.prompt * turns.write + turns.output * turns.generate - turns.cost
         cost += (before > 0) * (saved + queries * (turns.write - turns.carry))
