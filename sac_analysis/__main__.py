@@ -1,3 +1,3 @@
-from sac_analysis.cli.main import main
+from sac_analysis.cli.main import run
 
-main()
+run()

@@ -72,6 +72,7 @@ with lazy_imports(globals()):
     from sac_analysis.logs.log import Log, during
     from sac_analysis.logs.read import read
     from sac_analysis.logs.store import datasets as store
+    from sac_analysis.logs.store.dataset_files import results_folder
     from sac_analysis.report import exports, html
     from sac_analysis.report.exports import Export
     from sac_analysis.router.embeddings import embed_tools, model_identity
@@ -778,12 +779,12 @@ class Study:
 def open_study(source: Sequence[str], **options: Any) -> Study:
     """A study of files or of a saved dataset. Only a dataset's results are kept on disk."""
     log, name = read(source, **options), store.saved_name(source)
-    return Study(log, cache=store.results_folder(name) if name else None)
+    return Study(log, cache=results_folder(name) if name else None)
 
 
 def dataset_study(name: str) -> Study:
     """A study of the saved dataset of this name, even where a file has the same one."""
-    return Study(store.open_dataset(name), cache=store.results_folder(name))
+    return Study(store.open_dataset(name), cache=results_folder(name))
 
 
 def example_folder() -> Path:

@@ -6,9 +6,29 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sac_analysis.cli.options import Details, Force, Json, any_study, reading, uses, verdict_study
+from sac_analysis.cli.printing import (
+    print_file,
+    print_json,
+    print_section,
+    print_sections,
+    say,
+    write_file,
+)
 from sac_analysis.errors import Lacks
 from sac_analysis.files import check_destination, write_whole
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.words import code
+
+with lazy_imports(globals()):
+    from sac_analysis import scan as computer
+    from sac_analysis.cache import attempt
+    from sac_analysis.diagnostics.runs.alignment import show_runs
+    from sac_analysis.logs.read import read
+    from sac_analysis.report.exports import target_named
+    from sac_analysis.report.pages.calls import runs_section
+    from sac_analysis.report.pages.findings import findings_section, scan_sections
+    from sac_analysis.report.pages.registry import DIAGNOSIS
+    from sac_analysis.report.pages.verdict import verdict_section
 
 TOPICS = ("stability", "conditions", "value", "belief", "structure", "drift")
 RESULTS = ("repeatability", *TOPICS, "tuning_free", "robust")
@@ -23,9 +43,6 @@ def findings(
     as_json: Json = False,
 ) -> None:
     """Say what to fix first: confused tools, recurring errors, waste and idle servers."""
-    from sac_analysis.cli.printing import print_json, print_section
-    from sac_analysis.report.pages.findings import findings_section
-
     found = study.replace(client=client).findings()
     if as_json:
         print_json(found.summary())
@@ -35,10 +52,6 @@ def findings(
 
 def scan(details: Details = False, as_json: Json = False) -> None:
     """Say what to fix in the coding agents on this computer, from their transcripts."""
-    from sac_analysis import scan as computer
-    from sac_analysis.cli.printing import print_json, print_section, say
-    from sac_analysis.report.pages.findings import scan_sections
-
     found = computer.scan()
     if as_json:
         print_json(found.summary())
@@ -64,9 +77,6 @@ def analyze(
     as_json: Json = False,
 ) -> None:
     """Say which tools to keep, defer and drop, and how sure that is."""
-    from sac_analysis.cli.printing import print_json, print_section, say
-    from sac_analysis.report.pages.verdict import verdict_section
-
     if report:
         check_destination(report, force)
     verdict = study.resampled_verdict() if report else study.verdict()
@@ -109,21 +119,15 @@ def diagnose(
     study: Any = uses(priced_study), as_json: Json = False, details: Details = False
 ) -> None:
     """The evidence: runs, stability, value, belief error, servers, drift and conditions."""
-    from sac_analysis.cli.printing import print_json, print_sections
-
     if as_json:
         print_json(_results(study))
         return
-    from sac_analysis.report.pages.registry import DIAGNOSIS
-
     for sections in DIAGNOSIS.values():
         print_sections(sections(study), details)
 
 
 def _results(study: Any) -> dict[str, Any]:
     """Each result, or None with the reason under ``lacks``."""
-    from sac_analysis.cache import attempt
-
     results: dict[str, Any] = {}
     lacks = {}
     for name in RESULTS:
@@ -145,11 +149,6 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a run's calls, or two runs side by side with their first difference."""
-    from sac_analysis.cli.printing import print_json, print_section
-    from sac_analysis.diagnostics.runs.alignment import show_runs
-    from sac_analysis.logs.read import read
-    from sac_analysis.report.pages.calls import runs_section
-
     found = show_runs(read([source], **options), episode, other)
     if as_json:
         print_json(found.summary())
@@ -172,8 +171,6 @@ def _destination(
     force: Force = False,
 ) -> tuple[str, Path | None, bool]:
     """Checked before the log is read, which can take a while."""
-    from sac_analysis.report.exports import target_named
-
     target_named(to)
     if output:
         check_destination(output, force)
@@ -186,12 +183,10 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the verdict as a table, or as configuration for your client."""
-    from sac_analysis.cli.printing import print_file, print_json, say
-
     target, output, force = destination
     made = study.export(target)
     if output:
-        write_whole(output, made.text, overwrite=force)
+        write_file(output, made.text, force=force)
         say(f"Wrote {code(output)}.", error=True)
     if as_json and target != "json":
         print_json(made)

@@ -5,6 +5,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sac_analysis.cli.options import SOURCE_HELP, Seed, reading, uses, workers
+from sac_analysis.lazy import lazy_imports
+
+with lazy_imports(globals()):
+    from sac_analysis.logs.store.datasets import dataset_for
+    from sac_dashboard.server import serve
 
 
 def open_dashboard(
@@ -18,12 +23,8 @@ def open_dashboard(
     _: None = uses(workers),
 ) -> None:
     """Open the dashboard on the last dataset used, or on SOURCE, which is saved as one."""
-    from sac_dashboard.server import serve
-
     start: dict[str, Any] = {"where": options.pop("where"), "seed": seed}
     if source:
-        from sac_analysis.logs.store.datasets import dataset_for
-
         start["dataset"] = dataset_for(source, **options)
     serve(port, not no_browser, {name: value for name, value in start.items() if value})
 

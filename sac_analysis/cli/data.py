@@ -10,7 +10,24 @@ from typer import Argument, Option
 from sac_analysis.cli.options import SOURCE_HELP, Details, Force, Json, Seed, reading, uses
 from sac_analysis.cli.printing import print_json, print_rows, print_section, say
 from sac_analysis.errors import SacError
+from sac_analysis.files import check_destination, write_whole
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.words import code, count, listing
+
+with lazy_imports(globals()):
+    from sac_analysis.bill.prices import spending
+    from sac_analysis.logs import sql as queries
+    from sac_analysis.logs.catalog.mcp_config import read_servers
+    from sac_analysis.logs.catalog.mcp_servers import list_tools
+    from sac_analysis.logs.read import read
+    from sac_analysis.logs.store.datasets import (
+        datasets,
+        import_dataset,
+        remove_dataset,
+        undo_import,
+    )
+    from sac_analysis.logs.summary import summarize
+    from sac_analysis.report.pages.data import data_section, describe_dataset
 
 CONFIG_HELP = "Such as .mcp.json, ~/.claude.json, .vscode/mcp.json or ~/.codex/config.toml."
 
@@ -30,8 +47,6 @@ def import_source(
     as_json: Json = False,
 ) -> None:
     """Save SOURCE as a dataset, or add it to the dataset of that name."""
-    from sac_analysis.logs.store.datasets import import_dataset
-
     imported = import_dataset(
         source, name, **options, keep_content=keep_content, without=without or ()
     )
@@ -48,8 +63,6 @@ def undo(
     as_json: Json = False,
 ) -> None:
     """Put a saved dataset back as it was before its last import."""
-    from sac_analysis.logs.store.datasets import undo_import
-
     dataset = undo_import(name)
     if as_json:
         print_json({"dataset": asdict(dataset)})
@@ -60,13 +73,9 @@ def undo(
 
 def list_datasets(as_json: Json = False) -> None:
     """List the saved datasets."""
-    from sac_analysis.logs.store.datasets import datasets
-
     if as_json:
         print_json({"datasets": [asdict(dataset) for dataset in datasets()]})
         return
-    from sac_analysis.report.pages.data import describe_dataset
-
     saved = datasets()
     for dataset in saved:
         say(f"{code(dataset.name)}: {describe_dataset(dataset)}")
@@ -79,8 +88,6 @@ def remove(
     as_json: Json = False,
 ) -> None:
     """Delete a saved dataset and its results. The files that it came from stay."""
-    from sac_analysis.logs.store.datasets import remove_dataset
-
     remove_dataset(name)
     if as_json:
         print_json({"removed": name})
@@ -96,16 +103,10 @@ def inspect(
     details: Details = False,
 ) -> None:
     """Show what was found in SOURCE, what was skipped and what was assumed."""
-    from sac_analysis.bill.prices import spending
-    from sac_analysis.logs.read import read
-    from sac_analysis.logs.summary import summarize
-
     log = read(source, **options)
     if as_json:
         print_json(summarize(log).to_dict() | spending(log).to_dict())
         return
-    from sac_analysis.report.pages.data import data_section
-
     print_section(data_section(log), details)
 
 
@@ -116,8 +117,6 @@ def sql(
     as_json: Json = False,
 ) -> None:
     """Query the views calls, episodes, tools and turns. This only reads."""
-    from sac_analysis.logs import sql as queries
-
     answer = queries.query(source, query, **options)
     if answer.is_cut:
         raise SacError(
@@ -140,11 +139,6 @@ def catalog(
     as_json: Json = False,
 ) -> None:
     """List the tools of the servers in an MCP configuration. This starts their programs."""
-    from sac_analysis.cli.printing import print_json, say
-    from sac_analysis.files import check_destination, write_whole
-    from sac_analysis.logs.catalog.mcp_config import read_servers
-    from sac_analysis.logs.catalog.mcp_servers import list_tools
-
     servers = read_servers(config)
     if output and output.exists() and output.samefile(config):
         raise SacError(f"{code(output)} is the configuration itself. Choose another name.")

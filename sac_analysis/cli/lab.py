@@ -7,8 +7,19 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sac_analysis.cli.options import Details, Force, Json, reading, uses, workers
+from sac_analysis.cli.printing import print_json, print_sections, say
 from sac_analysis.errors import SacError
+from sac_analysis.files import check_destination, write_whole
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.words import code, count
+
+with lazy_imports(globals()):
+    from sac_analysis.report.pages.lab import need_sections, theory_sections
+    from sac_analysis.simulate.example import FILES, example_files
+    from sac_analysis.simulate.lab.experiments import Lab
+    from sac_analysis.simulate.lab.needs import USUAL
+    from sac_analysis.simulate.lab.recovery import Experiment
+    from sac_analysis.study import open_study
 
 
 def _set(*names: str, **options: Any) -> Any:
@@ -60,11 +71,6 @@ def lab(
     _: None = uses(workers),
 ) -> None:
     """How many episodes a catalog needs, from simulated agents whose truth is known."""
-    from sac_analysis.cli.printing import print_json, print_sections, say
-    from sac_analysis.report.pages.lab import need_sections, theory_sections
-    from sac_analysis.simulate.lab.experiments import Lab
-    from sac_analysis.simulate.lab.recovery import Experiment
-
     scenario, logged = _scenario(source, options, given, choices)
     bench = Lab(Experiment(scenario, choices, as_written), seed, runs)
     if save:
@@ -84,9 +90,6 @@ def _scenario(
     source: list[str] | None, options: dict[str, Any], given: dict[str, Any], choices: int | None
 ) -> tuple[Any, int | None]:
     """The scenario, and the length of the log that it imitates."""
-    from sac_analysis.simulate.lab.needs import USUAL
-    from sac_analysis.study import open_study
-
     if not source:
         return replace(USUAL, **given), None
     if choices or given.keys() & {"tools", "calls"}:
@@ -103,10 +106,6 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Generate the log of a company assistant, with known findings planted in it."""
-    from sac_analysis.cli.printing import print_json, say
-    from sac_analysis.files import check_destination, write_whole
-    from sac_analysis.simulate.example import FILES, example_files
-
     try:
         output.mkdir(parents=True, exist_ok=True)
     except OSError as error:

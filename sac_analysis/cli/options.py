@@ -11,7 +11,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sac_analysis.errors import SacError
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.words import code
+
+with lazy_imports(globals()):
+    from sac_analysis.selection.resample import cluster
+    from sac_analysis.study import open_study
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
 Details = Annotated[bool, Option("--details", help="Also print the mathematics.")]
@@ -131,8 +136,6 @@ def workers(
     if scheduler is None:
         yield
         return
-    from sac_analysis.selection.resample import cluster
-
     with cluster(scheduler):
         yield
 
@@ -158,8 +161,6 @@ def any_study(
     _: None = uses(workers),
 ) -> Any:
     """A Study of SOURCE."""
-    from sac_analysis.study import open_study
-
     study = open_study(source, **options)
     study = study.replace(user_label=user_label, same_users=same_users, typical=typical)
     return study.replace(seed=seed, success_at=success_at, aliases=pairs("--alias", alias))

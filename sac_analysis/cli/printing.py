@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, ParamSpec
 
 from rich import box
 from rich.console import Console
@@ -17,12 +20,58 @@ from rich.text import Text as Line
 
 from sac_analysis import progress
 from sac_analysis.errors import Lacks, SacError
+from sac_analysis.files import write_whole
 from sac_analysis.report import blocks
 from sac_analysis.report.plain import to_json
 from sac_analysis.words import one_line, spans
 
 MOST_ROWS = 15
 QUIET_SECONDS = 1.0  # between lines of progress
+
+Arguments = ParamSpec("Arguments")
+Output = list[tuple[str, tuple[Any, ...], dict[str, Any]]]  # calls: a name and its arguments
+_output: ContextVar[Output | None] = ContextVar("output", default=None)
+_PRINTERS: dict[str, Callable[..., None]] = {}
+
+
+@contextmanager
+def recording() -> Iterator[Output]:
+    """All that is printed or written in this block, before it is fitted to the terminal."""
+    output: Output = []
+    token = _output.set(output)
+    try:
+        yield output
+    finally:
+        _output.reset(token)
+
+
+def replay(output: Output, destination: Path | None, force: bool) -> None:
+    """Print it again. The caller, and never the recording, says where its file goes."""
+    for name, arguments, keywords in output:
+        if name in _PRINTERS:
+            _PRINTERS[name](*arguments, **keywords)
+        elif destination:
+            write_file(destination, *arguments, force=force)
+
+
+def _record(name: str, *arguments: Any, **keywords: Any) -> None:
+    if (output := _output.get()) is not None:
+        output.append((name, arguments, keywords))
+
+
+def _recorded(printer: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    @functools.wraps(printer)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> None:
+        _record(printer.__name__, *arguments, **keywords)
+        printer(*arguments, **keywords)
+
+    _PRINTERS[printer.__name__] = printer
+    return call
+
+
+def write_file(path: Path, text: str, *, force: bool) -> None:
+    _record("write_file", text)
+    write_whole(path, text, overwrite=force)
 
 
 class _Console(Console):
@@ -45,17 +94,20 @@ def _writing(error: bool = False) -> Iterator[None]:
             raise SacError(f"Could not write the output: {failure.strerror}.") from failure
 
 
+@_recorded
 def print_lines(*lines: str) -> None:
     with _writing():
         print(*lines, sep="\n")
 
 
+@_recorded
 def print_file(text: str) -> None:
     """As UTF-8, whatever the terminal's encoding."""
     with _writing():
         sys.stdout.buffer.write(text.encode())
 
 
+@_recorded
 def say(sentence: str, style: str = "", *, error: bool = False) -> None:
     """One sentence, on standard error if it is not part of the result."""
     line = Line(style=style)
@@ -121,23 +173,27 @@ def _print_blocks(parts: Sequence[blocks.Block], details: bool) -> None:
 
 
 def _print_table(table: blocks.Table) -> None:
-    from sac_analysis.report.blocks import text_rows
-
-    headers, rows = text_rows(table, len(table.frame) if table.whole else MOST_ROWS, private=True)
+    most = len(table.frame) if table.whole else MOST_ROWS
+    headers, rows = blocks.text_rows(table, most, private=True)
     if not rows:
         return
     say(f"\n{table.title}", "italic")
-    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for header in headers:
-        grid.add_column(Line(one_line(header)), overflow="fold")
-    for row in rows:
-        grid.add_row(*(Line(one_line(cell)) for cell in row))
-    with _writing():
-        _Console(width=None if sys.stdout.isatty() else 180).print(grid)
+    _print_grid(*([one_line(cell) for cell in row] for row in (headers, *rows)))
     if len(table.frame) > len(rows):
         say(f"… and {len(table.frame) - len(rows):,} more.", "dim")
     if table.caption:
         say(table.caption, "dim")
+
+
+@_recorded
+def _print_grid(headers: list[str], *rows: list[str]) -> None:
+    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for header in headers:
+        grid.add_column(Line(header), overflow="fold")
+    for row in rows:
+        grid.add_row(*map(Line, row))
+    with _writing():
+        _Console(width=None if sys.stdout.isatty() else 180).print(grid)
 
 
 @contextmanager
@@ -149,9 +205,9 @@ def showing_progress() -> Iterator[None]:
         nonlocal last
         if time.monotonic() - last > QUIET_SECONDS:
             last = time.monotonic()
-            say(
-                f"{label}… {done / total:.0%}" if done and total else f"{label}…", "dim", error=True
-            )
+            share = f" {done / total:.0%}" if done and total else ""
+            with recording():  # of its own, since progress is no part of a command's output
+                say(f"{label}…{share}", "dim", error=True)
 
     with progress.listening(show):
         yield

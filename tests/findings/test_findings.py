@@ -244,8 +244,8 @@ def test_the_command_and_the_cache_give_the_same_findings(tmp_path, sac_command,
     (found,) = json.loads(sac_command("findings", file, "--json")[1])["findings"]
     first, again = (sac.Study(sac.read(file), cache=tmp_path) for _ in range(2))
     expected = first.findings()
-    monkeypatch.delattr("sac_analysis.study.find")
-    monkeypatch.delattr("sac_analysis.study.find_slips")
+    monkeypatch.setattr("sac_analysis.study.find", None)
+    monkeypatch.setattr("sac_analysis.study.find_slips", None)
     assert again.findings() == expected
     assert again.slips().confusions["pairs"][0][0] == ("e1", "e0")
     assert found.keys() >= {"kind", "tools", "server", "episodes", "text"}

@@ -20,7 +20,8 @@ from sac_analysis.logs.sql import query
 from sac_analysis.logs.store import dataset_files
 from sac_analysis.logs.store import datasets as store
 from sac_analysis.logs.store.assembly import assemble
-from sac_analysis.logs.store.datasets import datasets, import_dataset, open_dataset, results_folder
+from sac_analysis.logs.store.dataset_files import results_folder
+from sac_analysis.logs.store.datasets import datasets, import_dataset, open_dataset
 from sac_analysis.study import Study
 
 

@@ -16,13 +16,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-import duckdb
-from filelock import FileLock, Timeout
-
 from sac_analysis.errors import SacError
 from sac_analysis.files import home, write_whole
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.progress import advance
 from sac_analysis.words import code, listing
+
+with lazy_imports(globals()):
+    import duckdb
+    from filelock import FileLock, Timeout
 
 SAFE_NAME = re.compile(r"\w([\w .+()-]*[\w)])?")
 LONGEST_NAME = 60
@@ -41,6 +43,11 @@ def folder_of(name: str) -> Path:
 def names() -> list[str]:
     found = {path.parent.name for path in (home() / "datasets").glob("*/*.duckdb")}
     return sorted(filter(SAFE_NAME.fullmatch, found))
+
+
+def is_named(text: str) -> bool:
+    """Whether a source is a dataset's name. A file or folder of that name comes first."""
+    return not os.path.lexists(text) and text in names()
 
 
 def current(folder: Path) -> Path | None:
@@ -67,6 +74,23 @@ def latest(name: str, use: Callable[[Path], _T]) -> _T:
                     "read its folder. If the file is damaged, import its source under a new name."
                 ) from error
     raise no_such(name)
+
+
+def stamp(name: str) -> str:
+    """Differs whenever the dataset may have changed, and in any copy of it. Opens nothing."""
+    return latest(name, lambda path: f"{path.absolute()} {path.stat().st_ctime_ns}")
+
+
+def results_folder(name: str) -> Path:
+    """A private folder for results on this dataset. It goes when the dataset changes or goes."""
+
+    def made(path: Path) -> Path:
+        folder = path.with_suffix(".results")
+        with suppress(OSError):  # In a read-only home, results are computed each time.
+            folder.mkdir(mode=0o700, exist_ok=True)
+        return folder
+
+    return latest(name, made)
 
 
 def _workshop(name: str) -> Path:

@@ -277,26 +277,14 @@ def remove_dataset(name: str) -> None:
     dataset_files.remove(name)
 
 
-def results_folder(name: str) -> Path:
-    """A private folder for results on this dataset. It goes when the dataset changes or goes."""
-
-    def made(path: Path) -> Path:
-        folder = path.with_suffix(".results")
-        with suppress(OSError):  # In a read-only home, results are computed each time.
-            folder.mkdir(mode=0o700, exist_ok=True)
-        return folder
-
-    return dataset_files.latest(name, made)
-
-
 def saved_name(source: Source | None) -> str | None:
-    """The dataset that ``source`` names. A file or folder of that name comes first."""
+    """The dataset that ``source`` names, if any."""
     given = items(source)
-    if len(given) != 1 or not isinstance(given[0], str) or os.path.lexists(name := given[0]):
+    if len(given) != 1 or not isinstance(given[0], str):
         return None
-    if name in dataset_files.names():
+    if dataset_files.is_named(name := given[0]):
         return name
-    if dataset_files.SAFE_NAME.fullmatch(name):
+    if dataset_files.SAFE_NAME.fullmatch(name) and not os.path.lexists(name):
         raise dataset_files.no_such(name, "file, folder or saved dataset")
     return None
 
