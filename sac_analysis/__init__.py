@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sac_analysis.features.problems import OutcomeProblem as OutcomeProblem
     from sac_analysis.logs.log import Log as Log
     from sac_analysis.logs.read import read as read
+    from sac_analysis.router.integrations.routing import Routing as Routing
     from sac_analysis.router.router import load_router as load_router
     from sac_analysis.selection.outcome import fit_sqrt as fit_sqrt
     from sac_analysis.selection.pairs import fit_pairs as fit_pairs
@@ -29,6 +30,7 @@ _HOMES = {
     "Lacks": "errors",
     "Log": "logs.log",
     "OutcomeProblem": "features.problems",
+    "Routing": "router.integrations.routing",
     "SacError": "errors",
     "Study": "study",
     "diagnose": "diagnostics.conditions.on_problem",

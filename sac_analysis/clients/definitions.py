@@ -27,6 +27,7 @@ DIALECTS = {
     "mcp": ("inputSchema", ("title", "outputSchema", "annotations", "icons", "execution", "_meta")),
 }
 LONGEST_NAME = 64
+SEARCH = "sac_tool_search"  # the tool through which a routed agent finds the others
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 
 

@@ -10,49 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MASK = "[masked]"
+from sac_analysis.logs.credentials import BY_CONTEXT, BY_SHAPE
+
 TASKS_FOR_PATTERN = 3  # An error that fewer tasks met may still quote one person's data.
 
-# The patterns are RE2's, which takes linear time on any text. Each keeps its first group.
-_TOKENS = (
-    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:[A-Za-z0-9+/=\s:,]|\\[nr]|-[A-Za-z0-9])*"
-    r"(?:-----END [A-Z ]*-----)?",
-    r"\bsk-(?:ant|proj|svcacct|admin|or|lf|live|test)-[\w-]{8,}",
-    r"\bsk-[\w-]*[A-Za-z0-9]{16}[\w-]*",
-    r"\b(?:[sr]k_(?:live|test)|whsec|gh[pousr]|hf|gsk|npm|r8|ntn|lin_api|sbp|shp(?:at|ss)|dop_v1)"
-    r"_[A-Za-z0-9]{16,}",
-    r"\b(?:github_pat_|lsv2_(?:pt|sk)_|glpat-|pypi-AgE|xox[abeprs]-|xapp-\d-|GOCSPX-)[\w-]{10,}",
-    r"\b(?:xai|pplx|tvly(?:-dev)?)-[A-Za-z0-9]{20,}",
-    r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-    r"\b(?:AIza|ya29\.)[\w-]{30,}",
-    r"\bSG\.[\w-]{16,}\.[\w-]{16,}",
-    r"\beyJ[\w-]{8,}\.[\w-]{2,}\.[\w-]*",
-    r"hooks\.slack\.com/services/[\w/]+",
-)
-_SECRET = (
-    r"(?:pass(?:word|wd|phrase|code)|pwd|secret|credentials?|(?:api|access|secret|private|account"
-    r"|license|subscription)[ _-]?key(?:[_-]?id)?s?|(?:[_-]|\b|access|auth|refresh|api)token|jwt"
-    r"|_pass|\bauth)"
-)
-_QUOTED = r""""(?:[^"\\\n]|\\.)+"|'[^'\n]+'"""
-_BARE = r"""[^\s"'`\\,;&(){}\[\]]"""
-_NOT_A_WORD = rf"{_BARE}*(?:[0-9@#$%^*_+=]|[!?]\w){_BARE}*"
-_BY_SHAPE = (
-    (f"()(?:{'|'.join(_TOKENS)})", MASK),
-    (r"""(://[^\s/:@"'\\]*:)[^\s/"'\\]+@""", f"{MASK}@"),
-)
-_BY_CONTEXT = (
-    (r"""(?i)(\b(?:authorization|cookie)\\?["']?\s*[:=]\s*\\?["']?)(?:(?:bearer|basic|token) +)?"""
-     r"""(?:[^\s"'\\;]+; )*[^\s"'\\\[]{6,}""", MASK),
-    (r"(?i)(\bbearer +)[\w.~+/=-]{16,}", MASK),
-    (rf"""(?i)({_SECRET}(?:\\?["'])?(?:\s*[:=]\s*| is ))(?:{_QUOTED})""", f'"{MASK}"'),
-    (rf"""(?i)({_SECRET}(?:\\")?\s*[:=]\s*\\")[^"\n]+\\\"""", rf'{MASK}\\"'),  # inside JSON text
-    (rf"(?i)((?:{_SECRET}|[?&](?:key|sig|signature))=|--{_SECRET} +){_BARE}+", MASK),
-    (rf"(?i)((?:pass(?:word|wd|phrase|code)|pwd) *[:=] *){_BARE}+", MASK),
-    (rf"(?i)({_SECRET}(?: *[:=] *| is:? +)|pass(?:word|wd|phrase) +){_NOT_A_WORD}", MASK),
-    (r"""(\bcurl\b[^\n]* (?:-u|--user) +["']?[^\s:]+:|\b(?:mysql\w*|sshpass)\b[^\n]* -p ?)"""
-     r"""[^\s"'\\]+""", MASK),
-)  # fmt: skip
 _SECRET_NAME = re.compile(
     r"(^|_)(pass(word|wd|phrase|code)|pwd|secret|token|jwt|auth|authorization|bearer|cookie|dsn"
     r"|credential|(api|access|secret|private)_?key(_id)?|conn(ection)?_?str(ing)?|(database|db)_ur[il]"
@@ -61,7 +22,7 @@ _SECRET_NAME = re.compile(
 
 
 def masked(texts: pd.Series, *, by_context: bool = True) -> pd.Series:
-    """The texts with each credential replaced by `MASK`.
+    """The texts with each credential replaced by `credentials.MASK`.
 
     Args:
         texts: A text column.
@@ -70,7 +31,7 @@ def masked(texts: pd.Series, *, by_context: bool = True) -> pd.Series:
     """
     if not len(texts):
         return texts
-    rules = _BY_SHAPE + _BY_CONTEXT if by_context else _BY_SHAPE
+    rules = BY_SHAPE + BY_CONTEXT if by_context else BY_SHAPE
     column = pa.array(texts, pa.large_string())
     hit = pc.match_substring_regex(column, "|".join(f"(?:{pattern})" for pattern, _ in rules))
     if not pc.any(hit).as_py():

@@ -31,6 +31,7 @@ from sac_analysis.logs.formats import (
     openclaw,
     otel,
     pydantic_ai,
+    sac_record,
     tau_bench,
 )
 from sac_analysis.logs.formats.reading import Reading
@@ -50,6 +51,7 @@ class Reader(Protocol):
 
 # The first to claim a record has it, so the loosest shape comes last.
 READERS: tuple[Reader, ...] = (
+    sac_record,
     gemini,
     copilot,
     cursor,

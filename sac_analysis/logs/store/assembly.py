@@ -25,7 +25,7 @@ from sac_analysis.logs.catalog.names import (
 )
 from sac_analysis.logs.log import Log, no_messages, no_turns
 from sac_analysis.logs.privacy import TASKS_FOR_PATTERN
-from sac_analysis.logs.records import Unreadable
+from sac_analysis.logs.records import COUNTS, Unreadable
 from sac_analysis.logs.store.contents import Contents, filled, has_value, offer_matrix
 from sac_analysis.words import count, listing
 
@@ -61,6 +61,9 @@ def assemble(contents: Contents, name: str) -> Log:
     episodes["task_text"], trimmed = _requests(episodes["task_text"], messages)
     if late:
         episodes["edition"] = _editions(contents.episodes)
+    counts = [label for label in COUNTS if label in contents.labels]
+    for label in counts:
+        episodes[COUNTS[label]] = pd.to_numeric(contents.labels[label].astype("str"), "coerce")
     log = Log(
         name=name,
         fingerprint="",
@@ -69,7 +72,7 @@ def assemble(contents: Contents, name: str) -> Log:
         calls=_calls(contents, tool_of),
         turns=_with_columns(contents.turns, "turns", no_turns()),
         messages=messages,
-        labels=_with_text_headers(contents.labels),
+        labels=_with_text_headers(contents.labels.drop(columns=counts)),
         numbers=_with_text_headers(contents.numbers),
         offers=_offers(contents, tool_of, len(tools)),
         has_catalog=len(contents.catalog) > 0,

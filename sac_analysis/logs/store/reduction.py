@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sac_analysis.logs.catalog.names import among, text
-from sac_analysis.logs.privacy import MASK, Digests, digests, error_patterns, masked, names_a_secret
+from sac_analysis.logs.credentials import MASK
+from sac_analysis.logs.privacy import Digests, digests, error_patterns, masked, names_a_secret
 from sac_analysis.logs.records import Unreadable
 from sac_analysis.logs.store.contents import ARGUMENTS, OPTIONAL, Contents, filled, has_value
 from sac_analysis.words import listing

@@ -1,0 +1,1 @@
+"""A router in service: the shared core, and a file for each framework."""

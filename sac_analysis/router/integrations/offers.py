@@ -1,0 +1,229 @@
+"""Which of an application's tools a model is offered, worked out from the conversation so far."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sac_analysis.clients import definitions
+from sac_analysis.clients.definitions import Entry
+from sac_analysis.router.conversation import SEARCH_RESULTS
+from sac_analysis.router.router import Router
+
+SEARCH, DISPATCH = definitions.SEARCH, "sac_call_tool"
+SEARCH_TOOL: Entry = {
+    "name": SEARCH,
+    "description": "Find and load more tools. You have many more than are listed, so search "
+    "before you conclude that you cannot do something.",
+    "inputSchema": {
+        "type": "object",
+        "properties": {
+            "query": {"type": "string", "description": "What the tool does, or its name."}
+        },
+        "required": ["query"],
+    },
+}
+# For a model that takes no new tools in mid-conversation.
+DISPATCH_TOOL: Entry = {
+    "name": DISPATCH,
+    "description": "Call a tool whose definition was given in the conversation.",
+    "inputSchema": {
+        "type": "object",
+        "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}},
+        "required": ["name", "arguments"],
+    },
+}
+_EXTENDED_ROUTERS = 4  # kept in memory, one for each set of tools that the fit did not know
+
+
+class Call(NamedTuple):
+    """A model's call of a tool, without its arguments or its result."""
+
+    id: str
+    name: str
+    error: bool | None = None  # None where nothing says
+    size: int | None = None  # of its result, in characters
+    query: str = ""  # of a call of `SEARCH`
+    declined: bool = False  # by the user
+
+
+# A text for each message of the user, and the calls, if any, for each reply of the model.
+History = Sequence[str | Sequence[Call]]
+
+
+class LiveTool(NamedTuple):
+    """A tool that the application allows now."""
+
+    name: str  # as the model sees it
+    server: str
+    description: str
+    routable: bool  # not the provider's own, nor one that the application itself defers
+
+
+def live_tools(entries: Iterable[Mapping[str, Any]]) -> dict[LiveTool, Entry]:
+    """The definitions that have a name, in any dialect."""
+    found = {}
+    for entry in map(dict, entries):
+        body = definitions.inner(entry)
+        if (name := body.get("name")) and name not in (SEARCH, DISPATCH):
+            routable = definitions.is_function(entry) and not entry.get("defer_loading")
+            about = str(entry.get("server") or ""), str(body.get("description") or "")
+            found[LiveTool(name, *about, routable)] = entry
+    return found
+
+
+def described(entries: Iterable[Mapping[str, Any]]) -> str:
+    """Definitions as text, for a model that calls them through `DISPATCH`."""
+    lines = [f"These tools are now available. Call them through {DISPATCH}."]
+    for tool, entry in live_tools(entries).items():
+        shown = definitions.definition(entry, tool.name, "mcp")
+        shown = {key: shown[key] for key in ("name", "description", "inputSchema") if key in shown}
+        lines.append(json.dumps(shown, ensure_ascii=False, separators=(",", ":")))
+    return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The tools for one request to a model, by the names that it sees."""
+
+    routed: bool = False  # If not, the request stays as it is, with all its tools and no search.
+    fixed: list[str] = field(default_factory=list)  # for the cached prefix, beside the search
+    added: list[list[str]] = field(default_factory=list)  # before each reply, the coming one last
+    by_need: list[str] = field(default_factory=list)  # all added names, the last needed first
+
+    def loaded(self, most: int | None = None) -> list[str]:
+        """The fixed names and then the added ones; past ``most``, those that were needed last."""
+        ranked = dict.fromkeys([*self.by_need[:SEARCH_RESULTS], *self.fixed, *self.by_need])
+        kept = set(list(ranked)[:most])
+        return [name for names in (self.fixed, *self.added) for name in names if name in kept]
+
+
+class Matcher:
+    """Pairs an application's tools with a router's. Threads can share one."""
+
+    def __init__(self, router: Router) -> None:
+        self.router, tools = router, router.knowledge.tools
+        self._spelt: dict[str, set[str]] = defaultdict(set)
+        self._bare: dict[str, set[str]] = defaultdict(set)
+        self._joined: dict[str, set[str]] = defaultdict(set)
+        for tool, api_name in zip(tools.rows, tools.api_names, strict=True):
+            self._bare[definitions.cleaned(tool.name)].add(tool.id)
+            for spelling in {api_name, tool.logged_name} - {""}:
+                self._spelt[spelling].add(tool.id)
+            self._joined[_unpunctuated(tool.id)].add(tool.id)
+        self._extended = lru_cache(_EXTENDED_ROUTERS)(self._with_tools)
+
+    def match(self, live: Mapping[LiveTool, Entry]) -> tuple[Router, dict[str, str]]:
+        """A router that knows every routable tool, and the live name of each of those ids."""
+        names: dict[str, str] = {}
+        left = [tool for tool in live if tool.routable]
+        for candidates in (self._same_id, self._same_spelling, self._same_words, self._same_name):
+            claims = defaultdict(list)
+            for tool in left:
+                if len(ids := candidates(tool)) == 1:
+                    claims[next(iter(ids))].append(tool.name)
+            sole = {key: own[0] for key, own in claims.items() if len(own) == 1}
+            names = sole | names
+            matched = set(names.values())
+            left = [tool for tool in left if tool.name not in matched]
+        new = [(tool, json.dumps(definitions.schema(live[tool]), default=str)) for tool in left]
+        router = self._extended(tuple(new)) if new else self.router
+        return router, names | {_id(tool): tool.name for tool in left}
+
+    def _same_id(self, tool: LiveTool) -> set[str]:
+        return {_id(tool)} if _id(tool) in self.router.places else set()
+
+    def _same_spelling(self, tool: LiveTool) -> set[str]:
+        return self._spelt.get(tool.name, set())
+
+    def _same_words(self, tool: LiveTool) -> set[str]:
+        """As ``mcp__shop__find``, ``shop_find`` and ``shop.find`` are all ``shop/find``."""
+        spellings = (_unpunctuated(_id(tool)), _unpunctuated(tool.name))
+        return next((self._joined[key] for key in spellings if key in self._joined), set())
+
+    def _same_name(self, tool: LiveTool) -> set[str]:
+        return self._bare.get(definitions.cleaned(tool.name.rpartition("__")[2]), set())
+
+    def _with_tools(self, new: tuple[tuple[LiveTool, str], ...]) -> Router:
+        return self.router.with_tools(
+            {**tool._asdict(), "inputSchema": json.loads(schema)} for tool, schema in new
+        )
+
+
+def _id(tool: LiveTool) -> str:
+    return f"{tool.server}/{tool.name}" if tool.server else tool.name
+
+
+def _unpunctuated(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold().removeprefix("mcp_")))
+
+
+class Replay:
+    """A router's conversation, fed with a history. The same history gives the same offer."""
+
+    def __init__(self, matcher: Matcher, live: Mapping[LiveTool, Entry]) -> None:
+        router, self._names = matcher.match(live)
+        self._ids = {name: key for key, name in self._names.items()}
+        self._chat, self._tools = router.conversation(self._names), list(live)
+        self._seen: list[Any] = []
+        fixed = {self._names[key] for key in self._chat.fixed}
+        self._fixed = [tool.name for tool in live if tool.name in fixed or not tool.routable]
+        self._foreseen = set(self._fixed)  # loaded without a search
+        self._added: list[list[str]] = [[]]
+        self._by_need: dict[str, None] = {}
+
+    def follow(self, live: Mapping[LiveTool, Entry], history: History) -> bool:
+        """Take in what is new. False if the tools or the earlier history have changed."""
+        steps = [step if isinstance(step, str) else _essence(step) for step in history]
+        if list(live) != self._tools or steps[: len(self._seen)] != self._seen:
+            return False
+        for step in steps[len(self._seen) :]:
+            if isinstance(step, str):
+                self._add(self._chat.request(step), foreseen=True)
+            else:
+                self._reply(step)
+            self._seen.append(step)
+        return True
+
+    def offer(self) -> Offer:
+        if len(self._fixed) == len(self._tools):
+            return Offer()
+        return Offer(True, [*self._fixed], [*map(list, self._added)], [*reversed(self._by_need)])
+
+    def misses(self, name: str) -> bool:
+        """Whether this is an allowed tool that the router has not loaded of its own accord."""
+        return name in self._ids and name not in self._foreseen
+
+    def search(self, query: str) -> list[str]:
+        """The best names, which are then loaded."""
+        found = self._chat.search(query)
+        if named := self._ids.get(query.strip()):  # The router may spell its name otherwise.
+            found = list(dict.fromkeys([named, *found]))[: max(len(found), 1)]
+        self._add(found, foreseen=False)
+        return [self._names[key] for key in found]
+
+    def _reply(self, calls: Sequence[tuple[str, str]]) -> None:
+        self._added.append([])
+        for name, query in calls:
+            if name == SEARCH:
+                self.search(query)
+        if called := [self._ids[name] for name, _ in calls if name in self._ids]:
+            self._add(called, foreseen=False)
+            self._add([key for key in self._chat.called(called) if key not in called], True)
+
+    def _add(self, ids: Sequence[str], foreseen: bool) -> None:
+        names = [name for key in ids if (name := self._names[key]) not in self._fixed]
+        self._added[-1] += [name for name in dict.fromkeys(names) if name not in self._by_need]
+        for name in reversed(names):
+            self._by_need.pop(name, None)
+            self._by_need[name] = None
+        if foreseen:
+            self._foreseen.update(names)
+
+
+def _essence(calls: Sequence[Call]) -> list[tuple[str, str]]:
+    return [(call.name, call.query) for call in calls]

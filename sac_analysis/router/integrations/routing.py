@@ -1,0 +1,219 @@
+"""What every integration shares: route, shadow or leave alone each conversation, and record it."""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from sac_analysis.clients.definitions import Entry
+from sac_analysis.errors import SacError
+from sac_analysis.logs.credentials import masked_opening
+from sac_analysis.router.integrations.offers import (
+    Call,
+    History,
+    LiveTool,
+    Matcher,
+    Offer,
+    Replay,
+    live_tools,
+)
+from sac_analysis.router.integrations.recording import Recorder, call_entry, counts, digest, part
+from sac_analysis.router.router import Router, load_router
+from sac_analysis.words import code
+
+KEPT_CONVERSATIONS = 256  # One that has left memory is rebuilt from its history.
+_QUIET = 60  # seconds before the same warning is logged again
+_ROUTER_FAILED = "The router failed, so the agent gets all its tools"
+_NOT_RECORDED = "Could not record the conversation"
+
+logger = logging.getLogger("sac_analysis")
+
+
+class Routing:
+    """Routes and records an agent's conversations. Make one; threads and tasks can share it.
+
+    Args:
+        router: A router, or the path of its file. Without one, or if it cannot be loaded, every
+            conversation gets all its tools.
+        record: A folder for a log that SAC reads. It holds no arguments and no results.
+        shadow: Change no request, and record which calls the router would have missed.
+        share: The share of conversations to route, drawn at random. The others are the control.
+    """
+
+    def __init__(
+        self,
+        router: Router | str | Path | None = None,
+        *,
+        record: str | Path | None = None,
+        shadow: bool = False,
+        share: float = 1.0,
+    ) -> None:
+        if not (isinstance(share, int | float) and 0 <= share <= 1):
+            raise SacError(f"The share to route is a number from 0 to 1, not {code(share)}.")
+        if record is None and shadow:
+            raise SacError(f"Shadow mode only records, so give it a folder as {code('record')}.")
+        self.shadow, self.share = shadow, share
+        self.recorder = None if record is None else Recorder(record)
+        self.matcher: Matcher | None = None
+        self.labels: dict[str, str] = {}
+        self._warned: dict[str, float] = {}
+        self._kept = lru_cache(KEPT_CONVERSATIONS)(lambda key: Chat(self, key))
+        if router is not None:
+            with self.guarded(_ROUTER_FAILED):
+                loaded = router if isinstance(router, Router) else load_router(router)
+                self.matcher, self.labels = Matcher(loaded), {"router": fingerprint(loaded)}
+
+    def conversation(self, id: object = None, **labels: object) -> Chat:
+        """The object for one conversation.
+
+        Args:
+            id: The application's own id for it, which decides whether it is routed and joins its
+                records across processes. Without one, keep the object while the conversation
+                lasts; its first message then decides.
+            **labels: Recorded with it, such as ``user_id``, ``task_id`` or ``variant``.
+        """
+        chat = Chat(self, "") if id is None or id == "" else self._kept(str(id))
+        given = {name: str(value) for name, value in labels.items() if value is not None}
+        chat.labels = chat.labels | {name: masked_opening(said) for name, said in given.items()}
+        return chat
+
+    def arm(self, key: str) -> str:
+        """The label ``routing``. Only "routed" and "control" are drawn at random."""
+        if self.matcher is None:
+            return "off"
+        if self.shadow:
+            return "shadow"
+        if self.share == 1:
+            return "all"
+        return "routed" if int(digest(key), 16) < self.share * 16**16 else "control"
+
+    @contextmanager
+    def guarded(self, consequence: str) -> Iterator[None]:
+        """Turn any error into a warning, since the agent must go on."""
+        try:
+            yield
+        except Exception as error:
+            if time.monotonic() - self._warned.get(consequence, -math.inf) > _QUIET:
+                self._warned[consequence] = time.monotonic()
+                is_bug = not isinstance(error, SacError | OSError)
+                logger.warning("%s: %s", consequence, error, exc_info=is_bug)
+
+
+def fingerprint(router: Router) -> str:
+    """Tells one fit from another, in the label ``router``."""
+    return "r" + digest([router.tools, repr(router.measured), repr(router.expected)])[:7]
+
+
+class Chat:
+    """One conversation in service. Nothing in it is lost that its history cannot restore."""
+
+    def __init__(self, routing: Routing, id: str) -> None:
+        self.routing, self.id = routing, id or uuid.uuid4().hex
+        self.labels: dict[str, str] = {}
+        self.arm = routing.arm(id) if id else ""  # or else set by the first message
+        self._live: dict[LiveTool, Entry] = {}
+        self._history: History = []
+        self._replay: Replay | None = None
+        self._lock = threading.RLock()
+
+    def offer(self, tools: Iterable[Mapping[str, Any]], history: History) -> Offer:
+        """The tools for the next request to the model. It also records what is new.
+
+        Args:
+            tools: The definitions of all allowed tools, in any dialect, each under the name that
+                the model sees. One may name its ``server``.
+            history: The whole conversation: a text for each message of the user, and a list of
+                calls for each reply of the model.
+        """
+        offer = Offer()
+        with self._lock:
+            replay, self._replay = self._replay, None
+            with self.routing.guarded(_ROUTER_FAILED):
+                self._live, self._history = live_tools(tools), list(history)
+                first = next((step for step in history if isinstance(step, str)), self.id)
+                self.arm = self.arm or self.routing.arm(first)
+                if self.arm != "control" and not (replay and replay.follow(self._live, history)):
+                    replay = self._replayed()
+                self._replay = replay
+                if replay and self.arm != "shadow":
+                    offer = replay.offer()
+            with self.routing.guarded(_NOT_RECORDED):
+                self._record_news()
+        return offer
+
+    def find(self, query: str) -> list[str]:
+        """The names of the allowed tools that best answer a search. It changes nothing."""
+        with self._lock, self.routing.guarded(_ROUTER_FAILED):
+            if replay := self._replayed():
+                return replay.search(str(query))
+        return [tool.name for tool in self._live]
+
+    def search(self, query: str) -> str:
+        """The result of a call of the search tool. What it finds is in the next request."""
+        if names := self.find(query):
+            return f"Loaded: {', '.join(names)}. If none fits, search again in other words."
+        return "The best matches are now loaded."  # A new process has not seen the tools yet.
+
+    def replied(self, reply: Any, calls: Sequence[Call] = ()) -> None:
+        """Record a reply's ``id``, ``model`` and ``usage``, and the calls that it asks for."""
+        with self._lock, self.routing.guarded(_NOT_RECORDED):
+            about: Entry = {key: str(part(reply, key) or "") for key in ("id", "model")}
+            about["usage"] = counts(part(reply, "usage"))
+            self._record({"reply": about, "calls": self._entries(calls)})
+
+    def called(self, call: Call) -> None:
+        """Record a call and its end, where no later request will show them."""
+        with self._lock, self.routing.guarded(_NOT_RECORDED):
+            self._record({"results": self._entries([call])})
+
+    def outcome(self, reward: float) -> None:
+        """Record how well the conversation went: True or False, or a number. The last counts."""
+        with self._lock, self.routing.guarded(_NOT_RECORDED):
+            if not math.isfinite(reward):
+                raise SacError(f"An outcome is a number, not {code(reward)}.")
+            self._record({"outcome": float(reward)})
+
+    def _replayed(self) -> Replay | None:
+        if self.routing.matcher is None or not self._live:
+            return None
+        replay = Replay(self.routing.matcher, self._live)
+        replay.follow(self._live, self._history)
+        return replay
+
+    def _entries(self, calls: Sequence[Call]) -> list[Entry]:
+        replay = self._replay
+        return [call_entry(call, bool(replay and replay.misses(call.name))) for call in calls]
+
+    def _record_news(self) -> None:
+        """What earlier requests cannot have held: the last reply's results, and later messages."""
+        if self.routing.recorder is None or not self._history:
+            return
+        history, messages = self._history, []
+        ends = (place for place, step in enumerate(history, 1) if not isinstance(step, str))
+        start = max(ends, default=0)
+        calls = [call for step in history[:start][-1:] for call in step if isinstance(call, Call)]
+        for place, step in enumerate(history[start:], start):
+            text = masked_opening(str(step))  # A request that is sent again gives the same id.
+            messages.append({"id": digest([self.id, place, text]), "text": text})
+        self._record({"step": start, "results": self._entries(calls), "messages": messages})
+
+    def _record(self, event: Entry) -> None:
+        if (recorder := self.routing.recorder) is None:
+            return
+        event = {key: value for key, value in event.items() if value != []}
+        event = {"conversation": masked_opening(self.id), **event}
+        if "reply" in event or "outcome" in event:  # A request's line has the rest.
+            recorder.write(event)
+            return
+        labels = self.labels | self.routing.labels | {"routing": self.arm}
+        if self.arm in ("routed", "control"):
+            labels["routed_share"] = f"{self.routing.share:g}"
+        recorder.write(event | {"labels": labels}, self._live or None)
