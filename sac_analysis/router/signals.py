@@ -12,12 +12,13 @@ import numpy as np
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.router import hashing
 from sac_analysis.router.embeddings import Meanings
-from sac_analysis.router.memory import KINDS, Memory, Neighbours, tf_idf
+from sac_analysis.router.memory import KINDS, Memory, Neighbours, remember, tf_idf
 from sac_analysis.router.sparse import Rows, find, flattened, summed
 from sac_analysis.router.tools import Tools
 from sac_analysis.terms import terms
 
 SATURATION, LENGTH_DISCOUNT = 1.2, 0.75  # BM25's usual k1 and b
+WEAK = (2, 6, 2, 6)  # the BM25 score of a poor match, for each part of `Matches`
 # A feature of more tools than this share, within these limits, scores only those it suits best.
 COMMON, FEWEST_POSTINGS, MOST_POSTINGS = 0.1, 100, 2_000
 MOST_ENTRIES = 2_000_000  # terms of all tools together; a huge catalog keeps each tool's first
@@ -43,6 +44,10 @@ class Matches(NamedTuple):
     pieces: Floats  # (M,) of those words
     server_words: Floats  # (S,) in all that a server's tools say
     server_name: Floats  # (S,) in the pieces of a server's name
+
+    def relative(self) -> Matches:
+        """Each part over its best score, unless that is itself weak, so that all span about 1."""
+        return Matches(*(part / (part.max() + weak) for part, weak in zip(self, WEAK, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,6 +170,12 @@ class Knowledge:
         if not len(self.tools) == self.memory.called.width == self.descriptions.kin.width:
             raise ValueError("the parts are of different catalogs")
 
+    @classmethod
+    def of_definitions(cls, tools: Tools) -> Knowledge:
+        """Without any past request, which is enough for a search."""
+        called = Rows.of(NOTHING, NOTHING, np.zeros(0), (0, len(tools)))
+        return cls(tools, index_descriptions(tools)[0], remember([], NOTHING, called, ()), None)
+
     def signals(self, request: str, without: Ints = NOTHING) -> Signals:
         """As if the past requests ``without``, which are this one's task, had never been seen."""
         kind, hashes = flattened(hashing.features(request))
@@ -176,12 +187,10 @@ class Knowledge:
         familiarity = neighbours.nearest * (KINDS * float(values[:n_words] ** 2 @ known)) ** 2
         # What many requests say, such as "please", tells little about any tool.
         weights = 1 / (1 + spread[:described] * (10 / (self.memory.n_tasks + 10)))
-        matches = self.descriptions.match(hashes[:described], weights)
+        matches = self.descriptions.match(hashes[:described], weights).relative()
         of_tools, of_servers = self._history(neighbours, without)
-        of_tools["words"] = _relative(matches.words, 2)
-        of_tools["pieces"] = _relative(matches.pieces, 6)
-        of_servers["server_words"] = _relative(matches.server_words, 2)
-        of_servers["server_name"] = _relative(matches.server_name, 6)
+        of_tools |= {"words": matches.words, "pieces": matches.pieces}
+        of_servers |= {"server_words": matches.server_words, "server_name": matches.server_name}
         if self.meanings:
             cosines = self.meanings.match(request)
             of_tools["meaning"] = cosines - cosines.mean()
@@ -261,11 +270,6 @@ class Knowledge:
 
 def _sum(signals: Named, weights: dict[str, float]) -> Floats:
     return np.array([weights[name] for name in signals], np.float32) @ np.array([*signals.values()])
-
-
-def _relative(scores: Floats, weak: float) -> Floats:
-    """Next to the best score, unless that is itself about as low as ``weak``."""
-    return scores / (scores.max() + weak)
 
 
 def _log_odds(shares: Floats, slack: float) -> Floats:

@@ -15,9 +15,11 @@ from sac_analysis.arrays import Bools, Ints
 from sac_analysis.clients import definitions
 from sac_analysis.clients.definitions import Entry
 from sac_analysis.errors import SacError
+from sac_analysis.terms import CAMEL
 from sac_analysis.words import code, listing
 
 _NAMESPACE = re.compile(r"(.+?)(?:__|[./:]).")
+_SEPARATORS = re.compile(r"[\W_]+")
 
 
 class Tool(NamedTuple):
@@ -91,6 +93,26 @@ class Tools:
         spellings = zip(*((t.server, t.name, t.logged_name) for t in self.rows), strict=True)
         return definitions.legal_names(self.ids, definitions.spoken_names(*spellings))
 
+    def spelt(self, name: str) -> list[int]:
+        """The tools with this id or name; failing that, in any letter case and punctuation."""
+        exact, loose = self._spellings
+        return exact.get(name) or loose.get(_loose(name), [])
+
+    @cached_property
+    def _spellings(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        exact: dict[str, list[int]] = {}
+        loose: dict[str, list[int]] = {}
+        for place, (tool, api_name) in enumerate(zip(self.rows, self.api_names, strict=True)):
+            given = {tool.id, tool.name, tool.logged_name, api_name} - {""}
+            for name in given:
+                exact.setdefault(name, []).append(place)
+            prefix = _NAMESPACE.match(tool.name)
+            short = tool.name[prefix.end() - 1 :] if prefix else tool.name
+            given |= {short, f"{tool.server}/{short}", CAMEL.sub("_", short)}
+            for name in set(map(_loose, given)) - {""}:
+                loose.setdefault(name, []).append(place)
+        return exact, loose
+
     def definition(self, place: int, dialect: str) -> Entry:
         if dialect not in definitions.DIALECTS:
             known = listing(list(definitions.DIALECTS), 10)
@@ -118,6 +140,10 @@ class Tools:
                 )
             rows[new.id] = new
         return Tools(list(rows.values()))
+
+
+def _loose(name: str) -> str:
+    return (name if name.isalnum() else _SEPARATORS.sub("_", name).strip("_")).casefold()
 
 
 def _tool(entry: Mapping[str, Any], server: str, pin: bool) -> Tool:
