@@ -146,7 +146,8 @@ def one_per_task(usage: Usage, episodes: Ints) -> Ints:
 
 
 def episode_ids(usage: Usage, episodes: Ints) -> tuple[str, ...]:
-    return tuple(usage.log.episodes["id"].take(episodes).tolist())
+    ids = usage.log.episodes["id"].array  # For a few, `take` is slow: it joins Arrow's chunks.
+    return tuple(ids[episode] for episode in episodes.tolist())
 
 
 def callers(usage: Usage, tool: int) -> Bools:

@@ -62,11 +62,12 @@ class WithinTasks:
         It is conditional on how many of these runs fail in each task.
         """
         usage = self._usage
-        sides = [self._first_runs(side & usage.has_outcome) for side in (slipped, sound)]
-        tasks = np.intersect1d(usage.task[sides[0]], usage.task[sides[1]])
-        sides = [side[np.isin(usage.task[side], tasks)] for side in sides]
+        slipped, sound = slipped & usage.has_outcome, sound & usage.has_outcome
+        tasks = np.intersect1d(usage.tasks_in(slipped), usage.tasks_in(sound), assume_unique=True)
         if not len(tasks):
             return 1.0
+        both = usage.episodes_of(tasks)
+        sides = [self._first_runs(side & both) for side in (slipped, sound)]
         (ways, failures), (other_ways, other_failures) = map(self._ways_to_fail, sides)
         counts = np.arange(ways.shape[1])
         rest = (failures + other_failures)[:, None] - counts
