@@ -47,7 +47,7 @@ with lazy_imports(globals()):
     from sac_analysis.diagnostics.drift.timeline import Timeline, timeline
     from sac_analysis.diagnostics.runs import suspects
     from sac_analysis.diagnostics.runs.alignment import Alignment, show_runs
-    from sac_analysis.diagnostics.runs.flags import Flags, flag_tools
+    from sac_analysis.diagnostics.runs.flags import Flags, ToolTests, screen_tools
     from sac_analysis.diagnostics.runs.repeatability import Repeatability, agent_repeatability
     from sac_analysis.diagnostics.runs.substitutes import Substitutes, find_substitutes
     from sac_analysis.diagnostics.runs.suspects import Robustness, Suspects
@@ -67,7 +67,7 @@ with lazy_imports(globals()):
     from sac_analysis.findings.costs import CallCosts, ToolCosts, call_costs, tool_costs, use_table
     from sac_analysis.findings.errors import error_causes
     from sac_analysis.findings.finding import Findings
-    from sac_analysis.findings.findings import find
+    from sac_analysis.findings.findings import find, flags_of_findings
     from sac_analysis.findings.slips import Slips, find_slips
     from sac_analysis.logs.log import Log, during
     from sac_analysis.logs.read import read
@@ -243,7 +243,7 @@ class Study:
         """What to fix, best first, each with its evidence, example runs and one action."""
         require_calls(self.usage())
         runs = (self.usage(), self.trusted_usage(), self.slips(), self.error_causes())
-        use = (self._call_costs(), self.use(), self._unused(), self.flags())
+        use = (self._call_costs(), self.use(), self._unused(), self._tool_tests())
         client = client_for(self.setting.client, self.log.formats)
         return find(*runs, *use, optional(self.changes), self.recent_use(), client)
 
@@ -387,8 +387,14 @@ class Study:
 
     @stored
     def flags(self) -> Flags:
-        """Tools that go with a worse outcome, or often return errors."""
-        return flag_tools(self.usage(), self.trusted_usage(), self.setting.seed)
+        """The findings of a worse outcome or of frequent errors, by tool."""
+        tested = (self.usage(), self.trusted_usage(), self._tool_tests())
+        client = client_for(self.setting.client, self.log.formats)
+        return flags_of_findings(*tested, lambda: (self.error_causes(), self._call_costs()), client)
+
+    @stored
+    def _tool_tests(self) -> ToolTests:
+        return screen_tools(self.usage(), self.trusted_usage(), self.setting.seed)
 
     @stored
     def tuning_free(self) -> on_log.TuningFree:

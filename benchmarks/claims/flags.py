@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from sac_analysis.diagnostics.runs.flags import flag_tools
+from sac_analysis.diagnostics.runs.flags import screen_tools
 from sac_analysis.diagnostics.runs.suspects import find_suspects
 from sac_analysis.features.usage import build_usage
 from sac_analysis.logs.log import Log
@@ -76,9 +76,9 @@ def log_of(used, reward, task, texts="", model=0, errors=0):
     return Log(
         name="generated",
         fingerprint="",
-        tools=pd.DataFrame({"id": names, "known": True, "builtin": False}),
+        tools=pd.DataFrame({"id": names, "server": "", "known": True, "builtin": False}),
         episodes=pd.DataFrame(episodes),
-        calls=pd.DataFrame(calls | {"latency_ms": np.nan, "cost": np.nan}),
+        calls=pd.DataFrame(calls | {"latency_ms": np.nan, "cost": np.nan, "declined": False}),
         labels=pd.DataFrame({"model": np.broadcast_to(model, n)}),
         numbers=pd.DataFrame(index=range(n)),
         offers=None,
@@ -88,7 +88,7 @@ def log_of(used, reward, task, texts="", model=0, errors=0):
 
 def flagged(world, seeds):
     usages = (usage_of(world, seed) for seed in seeds)
-    return [set(flag_tools(usage, usage).by_tool) for usage in usages]
+    return [{harm.tool for harm in screen_tools(usage, usage).harms} for usage in usages]
 
 
 def false_outages(world, seeds):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy.special import betainc
 
 from sac_analysis.arrays import Ints
-from sac_analysis.diagnostics.runs.flags import Flags
 from sac_analysis.features.calls import Calls
 from sac_analysis.features.usage import Usage
 from sac_analysis.findings.actions import Setup
@@ -123,20 +122,25 @@ def _changed_arguments(calls: Calls, cause: Ints, rows: Ints, retries: Ints) -> 
 
 
 def error_findings(
-    usage: Usage, causes: pd.DataFrame, costs: CallCosts, flags: Flags, setup: Setup
+    usage: Usage, causes: pd.DataFrame, costs: CallCosts, failing: Sequence[int], setup: Setup
 ) -> Iterator[Finding]:
-    """A message that recurs across tasks; or, with none, a tool that fails more than the others."""
+    """A message that recurs across tasks; or, with none, a tool that fails more than the others.
+
+    The ``failing`` tools get a finding for their commonest cause, whether or not it recurs.
+    """
     calls, ids = Calls(usage.log), pd.Index(usage.log.tools["id"])
     failed = _failed_calls(calls)
-    flagged = causes["tool"].isin(ids[flags.tools("frequent_errors")])
+    flagged = causes["tool"].isin(ids[list(failing)])
     causes = causes[~causes["pattern"].map(lambda text: bool(_NO_CAUSE.match(text))).astype(bool)]
-    # Whatever its messages, a tool that the verdict flags gets a finding.
     flagged = flagged[causes.index] & ~causes["tool"].duplicated()
     recurring = (causes["tasks"] >= FEWEST_TASKS) & (causes["errors"] >= FEWEST_ERRORS)
     tested = np.count_nonzero(np.bincount(calls.tool) >= FEWEST_ERRORS)
     for label, cause in causes[
         flagged | recurring & (recurring.cumsum() <= MOST_JUDGED)
     ].iterrows():
+        often = cause["errors"] >= OFTEN * cause["tool_calls"]
+        if not (flagged[label] or cause["pattern"] or often):
+            continue
         tool = ids.get_loc(cause["tool"])
         own = failed[(failed["tool"] == tool) & (failed["pattern"] == cause["pattern"])]
         rows, p_value = own["row"].to_numpy(), None
@@ -145,11 +149,10 @@ def error_findings(
                 continue
             if not cause["pattern"]:
                 p_value = tested * _above_others(usage, calls, tool, rows)
-                if p_value >= LEVEL or cause["errors"] < OFTEN * cause["tool_calls"]:
+                if p_value >= LEVEL:
                     continue
         finding = _finding(usage, calls, costs, cause, rows, setup, p_value)
         # Little can be done about a client's own tool, so its errors must cost more.
-        often = cause["errors"] >= OFTEN * cause["tool_calls"]
         common = often or cause["episodes"] >= TRIVIAL * usage.n_episodes
         if flagged[label] or finding.share >= TRIVIAL or (common and not setup.is_builtin(tool)):
             yield finding

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sac_analysis.diagnostics.drift.changes import Changes
-from sac_analysis.diagnostics.runs.flags import Flags
+from sac_analysis.diagnostics.runs.flags import Flag, Flags, ToolTests
 from sac_analysis.features.usage import Usage
 from sac_analysis.findings import waste
 from sac_analysis.findings.actions import Setup
@@ -46,7 +46,7 @@ def find(
     costs: CallCosts,
     use: pd.DataFrame,
     unused: Unused,
-    flags: Flags,
+    tests: ToolTests,
     changes: Changes | None,
     rising: Mapping[int, str],
     client: str | None,
@@ -55,10 +55,10 @@ def find(
     setup = Setup(usage.log, client)
     routing = [*_confusions(judged, slips, setup), *_skips(judged, slips, setup)]
     explained = {finding.tools[0] for finding in routing if finding.kind == "confusion"}
-    errors = list(error_findings(usage, causes, costs, flags, setup))
+    errors = list(error_findings(usage, causes, costs, tests.failing, setup))
     found = [
         *routing,
-        *(f for f in _worse_outcomes(judged, flags, setup) if f.tools[0] not in explained),
+        *(f for f in _worse_outcomes(judged, tests, setup) if f.tools[0] not in explained),
         *errors,
         *_off_catalog(usage, explained | {finding.tools[0] for finding in errors}),
         *waste.large_results(usage, costs, setup),
@@ -214,19 +214,48 @@ def _off_catalog(usage: Usage, explained: set[str]) -> Iterator[Finding]:
     )
 
 
-def _worse_outcomes(usage: Usage, flags: Flags, setup: Setup) -> Iterator[Finding]:
-    for tool in flags.tools("worse_outcome"):
-        flag = next(flag for flag in flags.by_tool[tool] if flag.name == "worse_outcome")
-        called = callers(usage, tool)
+def flags_of_findings(
+    usage: Usage,
+    judged: Usage,
+    tests: ToolTests,
+    errors: Callable[[], tuple[pd.DataFrame, CallCosts]],
+    client: str | None,
+) -> Flags:
+    """The findings on the tools that fail the ``tests``, as the verdict's flags.
+
+    ``errors`` gives `find`'s causes and costs. Few logs need them here, and they take time.
+    """
+    setup, ids = Setup(usage.log, client), pd.Index(usage.log.tools["id"])
+    flags = [
+        (found.tools[0], Flag("worse_outcome", f"{found.evidence} {found.action.text}"))
+        for found in _worse_outcomes(judged, tests, setup)
+    ]
+    if tests.failing:
+        causes, costs = errors()
+        causes = causes[causes["tool"].isin(ids[list(tests.failing)])]
+        first: dict[str, Finding] = {}
+        for found in error_findings(usage, causes, costs, tests.failing, setup):
+            first.setdefault(found.tools[0], found)
+        flags += [(tool, Flag("frequent_errors", found.text)) for tool, found in first.items()]
+    by_tool: dict[int, tuple[Flag, ...]] = {}
+    for tool, flag in flags:
+        row = int(ids.get_loc(tool))
+        by_tool[row] = (*by_tool.get(row, ()), flag)
+    return Flags(by_tool, tests.note)
+
+
+def _worse_outcomes(usage: Usage, tests: ToolTests, setup: Setup) -> Iterator[Finding]:
+    for harm in tests.harms:
+        tool, called = harm.tool, callers(usage, harm.tool)
         lost = np.flatnonzero(called & (usage.success == 0))
         # Only the failures beyond those of like runs go with the tool.
-        excess = np.full(len(lost), min(flag.failures / max(len(lost), 1), 1))
+        excess = np.full(len(lost), min(harm.failures / max(len(lost), 1), 1))
         size = total(usage, lost, excess)
         yield Finding(
             "worse_outcome",
             f"Runs that call {code(usage.ids[tool])} do worse.",
-            flag.evidence,
-            Action(flag.advice),
+            harm.evidence,
+            Action(harm.advice),
             size,
             "failed episode",
             size.estimate / usage.n_episodes,

@@ -3,15 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import sac_analysis as sac
 from benchmarks.claims import flags as claims
-from sac_analysis.diagnostics.runs.flags import flag_tools
 from sac_analysis.diagnostics.runs.suspects import find_suspects
-from sac_analysis.features.usage import build_usage
+from tests import logs_by_hand as by_hand
 
 
 def flags_of(*arguments, **options):
-    usage = build_usage(claims.log_of(*arguments, **options))
-    return flag_tools(usage, usage)
+    return sac.Study(claims.log_of(*arguments, **options)).flags()
 
 
 @pytest.mark.parametrize("name", claims.NULLS)
@@ -48,7 +47,17 @@ def test_errors_are_counted_by_task():
     errors = (tool == 1) | ((tool == 2) & (episode % 2 == 0))
     found = flags_of(used, np.ones(60), task, errors=errors)
     assert list(found.by_tool) == [2]
-    assert "50% of 40 calls, over 40 tasks" in found.by_tool[2][0].sentence
+    assert "20 of its 40 calls, in 20 tasks" in found.by_tool[2][0].sentence
+
+
+@pytest.mark.parametrize(("said", "flagged"), [("No such seat", True), ("Exit code 1", False)])
+def test_a_flag_is_its_finding_and_there_is_none_without_one(said, flagged):
+    rows = by_hand.frame([["book", "pay"]] * 40)
+    fails = (rows["tool"] == "book") & (np.arange(80) < 50)
+    study = sac.Study(sac.read(rows.assign(tool_error=fails, error=np.where(fails, said, ""))))
+    texts = [found.text for found in study.findings()]
+    assert len(texts) == flagged
+    assert [own[0].sentence for own in study.flags().by_tool.values()] == texts
 
 
 def test_an_outage_is_found_and_chance_streaks_are_not():

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import sac_analysis as sac
-from sac_analysis.diagnostics.runs.flags import Flags
 from sac_analysis.findings.actions import Setup
 from sac_analysis.findings.costs import call_costs
 from sac_analysis.findings.errors import error_causes, error_findings
@@ -58,7 +57,7 @@ def test_a_built_in_tools_error_is_never_pasted(said):
     usage = calls([failing(said)]).usage()
     setup, costs = Setup(usage.log, "claude-code"), call_costs(usage.log)
     setup.tools = setup.tools.assign(builtin=True)
-    (found,) = error_findings(usage, error_causes(usage, costs), costs, Flags({}, ""), setup)
+    (found,) = error_findings(usage, error_causes(usage, costs), costs, (), setup)
     assert found.action == Action("See which rule these runs broke, and state it in `CLAUDE.md`.")
 
 

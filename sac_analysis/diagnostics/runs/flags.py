@@ -1,8 +1,10 @@
-"""The verdict's flags: a worse outcome, or frequent errors. Each is also a finding."""
+"""Which tools go with a worse outcome, or often return errors.
+
+Each such tool gets a finding, and the verdict repeats that finding as a flag.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -19,7 +21,7 @@ from sac_analysis.features.problems import OutcomeProblem
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import LEVEL, effective_size
 from sac_analysis.solver.nuisance import Nuisance
-from sac_analysis.words import code, count, number, percent
+from sac_analysis.words import code, count, number
 
 FEWEST_CALLING_TASKS = 5  # a tool that fewer tasks call cannot pass, so it is not counted as a test
 MOST_CANDIDATES = 20
@@ -122,37 +124,43 @@ class _Contrast:
 
 
 @dataclass(frozen=True)
-class Flag:
-    name: Literal["worse_outcome", "frequent_errors"]
+class Harm:
+    """A `WorseOutcome` in words."""
+
+    tool: int
     evidence: str
     advice: str
-    failures: float = 0.0  # failed episodes beyond those of like runs without the tool
+    failures: float  # failed episodes beyond those of like runs without the tool
 
-    @property
-    def sentence(self) -> str:
-        return f"{self.evidence} {self.advice}"
+
+@dataclass(frozen=True)
+class ToolTests:
+    """The clearest come first."""
+
+    harms: tuple[Harm, ...]
+    failing: tuple[int, ...]  # tools that often return errors
+    note: str  # how outcomes were tested, or why they were not
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: Literal["worse_outcome", "frequent_errors"]
+    sentence: str  # its finding's evidence and action
 
 
 @dataclass(frozen=True)
 class Flags:
-    by_tool: dict[int, tuple[Flag, ...]]  # the clearest findings first
-    note: str  # how outcomes were tested, or why they were not
-
-    def tools(self, name: str) -> list[int]:
-        """Those with this flag."""
-        return [tool for tool, own in self.by_tool.items() if any(f.name == name for f in own)]
+    by_tool: dict[int, tuple[Flag, ...]]
+    note: str  # see `ToolTests`
 
 
-def flag_tools(usage: Usage, for_outcomes: Usage, seed: int = 0) -> Flags:
+def screen_tools(usage: Usage, for_outcomes: Usage, seed: int = 0) -> ToolTests:
     """Errors are counted in ``usage``, and outcomes compared in its ``for_outcomes`` episodes."""
-    found, note = _outcome_flags(for_outcomes, seed)
-    by_tool: dict[int, tuple[Flag, ...]] = {}
-    for tool, flag in [*found, *_error_flags(usage)]:
-        by_tool[tool] = (*by_tool.get(tool, ()), flag)
-    return Flags(by_tool, note)
+    harms, note = _harms(for_outcomes, seed)
+    return ToolTests(tuple(harms), _often_failing(usage), note)
 
 
-def _outcome_flags(usage: Usage, seed: int) -> tuple[list[tuple[int, Flag]], str]:
+def _harms(usage: Usage, seed: int) -> tuple[list[Harm], str]:
     untested = "Tools were not tested against outcomes."
     try:
         design = outcome_design(usage, seed=seed, most_episodes=MOST_EPISODES)
@@ -163,11 +171,11 @@ def _outcome_flags(usage: Usage, seed: int) -> tuple[list[tuple[int, Flag]], str
             f"{untested} Without reruns (task_id) or request text (task_text), a harmful tool "
             "cannot be told from one that hard tasks need."
         )
-    found = [(worse.tool, _worse_flag(design, worse)) for worse in worse_outcomes(design.problem)]
+    found = [_harm(design, worse) for worse in worse_outcomes(design.problem)]
     return found, f"Each tool was tested for going with a worse outcome. {design.comparison}"
 
 
-def _worse_flag(design: OutcomeDesign, worse: WorseOutcome) -> Flag:
+def _harm(design: OutcomeDesign, worse: WorseOutcome) -> Harm:
     usage = design.usage
     if np.isin(usage.reward, (0, 1)).all():
         gap = f"succeed {count(-100 * max(worse.change, -1), 'point')} less often"
@@ -179,8 +187,8 @@ def _worse_flag(design: OutcomeDesign, worse: WorseOutcome) -> Flag:
         f"({count(worse.tasks, design.unit)})."
     )
     advice = (
-        "It may be a symptom, not the cause: read a few of those runs, and if their tasks can do "
-        "without it, rerun them without it."
+        "Read a few of those runs, since the call may be only a symptom. If their tasks can do "
+        "without it, hide it and rerun them."
     )
     called = usage.used[:, [worse.tool]].toarray()[:, 0] > 0
     if (dependent := _tasks_in_need(usage, called)) >= NEEDED * len(usage.tasks_in(called)):
@@ -188,7 +196,7 @@ def _worse_flag(design: OutcomeDesign, worse: WorseOutcome) -> Flag:
         advice = "Look for runs that call it when they should not."
     # The change in reward, as a share of what a failure loses against a success.
     step = np.ptp([usage.reward[usage.success == side].mean() for side in np.unique(usage.success)])
-    return Flag("worse_outcome", found, advice, -worse.change * called.sum() / (step or np.inf))
+    return Harm(worse.tool, found, advice, -worse.change * called.sum() / (step or np.inf))
 
 
 def _tasks_in_need(usage: Usage, called: Bools) -> int:
@@ -197,7 +205,7 @@ def _tasks_in_need(usage: Usage, called: Bools) -> int:
     return int(np.isin(only_with, usage.task[~called]).sum())
 
 
-def _error_flags(usage: Usage) -> Iterator[tuple[int, Flag]]:
+def _often_failing(usage: Usage) -> tuple[int, ...]:
     """An exact binomial test of each tool's error rate, at its effective sample size.
 
     So one task's retries, one user's expired key or one bad day cannot flag a tool.
@@ -227,11 +235,5 @@ def _error_flags(usage: Usage) -> Iterator[tuple[int, Flag]]:
         size = min(effective_size(rate, weights[episodes], g, tasks) for g in groups if g.any())
         p_value = betainc(share * size, (1 - share) * size + 1, USUAL_ERRORS)
         if p_value * tested < LEVEL:
-            found.append((p_value, tool, tasks, cells.data[own].sum()))
-    for _, tool, tasks, total in sorted(found):
-        sentence = (
-            f"{code(usage.ids[tool])} returned an error in {percent(total.real / total.imag)} of "
-            f"{count(total.imag, 'call')}, over {count(tasks, 'task')}."
-        )
-        advice = "Check the tool, and whether its description tells the agent how to call it."
-        yield tool, Flag("frequent_errors", sentence, advice)
+            found.append((p_value, tool))
+    return tuple(tool for _, tool in sorted(found))
