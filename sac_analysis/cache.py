@@ -158,7 +158,7 @@ class Step(Generic[Result]):
         # Later versions of marshal's format also depend on reference counts.
         code = (function.__module__, marshal.dumps(function.__code__, 2))
         given = (self.arguments, self.keywords, function.__defaults__, function.__kwdefaults__)
-        return _digest(_code_version(), code, self.owner._scope().data, _identity(given))
+        return _digest(code_version(), code, self.owner._scope().data, _identity(given))
 
     def _compute(self) -> _Entry:
         function, reads = inspect.unwrap(self.function), set[str]()
@@ -280,7 +280,7 @@ def _digest(*parts: Any) -> str:
 
 
 @functools.cache
-def _code_version() -> str:
+def code_version() -> str:
     """Differs after any upgrade or edit of SAC or its prices, whose old results then go unread."""
     files = sorted(Path(__file__).parent.rglob("*.py"))
     source = hashlib.sha256(b"".join(file.read_bytes() for file in files))

@@ -1,12 +1,12 @@
 """The coding agents on this computer: their transcripts, their MCP settings, and what to fix.
 
-A scan only reads. It starts no server, and saves nothing.
+A scan starts no server and edits none of their files. What it has read, it keeps in ``SAC_HOME``.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,10 +17,12 @@ import pandas as pd
 from sac_analysis.bill.prices import spending
 from sac_analysis.clients.registry import CLIENTS, TRANSCRIPTS
 from sac_analysis.errors import SacError
+from sac_analysis.files import home
 from sac_analysis.findings.finding import Findings, ranked
 from sac_analysis.findings.waste import idle_settings
 from sac_analysis.logs.catalog.mcp_config import Server, read_servers
-from sac_analysis.logs.read import read
+from sac_analysis.logs.incremental import read_transcripts
+from sac_analysis.selection.resample import each
 from sac_analysis.study import Study
 from sac_analysis.words import code, listing, unmarked
 
@@ -38,6 +40,11 @@ class Agent:
         """The name under which the dashboard saves its transcripts."""
         return self.name.casefold().replace(" ", "-")
 
+    @property
+    def cache(self) -> Path:
+        """The file that keeps what the last scan read."""
+        return home() / "scans" / f"{self.dataset}.cache"
+
     def servers(self) -> list[Server]:
         """The servers that its settings switch on."""
         found: dict[str, Server] = {}
@@ -54,20 +61,20 @@ def find_agents() -> list[Agent]:
     clients = {client.transcripts: client.settings for client in CLIENTS.values()}
     agents = []
     for place in TRANSCRIPTS:
-        home = Path(os.environ.get(place.variable) or Path.home() / place.home)
-        folders = [found for pattern in place.patterns for found in sorted(home.glob(pattern))]
+        root = Path(os.environ.get(place.variable) or Path.home() / place.home)
+        folders = [found for pattern in place.patterns for found in sorted(root.glob(pattern))]
         folders = [folder for folder in folders if any(folder.glob("*"))]
         names = settings.files if (settings := clients.get(place)) else ()
-        files = [_settings_file(name, place.home, home) for name in names]
+        files = [_settings_file(name, place.home, root) for name in names]
         if folders:
             agents.append(Agent(place.agent, tuple(folders), tuple(filter(Path.is_file, files))))
     return agents
 
 
-def _settings_file(name: str, usual_home: str, home: Path) -> Path:
+def _settings_file(name: str, usual_home: str, root: Path) -> Path:
     """A folder that was moved takes the user's settings with it."""
-    if name.startswith("~/") and home != Path.home() / usual_home:
-        return home / Path(name).name
+    if name.startswith("~/") and root != Path.home() / usual_home:
+        return root / Path(name).name
     return Path(name).expanduser().absolute()
 
 
@@ -123,6 +130,10 @@ class Scan:
             yield from ({**f.summary(), "agent": found.agent.name} for f in found.findings)
 
 
+def _in_parallel(work: Callable[[Any], Any], batches: Sequence[Any]) -> list[Any]:
+    return each(lambda batch, _: work(batch), batches, 0, "Reading transcripts")
+
+
 def scan() -> Scan:
     """Read every agent's transcripts. One that cannot be read does not stop the others."""
     if not (agents := find_agents()):
@@ -134,7 +145,7 @@ def scan() -> Scan:
     result = Scan()
     for agent in agents:
         try:
-            study = Study(read(list(agent.folders)))
+            study = Study(read_transcripts(agent.folders, agent.cache, _in_parallel))
             study.findings()  # which a log without calls lacks
             result.agents.append(Scanned(agent, study))
         except SacError as error:

@@ -86,11 +86,13 @@ def gather(
     offered: Source | None,
     outcomes: Source | None,
     options: Options,
+    known: Mapping[str, str] = {},
 ) -> Inputs:
+    """``known`` has the formats of files that were read before, by their stamps."""
     inputs = Inputs(options)
     given = [*items(catalog), *items(offered), *items(outcomes)]
     taken = {os.path.realpath(item) for item in given if isinstance(item, str | os.PathLike)}
-    _sort_sources(inputs, items(source), taken)
+    _sort_sources(inputs, items(source), taken, known)
     errors = [suspect.error for suspect in inputs.suspects if suspect.error]
     if errors and not (inputs.native or inputs.traces):
         raise errors[0]
@@ -126,7 +128,9 @@ def headers_in(files: Sequence[SourceFile]) -> list[str]:
     return list(dict.fromkeys(filter(columns.is_named, inputs.headers)))
 
 
-def _sort_sources(inputs: Inputs, source: Sequence[Item], taken: set[str]) -> None:
+def _sort_sources(
+    inputs: Inputs, source: Sequence[Item], taken: set[str], known: Mapping[str, str]
+) -> None:
     tables = [(inputs.table_of(item), True) for item in source if isinstance(item, pd.DataFrame)]
     files: list[tuple[SourceFile, bool]] = []
     for item in source:
@@ -134,11 +138,13 @@ def _sort_sources(inputs: Inputs, source: Sequence[Item], taken: set[str]) -> No
             files += _files_in(inputs, _checked(item), taken)
     for done, (file, named) in enumerate(files):
         advance("Looking at the files", done, len(files))
-        if not named and side_files.is_output(file):
+        if file.stamp in known:
+            inputs.native.setdefault(known[file.stamp], []).append(file)
+        elif not named and side_files.is_output(file):
             inputs.skip(file.name, None)
-            continue
-        found = _sort_file(inputs, file, named)
-        tables += [(table, named and len(found) == 1) for table in found]
+        else:
+            found = _sort_file(inputs, file, named)
+            tables += [(table, named and len(found) == 1) for table in found]
     _sort_tables(inputs, tables)
 
 

@@ -87,7 +87,7 @@ def _traces(inputs: Inputs, catalog: pd.DataFrame) -> Contents | None:
         return None
     parts = [reduced(part, catalog, options.keep_content) for part in parts]
     contents = replace(combine(parts), catalog=catalog)
-    _check(contents, inputs)
+    check(contents, inputs)
     return contents
 
 
@@ -140,9 +140,9 @@ def revised(
     notes = [*inputs.notes]
     if len(gone := catalog["id"][removed & ~had_left]):
         notes.append(f"{count(len(gone), 'tool')} left the catalog: {listing(gone.tolist(), 5)}.")
-    unreadable = tuple(found for found in doubts if found.source not in without)
-    contents = replace(contents, catalog=catalog.assign(**history), unreadable=unreadable)
-    return masked_remarks(contents.noting(*notes))
+    unreadable = [found for found in doubts if found.source not in without]
+    remarks, kept = masked_remarks(contents.noting(*notes).notes, unreadable)
+    return replace(contents, catalog=catalog.assign(**history), notes=remarks, unreadable=kept)
 
 
 def _named(catalog: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
@@ -200,7 +200,8 @@ def joined(contents: Contents, inputs: Inputs) -> Contents:
     return contents
 
 
-def _check(contents: Contents, inputs: Inputs) -> None:
+def check(contents: Contents, inputs: Inputs) -> None:
+    """Refuse a log without episodes, or with a step past the limit."""
     if not len(contents.episodes):
         native = [file.name for files in inputs.native.values() for file in files]
         names = listing([table.name for table in inputs.traces] + native)

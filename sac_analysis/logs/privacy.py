@@ -61,10 +61,11 @@ _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
 
-def digests(arguments: Any) -> Digests | None:
+def digests(arguments: Any, key: bytes = b"") -> Digests | None:
     """A hash of each argument's value, whatever the spacing, escapes and order of its JSON.
 
-    Arguments that are no JSON object count as one, named "". A dataset applies its key on saving.
+    Arguments that are no JSON object count as one, named "". Without the ``key``, nobody can test
+    a guess against a hash; a dataset applies its own on saving.
     """
     if arguments is None or type(arguments) is Digests:
         return arguments
@@ -76,9 +77,10 @@ def digests(arguments: Any) -> Digests | None:
         if type(arguments) is not dict:
             arguments = {"": arguments}
         names = _shared(tuple(arguments))
-        return Digests(names, b"".join([sha256(_encode(arguments[n])).digest()[:8] for n in names]))
+        hashes = [sha256(key + _encode(arguments[name])).digest()[:8] for name in names]
+        return Digests(names, b"".join(hashes))
     except (ValueError, TypeError, RecursionError):
-        return Digests(("",), sha256(as_text(arguments).encode()).digest()[:8])
+        return Digests(("",), sha256(key + as_text(arguments).encode()).digest()[:8])
 
 
 @lru_cache(maxsize=4096)

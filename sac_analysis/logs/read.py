@@ -42,7 +42,7 @@ def read(
     """
     options = Options(columns or {}, score, dispatch or {}, dates)
     contents = read_contents(source, catalog, offered, outcomes, options)
-    return assemble(contents, store.saved_name(source) or _title(source)).where(where or {})
+    return assemble(contents, store.saved_name(source) or title(source)).where(where or {})
 
 
 @masking_errors()
@@ -69,7 +69,8 @@ def read_contents(
     return revised(tidy(joined(contents, inputs)), contents.catalog, inputs, number)
 
 
-def _title(source: Source) -> str:
+def title(source: Source) -> str:
+    """The name of a log that is read from this source."""
     first, *others = items(source)
     if isinstance(first, pd.DataFrame):
         return "DataFrame"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -21,6 +21,7 @@ class SourceFile:
     name: str  # as messages should show it
     size: int  # bytes on disk, for progress
     open: Callable[[], IO[bytes]]  # each call starts at the first byte
+    stamp: str = ""  # a digest of its path, size and times of change; "" unless it is on disk
 
 
 class Call(Struct, gc=False):  # There may be millions, which the collector need not visit.
@@ -86,6 +87,7 @@ class Episode:
     messages: list[UserMessage] = field(default_factory=list)  # the later ones
     expected_tools: tuple[str, ...] = ()  # that the task should have called, names as logged
     invocable: tuple[str, ...] = ()  # skills and sub-agents on offer, spelt as `Call.invokes`
+    loaded: tuple[str, ...] | None = None  # if the client defers tools: those called, undeferred
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,13 @@ class SourceInfo:
     """
 
     definitions: dict[str, dict[str, Any]] = field(default_factory=dict)  # {} for a bare name
-    mentioned: set[str] = field(default_factory=set)  # tools named in calls' arguments
     notes: list[str] = field(default_factory=list)  # what was skipped or assumed
     unreadable: list[Unreadable] = field(default_factory=list)
+    # Which of the catalog's names and of the given ones occur in calls' arguments.
+    find_mentions: Callable[[Iterable[str]], set[str]] = lambda _: set()
+    links: set[str] | None = None  # given a set: the ids by which another file can join a session
+
+    @property
+    def mentioned(self) -> set[str]:
+        """The tools that are named in calls' arguments."""
+        return self.find_mentions(self.definitions)

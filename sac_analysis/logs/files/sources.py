@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from hashlib import blake2b
 from pathlib import Path, PurePosixPath
 from typing import Any, NoReturn
 
@@ -148,7 +149,11 @@ def reading(name: str) -> Iterator[None]:
 def on_disk(path: Path) -> SourceFile:
     name = str(path).encode(errors="replace").decode()
     with reading(name):
-        return SourceFile(name, path.stat().st_size, lambda: path.open("rb"))
+        status = path.stat()
+    # As in git's index. An editor can restore the time of modification, but not that of change.
+    state = (name, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+    stamp = blake2b(repr(state).encode(), digest_size=12).hexdigest()
+    return SourceFile(name, status.st_size, partial(path.open, "rb"), stamp)
 
 
 def _is_clutter(name: str) -> bool:

@@ -5,7 +5,6 @@ the rest.
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from sys import intern
 from typing import Any
@@ -133,7 +132,8 @@ def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
             transcripts.begin_file()
             for lines in typed(file, _Line, reading):
                 transcripts.add(lines)
-    _offer_loaded_servers(transcripts.deferring, reading)
+    for session in transcripts.deferring:
+        _note_loaded(session)
     # A session's transcript holds all that its hooks saw.
     transcribed = {name for name, session in transcripts.sessions.items() if session.start}
     yield from (e for e in transcripts.hooked.episodes(FORMATS[0]) if e.id not in transcribed)
@@ -302,23 +302,9 @@ def _server(name: str) -> str:
     return name.split("__")[1] if name.startswith("mcp__") else ""
 
 
-def _offer_loaded_servers(sessions: dict[Session, None], reading: Reading) -> None:
-    """A server with ``alwaysLoad`` is missing from the deferred names, and shows only by its calls.
-
-    Its tools count as on offer in the project's sessions from its first call to its last.
-    """
-    starts: dict[tuple[str | None, str], list[float]] = defaultdict(list)
-    tools: dict[str, dict[str, None]] = defaultdict(dict)
-    for tool in reading.catalog:
-        tools[re.sub(r"[^a-zA-Z0-9_-]", "_", tool.partition("/")[0])][tool] = None
-    for session in sessions:
-        deferred = {"", *map(_server, session.offered)}
-        for name in dict.fromkeys(e.name for e in session.events if type(e) is Call):
-            if (server := _server(name)) not in deferred:
-                starts[session.labels.get("project"), server].append(session.start or 0)
-                tools[server][name] = None
-    for (project, server), times in starts.items():
-        first, last = min(times), max(times)
-        for session in sessions:
-            if session.labels.get("project") == project and first <= (session.start or 0) <= last:
-                session.offer(tools[server])
+def _note_loaded(session: Session) -> None:
+    """A server with ``alwaysLoad`` is missing from the deferred names, and shows only by calls."""
+    deferred = {"", *map(_server, session.offered)}
+    called = dict.fromkeys(event.name for event in session.events if type(event) is Call)
+    session.loaded = [name for name in called if _server(name) not in deferred]
+    session.offer(session.loaded)

@@ -48,6 +48,7 @@ def read(files: Sequence[SourceFile], reading: Reading) -> Iterator[Episode]:
         with reading.opened(file):
             chats.add_file(file)
     for parent, child in chats.sub_agents:
+        reading.link([parent])
         if parent in chats.gemini and child in chats.gemini:
             chats.gemini[child].join(chats.gemini[parent])
     yield from chats.gemini.episodes("gemini")

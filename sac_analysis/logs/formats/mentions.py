@@ -9,6 +9,7 @@ spells ``get-weather`` as ``get_weather`` or ``getWeather``.
 import re
 import string
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 from msgspec import Raw
@@ -37,8 +38,8 @@ class Mentions:
         self._words = [np.empty(0, np.uint64)]
         self._n_unmerged = 0
         # A catalog's name of several words counts only where they stand side by side.
-        words, owner = _words_of(list(map(_bare, self._catalog)))
-        self._unseen_pairs = np.unique(_pairs(words)[owner[1:] == owner[:-1]])
+        words, owner = _spelt(tuple(self._catalog))[0]
+        self._unseen_pairs = _distinct(_pairs(words)[owner[1:] == owner[:-1]])
 
     def scan(self, arguments: object) -> None:
         """Take JSON text, code, or a decoded value."""
@@ -48,29 +49,25 @@ class Mentions:
             self._waiting += str(arguments).encode(errors="replace")
         self._waiting += b" "
         if len(self._waiting) > _BATCH:
-            self._digest()
+            self.flush()
 
     def found(self, later: Iterable[str] = ()) -> set[str]:
         """Those of the catalog's names and of ``later`` that were named, spelt as given."""
-        self._digest()
-        names = [*self._catalog, *later]
-        seen = _distinct(np.hstack(self._words))
-        # Gateways write shop/find as shop_find or as mcp_shop_find.
-        joined = [re.sub(r"[\W_]", "", name.removeprefix("mcp__")) for name in names]
-        spellings = (list(map(_bare, names)), joined, [f"mcp{name}" for name in joined])
-        named = np.any([self._all_seen(spelt, seen) for spelt in spellings], axis=0)
+        if not (names := (*self._catalog, *later)):
+            return set()
+        if self._waiting:
+            self.flush()
+        seen, named = _distinct(np.hstack(self._words)), np.zeros(len(names), dtype=bool)
+        for words, owner in _spelt(names):
+            missing = ~_among(words, seen)
+            if len(self._unseen_pairs):
+                missing[1:] |= _among(_pairs(words), self._unseen_pairs) & (owner[1:] == owner[:-1])
+            n_words = np.bincount(owner, minlength=len(names))
+            named |= (n_words > 0) & (np.bincount(owner, missing, len(names)) == 0)
         return {names[index] for index in np.flatnonzero(named)}
 
-    def _all_seen(self, names: Sequence[str], seen: Hashes) -> Bools:
-        words, owner = _words_of(names)
-        missing = ~_among(words, seen)
-        missing[1:] |= _among(_pairs(words), self._unseen_pairs) & (owner[1:] == owner[:-1])
-        named = np.zeros(len(names), dtype=bool)
-        named[owner] = True
-        named[owner[missing]] = False
-        return named
-
-    def _digest(self) -> None:
+    def flush(self) -> None:
+        """Reduce the text that is waiting to hashes."""
         words, _ = _hashed(_folded(self._waiting, _FOLD))
         self._waiting = bytearray()
         if len(self._unseen_pairs):
@@ -80,6 +77,14 @@ class Mentions:
         self._n_unmerged += len(self._words[-1])
         if self._n_unmerged > len(self._words[0]) + _BATCH:
             self._words, self._n_unmerged = [_distinct(np.hstack(self._words))], 0
+
+
+@lru_cache(maxsize=2)  # Each of thousands of files may be asked about the same names.
+def _spelt(names: tuple[str, ...]) -> list[tuple[Hashes, Ints]]:
+    """`_words_of` each spelling. Gateways write shop/find as shop_find or as mcp_shop_find."""
+    joined = [re.sub(r"[\W_]", "", name.removeprefix("mcp__")) for name in names]
+    spellings = (list(map(_bare, names)), joined, [f"mcp{name}" for name in joined])
+    return list(map(_words_of, spellings))
 
 
 def _bare(name: str) -> str:

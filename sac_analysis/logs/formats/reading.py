@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from hashlib import blake2b
@@ -111,12 +111,13 @@ class Reading(Watcher):
         spool: IO[bytes],
         keep_content: bool = False,
         logged: Collection[str] = (),
+        key: bytes = b"",
     ) -> None:
         self.info, self.dispatch, self.catalog = info, dispatch, dict.fromkeys(catalog)
         self._mentions = Mentions([*catalog, *logged])
         self.scan = self._mentions.scan
         self._spool, self._spooled, self._at_end = spool, 0, True
-        self._keep_content = keep_content
+        self._keep_content, self._key = keep_content, key
         self._results: dict[int, tuple[Call, _Spooled]] = {}  # by id(call)
         self._nameless: dict[int, tuple[Call, str]] = {}  # by id(call), with its file
         self._unnamed: Counter[tuple[str, str]] = Counter()  # by file and server
@@ -160,7 +161,9 @@ class Reading(Watcher):
         if given is not None:
             encoded = arguments if type(arguments) is msgspec.Raw else as_json(given)
             self.scan(encoded)
-            call.arguments = self._put(bytes(encoded)) if self._keep_content else digests(given)
+            call.arguments = (
+                self._put(bytes(encoded)) if self._keep_content else digests(given, self._key)
+            )
         if not name:
             self._nameless[id(call)] = call, self._file.name
         elif name in _INVOKERS and not server:
@@ -284,6 +287,11 @@ class Reading(Watcher):
             self._named.update(dict.fromkeys(names or ()))
         return names
 
+    def link(self, ids: Iterable[str]) -> None:
+        """Note ids that could tie these files to another one; see `SourceInfo.links`."""
+        if self.info.links is not None:
+            self.info.links.update(ids)
+
     def finish(self) -> None:
         info = self.info
         for name in self._named:
@@ -296,7 +304,8 @@ class Reading(Watcher):
                 f"Read {count(n_calls, 'call')} of {code(dispatcher)} as the tool that {argument} "
                 "names."
             )
-        info.mentioned |= self._mentions.found(info.definitions)
+        self._mentions.flush()
+        info.find_mentions = self._mentions.found
         if self._skipped:
             info.notes.append(
                 f"Skipped {count(self._skipped.total(), 'cut-off or unreadable line')} in "

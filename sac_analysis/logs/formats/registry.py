@@ -70,6 +70,13 @@ READERS: tuple[Reader, ...] = (
     chat,
 )
 
+# Their files affect each other only through `SourceInfo.links`.
+AGENT_FORMATS = {
+    name
+    for reader in (claude_code, codex, copilot, cursor, gemini, openclaw)
+    for name in reader.FORMATS
+}
+
 _SPOOL = 1 << 24  # bytes of kept content held in memory; more go to a temporary file
 _SAMPLE = 200  # records; a log may open with notifications or bookkeeping
 _TOOL_COLUMN = re.compile(r"(tool|function)[ _-]?(name|id)?", re.IGNORECASE)
@@ -111,18 +118,19 @@ def read_episodes(
     dispatch: Mapping[str, str],
     keep_content: bool = False,
     logged: Collection[str] = (),
+    key: bytes = b"",
 ) -> Iterator[Episode]:
     """The episodes of files grouped by format.
 
     Arguments are scanned for the user's ``catalog``, for the tools that earlier imports ``logged``
     and for those that this log defines. ``dispatch`` maps a dispatcher to the argument that holds
     the real tool's name. With ``keep_content``, calls have their arguments and results; without
-    it, `privacy.digests` of their arguments.
+    it, `privacy.digests` of their arguments, under ``key``.
     """
     files = atif.without_originals(files)
     size = sum(file.size for group in files.values() for file in group)
     with SpooledTemporaryFile(_SPOOL) as spool:
-        reading = Reading(info, catalog, dispatch, size, spool, keep_content, logged)
+        reading = Reading(info, catalog, dispatch, size, spool, keep_content, logged, key)
         for reader in READERS:
             if own := [file for name in reader.FORMATS for file in files.get(name, ())]:
                 yield from map(reading.completed, reader.read(own, reading))

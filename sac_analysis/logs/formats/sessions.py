@@ -45,6 +45,7 @@ class Session:
         self.labels: dict[str, str] = {}
         self.offered: dict[str, None] = {}
         self.invocable: dict[str, None] = {}
+        self.loaded: list[str] | None = None  # see `Episode.loaded`
         self.derived = False  # it says that it is a fork or a sub-agent
         self.waiting: dict[str, Call] = {}  # calls without a result, by their logged ids
         self._joined: Session | None = None
@@ -109,6 +110,7 @@ class Session:
             key = hash((reply_id, request.id))
         elif request.id or place:
             key = hash((place or (self.id, time), reply_id, request.id, request.name))
+            self._reading.link([str(place)] if place else [])
         else:
             key = _fresh_key()
         if not isinstance(call := self._earlier(key), Call):
@@ -229,6 +231,8 @@ class Sessions(dict[str, Session]):
         groups: dict[Session, list[Session]] = defaultdict(list)
         for session in self.values():
             groups[session.root()].append(session)
+            self.reading.link(filter(is_unique, map(attrgetter("id"), session.events)))
+            self.reading.link([session.origin, "" if session in self._unnamed else session.id])
         for group in groups.values():
             if any(session.events for session in group):
                 yield self._episode(group, format_name)
@@ -251,6 +255,8 @@ class Sessions(dict[str, Session]):
             episode.labels |= session.labels
             session.events = []
         episode.invocable = self.reading.offer(*(s.invocable for s in group)) or ()
+        if loaded := [session.loaded for session in group if session.loaded is not None]:
+            episode.loaded = self.reading.offer(*loaded)
         if lists := [session.offered for session in group if session.offered]:
             own = (call for call in episode.calls if call.name and not call.builtin)
             called = [tool_id(call.name, call.server) for call in own]

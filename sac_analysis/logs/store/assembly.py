@@ -186,7 +186,7 @@ def _calls(contents: Contents, tool_of: Ints) -> pd.DataFrame:
     calls = calls.rename(columns={"name": "tool"}).assign(tool=tool_of[calls["name"].to_numpy()])
     for column in _CALL_DETAILS:
         if column in stored:
-            values = _recurring(contents) if column == "error_pattern" else stored[column]
+            values = recurring_patterns(contents) if column == "error_pattern" else stored[column]
             if has_value(values, "calls").any():
                 calls[column] = values.astype("category") if values.dtype == "str" else values
     return calls
@@ -202,7 +202,7 @@ def _with_columns(events: pd.DataFrame, table: str, empty: pd.DataFrame) -> pd.D
     return filled(events, table)[empty.columns] if len(events) else empty
 
 
-def _recurring(contents: Contents) -> pd.Series:
+def recurring_patterns(contents: Contents) -> pd.Series:
     """Each call's error pattern, where enough tasks met it; as `Database.keep_patterns`."""
     patterns = contents.calls["error_pattern"]
     failed = contents.calls.loc[patterns != "", ["episode", "error_pattern"]]

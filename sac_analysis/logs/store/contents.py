@@ -118,6 +118,14 @@ def _events_of(events: pd.DataFrame, episodes: Ints, n_episodes: int) -> pd.Data
     return pd.DataFrame(table, copy=False)
 
 
+def as_frame(table: pa.Table) -> pd.DataFrame:
+    return table.to_pandas(
+        self_destruct=True,
+        split_blocks=True,
+        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_list(kind) else None,
+    )
+
+
 def filled(frame: pd.DataFrame, table: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
     """``frame`` with these optional columns, or all of them, blank where it lacks them."""
     blanks = {

@@ -25,6 +25,7 @@ from sac_analysis.logs.store.contents import (
     EVENTS,
     OPTIONAL,
     Contents,
+    as_frame,
     filled,
     offer_matrix,
     starts,
@@ -129,7 +130,7 @@ class Database:
         return self.connection.sql(sql).to_arrow_table()
 
     def frame(self, sql: str) -> pd.DataFrame:
-        return _as_frame(self.arrow(sql))
+        return as_frame(self.arrow(sql))
 
     def columns(self, table: str) -> list[str]:
         return list(self.connection.sql(f"FROM stored.{table}").columns)
@@ -459,11 +460,3 @@ class Database:
         """A file that was read again, perhaps longer, counts once."""
         sql = "SELECT source, max(calls), reason, server FROM stored.unreadable GROUP BY ALL"
         return tuple(Unreadable(*row) for row in self.rows(f"{sql} ORDER BY ALL"))
-
-
-def _as_frame(table: pa.Table) -> pd.DataFrame:
-    return table.to_pandas(
-        self_destruct=True,
-        split_blocks=True,
-        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_list(kind) else None,
-    )

@@ -98,12 +98,16 @@ def _workshop(name: str) -> Path:
     return home() / "datasets" / ".work" / f"{name}.draft"
 
 
+def _make_folders() -> None:
+    for folder in (home(), *reversed(_workshop("").parents[:2])):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
 @contextmanager
 def locked(name: str) -> Iterator[None]:
     workshop = _workshop(name)
     try:
-        for folder in (home(), workshop.parent.parent, workshop.parent):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make_folders()
         lock = FileLock(workshop.with_suffix(".lock"), mode=0o600)
         while not lock.is_locked:
             try:
@@ -167,9 +171,11 @@ def previous(path: Path) -> Path:
 def hash_key() -> str:
     """The key of this home's hashes. It lies outside the datasets, so a copied one lacks it."""
     path = home() / "hash.key"
-    with FileLock(_workshop("").parent / "hash.key.guard", mode=0o600):
-        if not path.exists():
-            write_whole(path, secrets.token_hex(16))
+    if not path.exists():
+        _make_folders()
+        with FileLock(_workshop("").parent / "hash.key.guard", mode=0o600):
+            if not path.exists():
+                write_whole(path, secrets.token_hex(16))
     return path.read_bytes().hex()[:64]
 
 

@@ -119,13 +119,14 @@ def masked_catalog(catalog: pd.DataFrame) -> pd.DataFrame:
     return _masked_columns(catalog, columns, lambda texts: masked(texts, by_context=False))
 
 
-def masked_remarks(contents: Contents) -> Contents:
+def masked_remarks(
+    notes: Sequence[str], doubts: Sequence[Unreadable]
+) -> tuple[tuple[str, ...], tuple[Unreadable, ...]]:
     unreadable = []
-    for found in contents.unreadable:
+    for found in doubts:
         source, reason, server = masked(text([found.source, found.reason, found.server]))
         unreadable.append(Unreadable(source, int(found.calls), reason, server))
-    notes = tuple(masked(text(contents.notes))) if contents.notes else ()
-    return replace(contents, notes=notes, unreadable=tuple(dict.fromkeys(unreadable)))
+    return tuple(masked(text(notes))) if notes else (), tuple(dict.fromkeys(unreadable))
 
 
 def _masked_columns(

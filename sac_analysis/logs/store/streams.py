@@ -1,9 +1,11 @@
 """The episodes that native readers yield, packed into columns as they come."""
 
+import re
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from math import inf, isfinite, nan
 from operator import attrgetter
@@ -12,10 +14,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack, vstack
 
 from sac_analysis.logs.catalog import definitions as catalogs
-from sac_analysis.logs.catalog.names import name_table, text
+from sac_analysis.logs.catalog.names import name_table, positions, text
 from sac_analysis.logs.files.values import as_datetimes
 from sac_analysis.logs.formats.registry import read_episodes
 from sac_analysis.logs.options import Ambiguous, Options
@@ -35,7 +37,7 @@ def read_native(
     files: Mapping[str, Sequence[SourceFile]], options: Options, catalog: pd.DataFrame
 ) -> Contents:
     """The result's catalog is ``catalog`` followed by the definitions that the log holds."""
-    info, packer = SourceInfo(), _Packer(options.keep_content)
+    info, packer = SourceInfo(), Packer(options.keep_content)
     for episode in read_episodes(
         files,
         info,
@@ -45,28 +47,66 @@ def read_native(
         keep_content=options.keep_content,
     ):
         packer.add(episode)
+    return described(packer.contents(options.score, info.notes), info, catalog, files)
+
+
+def described(
+    contents: Contents, info: SourceInfo, catalog: pd.DataFrame, formats: Iterable[str]
+) -> Contents:
+    """A `Packer`'s contents, with what is known only when all files are read."""
+    contents = _with_loaded_servers(contents, catalog["id"][catalog["given"]].tolist())
     catalog = catalogs.joined([catalog, catalogs.from_definitions(info.definitions)])
-    reward = packer.outcomes(options.score, info.notes)
-    return Contents(
-        episodes=packer.episode_table(reward).assign(scanned=np.int32(len(catalog)), tabular=False),
-        **packer.event_tables(),
-        names=packer.name_table(),
-        labels=packer.label_table(),
-        numbers=pd.DataFrame(index=pd.RangeIndex(len(reward))),
-        offers=packer.offer_table(),
+    return replace(
+        contents,
+        episodes=contents.episodes.assign(scanned=np.int32(len(catalog))),
         catalog=catalog,
         mentioned=frozenset(text(info.mentioned)),
         unreadable=tuple(info.unreadable),
-        formats=tuple(sorted(packer.formats or files)),
+        formats=contents.formats or tuple(sorted(formats)),
         notes=tuple(text(info.notes)),
     )
+
+
+def _with_loaded_servers(contents: Contents, listed: Sequence[str]) -> Contents:
+    """Offer an undeferred server in a project's sessions from its first call to its last.
+
+    Its tools are those that were called, and those of the ``listed`` ids that bear its name.
+    """
+    loaded, episodes = contents.episodes["loaded"], contents.episodes.drop(columns="loaded")
+    called = loaded[loaded.fillna("") != ""].str.split("\n").explode()
+    if called.empty:
+        return replace(contents, episodes=episodes)
+    tools = pd.concat([text(called.unique()), text(listed)], ignore_index=True)
+    servers = [name.split("__")[1] for name in called.unique()]
+    servers += [re.sub(r"[^a-zA-Z0-9_-]", "_", tool.partition("/")[0]) for tool in listed]
+    server_of = pd.factorize(text(servers))[0]
+    start = episodes["time"].to_numpy("datetime64[us]").astype(np.int64)
+    project = pd.factorize(contents.labels.get("project", pd.Series("", episodes.index)))[0]
+    in_use = np.zeros((len(episodes), server_of.max() + 1), dtype=bool)
+    uses = pd.Series(start[called.index])
+    uses = uses.groupby([project[called.index], server_of[positions(tools, called)]])
+    for (own, server), first, last in uses.agg(["min", "max"]).itertuples():
+        in_use[:, server] |= (project == own) & (first <= start) & (start <= last)
+    rows = np.flatnonzero(in_use.any(axis=1) & loaded.notna().to_numpy())
+    # Each of these episodes gets an offer of its own. Row -1 stands for having had none.
+    offer, n_offers = episodes["offer"].to_numpy().copy(), contents.offers.shape[0]
+    earlier = vstack([contents.offers, csr_array((1, len(contents.names)), dtype=bool)], "csr")
+    added = vstack(
+        [csr_array((n_offers, len(tools)), dtype=bool), csr_array(in_use[rows])[:, server_of]]
+    )
+    offers = hstack([earlier[np.append(np.arange(n_offers), offer[rows])], added], "csr")
+    offer[rows] = n_offers + np.arange(len(rows))
+    names = pd.concat([contents.names, name_table(tools)], ignore_index=True)
+    return replace(contents, episodes=episodes.assign(offer=offer), names=names, offers=offers)
 
 
 class _Request(UserMessage):
     """An episode's first message. Its text is left out where it is the episode's own."""
 
 
-class _Packer:
+class Packer:
+    """`add` each episode, then take the `contents`."""
+
     def __init__(self, keep_content: bool) -> None:
         self.keep_content = keep_content
         self.texts: dict[str, list[str]] = defaultdict(list, {name: [] for name in _TEXTS})
@@ -80,6 +120,7 @@ class _Packer:
         self.scores: dict[str, dict[int, float]] = defaultdict(dict)
         self.labels: dict[str, dict[int, str]] = defaultdict(dict)
         self.formats: set[str] = set()
+        self.loaded: list[str | None] = []
 
     def add(self, episode: Episode) -> None:
         number, steps = len(self.times), sorted({call.step for call in episode.calls})
@@ -116,6 +157,20 @@ class _Packer:
         for label, said in episode.labels.items():
             self.labels[label][number] = said
         self.formats.add(episode.format)
+        self.loaded.append(None if episode.loaded is None else "\n".join(episode.loaded))
+
+    def contents(self, score: str | None, notes: list[str]) -> Contents:
+        """Yet to be `described`. How the ``score`` was chosen goes to ``notes``."""
+        episodes = self.episode_table(self.outcomes(score, notes))
+        return Contents(
+            episodes=episodes.assign(tabular=False, loaded=pd.array(self.loaded, dtype="str")),
+            **self.event_tables(),
+            names=self.name_table(),
+            labels=self.label_table(),
+            numbers=pd.DataFrame(index=episodes.index),
+            offers=self.offer_table(),
+            formats=tuple(sorted(self.formats)),
+        )
 
     def outcomes(self, score: str | None, notes: list[str]) -> np.ndarray:
         known = sorted(self.scores)
