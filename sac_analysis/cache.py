@@ -216,12 +216,12 @@ class Results:
 
     def saved(self, identity: str) -> Any:
         """What `save` wrote under this identity with this version of the code, or None."""
-        entry = self._load(_digest(_code_version(), identity), {})
+        entry = self._load(_digest(code_version(), identity), {})
         return entry and entry.value
 
     def save(self, identity: str, value: Any) -> None:
         """Keep plain data on disk that depends on no setting."""
-        self._save(_key(_digest(_code_version(), identity), (), {}), _Entry((), value))
+        self._save(_key(_digest(code_version(), identity), (), {}), _Entry((), value))
 
     def _load(self, name: str, settings: Mapping[str, Any]) -> _Entry | None:
         """A file is a line of the settings read, a checksum, and the encoded value."""

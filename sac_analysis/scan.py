@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,8 @@ from sac_analysis.selection.resample import each
 from sac_analysis.study import Study
 from sac_analysis.words import code, listing, unmarked
 
+_CACHES = "scans"
+
 
 @dataclass(frozen=True)
 class Agent:
@@ -43,7 +46,7 @@ class Agent:
     @property
     def cache(self) -> Path:
         """The file that keeps what the last scan read."""
-        return home() / "scans" / f"{self.dataset}.cache"
+        return home() / _CACHES / f"{self.dataset}.cache"
 
     def servers(self) -> list[Server]:
         """The servers that its settings switch on."""
@@ -136,7 +139,11 @@ def _in_parallel(work: Callable[[Any], Any], batches: Sequence[Any]) -> list[Any
 
 def scan() -> Scan:
     """Read every agent's transcripts. One that cannot be read does not stop the others."""
-    if not (agents := find_agents()):
+    agents = find_agents()
+    for cache in set((home() / _CACHES).glob("*.cache")) - {agent.cache for agent in agents}:
+        with suppress(OSError):  # Its transcripts were deleted.
+            cache.unlink()
+    if not agents:
         homes = [f"~/{place.home}" for place in TRANSCRIPTS]
         raise SacError(
             f"No coding agent's transcripts are in {listing(homes, len(homes))}. For a log "

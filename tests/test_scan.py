@@ -121,8 +121,12 @@ def test_a_moved_folder_is_followed_and_a_broken_agent_stops_no_other(scanned, m
     assert [(f["agent"], f["server"]) for f in found["findings"]] == [("Codex", "idle")]
 
 
-def test_an_empty_home_says_where_it_looked(sac_command):
+def test_an_emptied_home_says_where_it_looked_and_keeps_nothing(sac_command, scanned, sac_home):
+    write(".claude/projects/a.jsonl", transcripts("claude-code", 2))
+    assert (scanned()["episodes"], len(list(sac_home.glob("scans/*")))) == (2, 1)
+    (Path.home() / ".claude/projects/a.jsonl").unlink()
     status, _, errors = sac_command("scan")
+    assert not list(sac_home.glob("scans/*"))
     assert (status, "~/.claude" in errors, "sac findings" in errors) == (2, True, True)
 
 

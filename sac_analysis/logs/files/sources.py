@@ -153,7 +153,7 @@ def on_disk(path: Path) -> SourceFile:
     # As in git's index. An editor can restore the time of modification, but not that of change.
     state = (name, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
     stamp = blake2b(repr(state).encode(), digest_size=12).hexdigest()
-    return SourceFile(name, status.st_size, partial(path.open, "rb"), stamp)
+    return SourceFile(name, status.st_size, lambda: path.open("rb"), stamp)
 
 
 def _is_clutter(name: str) -> bool:

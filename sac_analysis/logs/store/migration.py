@@ -37,4 +37,5 @@ def read_format_1(database: Database) -> Contents:
         formats=tuple(about["formats"]),
         notes=tuple(about["notes"]),
     )
-    return masked_remarks(masked_contents(contents, catalog))
+    notes, unreadable = masked_remarks(contents.notes, contents.unreadable)
+    return replace(masked_contents(contents, catalog), notes=notes, unreadable=unreadable)

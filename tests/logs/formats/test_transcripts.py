@@ -283,9 +283,9 @@ def test_a_server_that_is_always_loaded_is_on_offer_beside_the_deferred_ones():
         return [first, first | {"message": None, "attachment": listed}, *rest]
 
     files = [session(n, spelt) for n, spelt in enumerate(["mcp__a_b__x", "", "mcp__a_b__x", ""])]
-    episodes = episodes_in(*files, catalog=["a.b/x", "a.b/y", "crm/find", "off/z"])
-    assert ["a.b/y" in episode.offered for episode in episodes] == [True, True, True, False]
-    assert not any("off/z" in episode.offered for episode in episodes)
+    log = read(list(map(file_of, files)), catalog=["a.b/x", "a.b/y", "crm/find", "off/z"])
+    offered = log.offers[log.episodes["offer"].to_numpy()].toarray()
+    assert offered.tolist() == [[1, 1, 1, 0]] * 3 + [[0, 0, 1, 0]]
 
 
 def hook(name, number, tool, **more):
