@@ -1,5 +1,7 @@
 """Reading a dataset of format 1, which held neither calls' ids nor models' turns."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
