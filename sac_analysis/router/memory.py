@@ -17,7 +17,8 @@ from sac_analysis.router.sparse import Rows, find, flattened, largest, summed
 from sac_analysis.terms import terms
 
 NEIGHBOURS = 24
-KINDS = 3  # words, pieces and pairs each make a third of a request's vector
+KINDS = 3  # words, pieces and pairs each make a third of a new request's vector
+EMPHASIS = np.array([2, 1, 1])  # of each kind in a stored vector, since a word has several pieces
 MOST_FEATURES = 96  # of one request: its strongest
 MOST_POSTINGS = 300  # requests for one feature
 BUDGET = 4_000  # postings read for one request, strongest features first
@@ -120,7 +121,9 @@ def remember(texts: Sequence[str], task: Ints, called: Rows, catalog: Collection
     kept = (tasks >= LEAST_TASKS) | public
     stays = kept[feature]
     part, request, feature = part[stays], request[stays], feature[stays]
-    values = tf_idf(part, tasks[feature], int(np.count_nonzero(runs)))
+    # Scaled as a whole: part by part, the few common pairs that are left would make a third of it.
+    values = _rarity(tasks[feature], int(np.count_nonzero(runs))) * EMPHASIS[part % KINDS]
+    values /= np.sqrt(np.bincount(request, values**2))[request]
     shape = (len(texts), int(kept.sum()))
     vectors = Rows.of(request, (kept.cumsum() - 1)[feature], values, shape, MOST_FEATURES)
     return Memory(
@@ -136,5 +139,9 @@ def remember(texts: Sequence[str], task: Ints, called: Rows, catalog: Collection
 
 def tf_idf(part: Ints, spread: Ints, n_tasks: float) -> Floats:
     """Inverse document frequencies, scaled so that a request's parts together have length 1."""
-    rarity = 1 + np.log((1 + n_tasks) / (1 + spread))
+    rarity = _rarity(spread, n_tasks)
     return rarity / np.sqrt(KINDS * np.bincount(part, rarity**2))[part]
+
+
+def _rarity(spread: Ints, n_tasks: float) -> Floats:
+    return 1 + np.log((1 + n_tasks) / (1 + spread))

@@ -22,7 +22,7 @@ _REASONS = {
     "similar requests called it": ("neighbours", "close_neighbours", "regression"),
     "similar requests used its server": ("server_neighbours",),
     "similar requests called tools like it": ("kin",),
-    "its description matches": ("words", "pieces", "meaning"),
+    "its description matches": ("words", "pieces", "name", "overlap", "meaning"),
     "its server matches": ("server_words", "server_name", "server_meaning"),
     "it is often called": ("frequency",),
     "its server is often used": ("server_frequency",),

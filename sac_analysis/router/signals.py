@@ -140,7 +140,7 @@ class Signals:
     of_servers: Named  # each (S,)
     group: Ints  # (M,) each tool's server
     neighbours: Neighbours
-    familiarity: float  # 1 for a past request; near 0 for one that is like none, or in new words
+    familiarity: float  # near 1 for a past request, and 0 for one like none or in new words
 
     @property
     def matches(self) -> list[Floats]:
@@ -183,13 +183,17 @@ class Knowledge:
         values = tf_idf(kind, spread, self.memory.n_tasks)
         neighbours = self.memory.nearest(hashes, values * (spread > 0), without)
         n_words, described = kind.searchsorted([1, 2])  # descriptions have no pairs
-        known = (spread[:n_words] > 0) | find(self.descriptions.features, hashes[:n_words])[1]
+        places, found = find(self.descriptions.features, hashes[:n_words])
+        known = (spread[:n_words] > 0) | found
         familiarity = neighbours.nearest * (KINDS * float(values[:n_words] ** 2 @ known)) ** 2
         # What many requests say, such as "please", tells little about any tool.
         weights = 1 / (1 + spread[:described] * (10 / (self.memory.n_tasks + 10)))
         matches = self.descriptions.match(hashes[:described], weights).relative()
         of_tools, of_servers = self._history(neighbours, without)
         of_tools |= {"words": matches.words, "pieces": matches.pieces}
+        of_tools["name"] = self._names.combine(places[found])
+        used = (of_servers["server_neighbours"] - _NO_VOTE).take(self.tools.group)
+        of_tools["overlap"] = (matches.words + matches.pieces) * used / 2
         of_servers |= {"server_words": matches.server_words, "server_name": matches.server_name}
         if self.meanings:
             cosines = self.meanings.match(request)
@@ -254,6 +258,18 @@ class Knowledge:
         return self._usual(NOTHING)
 
     @cached_property
+    def _names(self) -> Rows:
+        """F × M: each word's share of a tool's name, where rare words count more (IDF)."""
+        names = ({*map(hashing.word, terms(tool.short_name))} for tool in self.tools.rows)
+        tool, hashes = flattened(map(sorted, names))
+        word, found = find(self.descriptions.features, hashes)
+        tool, word, n_tools = tool[found], word[found], len(self.tools)
+        rarity = np.log1p(n_tools / np.bincount(word)[word])
+        shares = rarity / np.bincount(tool, rarity)[tool]
+        shape = (len(self.descriptions.features), n_tools)
+        return Rows.of(word, tool, shares, shape, MOST_POSTINGS)
+
+    @cached_property
     def _served(self) -> Rows:
         """N × S: ``called``, by server."""
         called = self.memory.called
@@ -269,7 +285,9 @@ class Knowledge:
 
 
 def _sum(signals: Named, weights: dict[str, float]) -> Floats:
-    return np.array([weights[name] for name in signals], np.float32) @ np.array([*signals.values()])
+    """A signal without a weight is newer than the router, and counts for nothing."""
+    row = np.array([weights.get(name, 0) for name in signals], dtype=np.float32)
+    return row @ np.array([*signals.values()])
 
 
 def _log_odds(shares: Floats, slack: float) -> Floats:

@@ -70,11 +70,13 @@ class Rows:
         at = _ranges(self.starts[rows], lengths)
         return np.arange(len(rows)).repeat(lengths), self.columns.take(at), self.values.take(at)
 
-    def combine(self, rows: Ints, weights: Floats) -> Floats:
-        """(width,) the weighted sum of these rows."""
+    def combine(self, rows: Ints, weights: Floats | None = None) -> Floats:
+        """(width,) the sum of these rows, weighted if need be."""
         lengths = self.lengths[rows]
         at = _ranges(self.starts[rows], lengths)
-        values = self.values.take(at) * weights.astype(np.float32).repeat(lengths)
+        values = self.values.take(at)
+        if weights is not None:
+            values *= weights.astype(np.float32).repeat(lengths)
         return np.bincount(self.columns.take(at), values, self.width).astype(np.float32)
 
     def transposed(self, longest: int | None = None) -> Rows:

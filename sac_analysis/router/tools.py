@@ -45,6 +45,12 @@ class Tool(NamedTuple):
         return prefix[1] if (prefix := _NAMESPACE.match(self.name)) else ""
 
     @property
+    def short_name(self) -> str:
+        """The name without such a prefix."""
+        prefix = _NAMESPACE.match(self.name)
+        return self.name[prefix.end() - 1 :] if prefix else self.name
+
+    @property
     def parameter_text(self) -> str:
         """The names and descriptions of its arguments."""
         parameters = definitions.schema(self.entry).get("properties")
@@ -106,8 +112,7 @@ class Tools:
             given = {tool.id, tool.name, tool.logged_name, api_name} - {""}
             for name in given:
                 exact.setdefault(name, []).append(place)
-            prefix = _NAMESPACE.match(tool.name)
-            short = tool.name[prefix.end() - 1 :] if prefix else tool.name
+            short = tool.short_name
             given |= {short, f"{tool.server}/{short}", CAMEL.sub("_", short)}
             for name in set(map(_loose, given)) - {""}:
                 loose.setdefault(name, []).append(place)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sac_analysis.router import hashing
 from sac_analysis.router.memory import remember, tf_idf
-from sac_analysis.router.signals import NOTHING, index_descriptions
+from sac_analysis.router.signals import NOTHING, Knowledge, index_descriptions
 from sac_analysis.router.sparse import Rows, flattened, largest
 from sac_analysis.router.tools import Tool, Tools
 
@@ -50,16 +50,20 @@ def test_neighbours_are_tf_idf_cosines(monkeypatch):
     holders = Counter(feature for kinds in split for kind in kinds for feature in kind)
     holders = Counter({feature: n for feature, n in holders.items() if n > 1})
 
-    def vector(text, stored=False):
-        found = {}
-        for kind in hashing.features(text):
-            kind = [feature for feature in kind if holders[feature] or not stored]
-            rarity = np.array([1 + math.log(6 / (1 + holders[feature])) for feature in kind])
-            found |= dict(zip(kind, rarity / np.linalg.norm(rarity) / 3**0.5, strict=True))
-        return found
+    def rarities(text):
+        kinds = hashing.features(text)
+        return [{f: 1 + math.log(6 / (1 + holders[f])) for f in kind} for kind in kinds]
 
-    new = vector("pay my rent")
-    cosines = [sum(v * new.get(f, 0) for f, v in vector(t, stored=True).items()) for t in texts]
+    def scaled(vector, length):
+        return {f: length * v / math.hypot(*vector.values()) for f, v in vector.items()}
+
+    def stored(text):
+        words, pieces, pairs = rarities(text)
+        whole = {f: 2 * v for f, v in words.items()} | pieces | pairs
+        return scaled({f: v for f, v in whole.items() if holders[f]}, 1)
+
+    new = {f: v for kind in rarities("pay my rent") for f, v in scaled(kind, 3**-0.5).items()}
+    cosines = [sum(v * new.get(f, 0) for f, v in stored(text).items()) for text in texts]
     every = np.arange(5)
     memory = remember(texts, every, Rows.of(every, every, np.ones(5), (5, 5)), ())
     kind, hashes = flattened(hashing.features("pay my rent"))
@@ -67,6 +71,14 @@ def test_neighbours_are_tf_idf_cosines(monkeypatch):
     near = memory.nearest(hashes, tf_idf(kind, spread, 5) * (spread > 0), NOTHING)
     assert near.requests.tolist() == np.argsort(cosines)[::-1][:3].tolist()
     assert near.similarity == pytest.approx(sorted(cosines, reverse=True)[:3], rel=1e-5)
+
+
+def test_the_name_signal_is_the_share_of_a_name_that_the_request_says():
+    names = ["get_rain", "sky.get_wind", "paint"]
+    knowledge = Knowledge.of_definitions(Tools([Tool(n, n, "", "", "rain", "") for n in names]))
+    common, rare = math.log(1 + 3 / 2), math.log(1 + 3 / 1)
+    found = knowledge.signals("it gets rain from the sky").of_tools["name"]
+    assert found == pytest.approx([1, common / (common + rare), 0])
 
 
 def test_a_held_out_task_says_nothing_of_itself(router):

@@ -24,6 +24,8 @@ USUAL_WEIGHTS = {
     "kin": 1.2,
     "words": 2.0,
     "pieces": 2.5,
+    "name": 1.5,
+    "overlap": -1.0,  # a match says less where similar requests already point to the tool's server
     "meaning": 3.0,
     "server_frequency": 0.5,
     "server_neighbours": 0.0,
@@ -87,7 +89,7 @@ def _rows(
 ) -> tuple[Floats, Floats, Floats, Ints]:
     """Signals, share called, weight and task, for tools that stand for the whole catalog."""
     memory = examples.knowledge.memory
-    called = memory.called.combine(np.array([request]), np.ones(1))
+    called = memory.called.combine(np.array([request]))
     certain = called > 0
     leading = min(LEADING, len(called))
     certain[np.argpartition(signals.weighted(USUAL_WEIGHTS), -leading)[-leading:]] = True
