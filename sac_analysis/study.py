@@ -26,7 +26,7 @@ from sac_analysis.cache import (
     optional,
     stored,
 )
-from sac_analysis.errors import SacError
+from sac_analysis.errors import Lacks, SacError
 from sac_analysis.files import home
 from sac_analysis.lazy import lazy_imports
 from sac_analysis.settings import Keywords, Settings, changed, make_settings
@@ -35,7 +35,9 @@ from sac_analysis.words import short_repr
 with lazy_imports(globals()):
     import pandas as pd
 
-    from sac_analysis.arrays import Floats
+    from sac_analysis.arrays import Floats, Ints
+    from sac_analysis.bill.prices import Prices, choose_prices
+    from sac_analysis.bill.replay import Way
     from sac_analysis.compare.check import Check, check, load_verdict
     from sac_analysis.compare.comparison import Comparison, Held, compare
     from sac_analysis.compare.sides import Side, split_log, two_logs
@@ -78,6 +80,7 @@ with lazy_imports(globals()):
     from sac_analysis.router.embeddings import embed_tools, model_identity
     from sac_analysis.router.fit import calibration
     from sac_analysis.router.fit.examples import Examples, router_examples
+    from sac_analysis.router.fit.loading import LoadingFit, fit_loading
     from sac_analysis.router.fit.weights import Weighting, fit_weights
     from sac_analysis.router.router import Router
     from sac_analysis.selection.half_samples import (
@@ -736,7 +739,8 @@ class Study:
     def router_fit(self) -> calibration.RouterFit:
         """The router, with how it and simpler methods did on held-out tasks."""
         fitted = (self.usage(), self._router_examples(), self._router_candidate())
-        return calibration.calibrate(*fitted, self.setting.coverage, self._router_baselines)
+        loading, target = self._router_loading().loading, self.setting.coverage
+        return calibration.calibrate(*fitted, loading, target, self._router_baselines)
 
     @cached
     def _router_examples(self) -> Examples:
@@ -760,6 +764,18 @@ class Study:
     def _router_candidate(self) -> calibration.Candidate:
         s, fitted = self.setting, (self.usage(), self._router_examples(), self._router_weights())
         return calibration.try_router(*fitted, s.pins, s.max_tools, s.seed)
+
+    @stored
+    def _router_loading(self) -> LoadingFit:
+        fitted = (self._router_examples(), self._router_weights(), self._router_candidate())
+        prices = Prices() if self.log.turns.empty else choose_prices(self.log)
+        return fit_loading(self.usage(), *fitted, prices, self.setting.seed)
+
+    def _router_way(self) -> tuple[Ints, Way]:
+        """Held-out episodes, and how the router's conversations would have loaded them."""
+        if not self._router_examples().has_text:
+            raise Lacks("A router reads requests, and the log has no task_text.")
+        return self._router_loading().episodes, self._router_loading().way
 
     @stored
     def _router_baselines(self) -> dict[str, calibration.Trial]:

@@ -56,6 +56,8 @@ class Replayed:
     searches: Floats  # extra turns
     stranded: Bools  # it called a tool that it could not have reached
     prefix: Floats  # tokens of the tools in its cached prefix
+    ahead: tuple[Ints, Ints]  # not by episode: the turn and the tool of all that was appended
+    sought: Ints  # nor this: the workload's needs that took a search
 
 
 def replay(work: Workload, way: Way) -> Replayed:
@@ -104,6 +106,8 @@ def replay(work: Workload, way: Way) -> Replayed:
         searches=np.bincount(turns.episode, searched, n).astype(float),
         stranded=np.bincount(turns.episode[work.need_turn[lost]], minlength=n) > 0,
         prefix=prefix,
+        ahead=(ahead.turn, ahead.tool),
+        sought=sought,
     )
 
 

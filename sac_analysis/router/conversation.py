@@ -9,8 +9,10 @@ import numpy as np
 
 from sac_analysis.arrays import Ints
 from sac_analysis.errors import SacError
-from sac_analysis.router.search import search
-from sac_analysis.router.signals import Signals
+from sac_analysis.router.loading import Outlook
+from sac_analysis.router.scoring import added_matches
+from sac_analysis.router.search import named, search
+from sac_analysis.router.signals import NOTHING, Signals
 
 if TYPE_CHECKING:
     from sac_analysis.router.router import Router
@@ -32,7 +34,10 @@ class Conversation:
         self._open = self._allowed.copy()  # allowed, and not loaded yet
         self._loaded: list[str] = []
         self._context: Signals | None = None
-        self._fixed = self._load(tools.pinned.nonzero()[0])
+        self._outlook = Outlook(router.knowledge, self._allowed & ~tools.pinned)
+        fixed = tools.pinned.copy()
+        fixed[router.loading.fixed] = True
+        self._fixed = self._load(fixed.nonzero()[0])
 
     @property
     def fixed(self) -> list[str]:
@@ -46,13 +51,14 @@ class Conversation:
 
     def request(self, text: str) -> list[str]:
         """The ids to append at this user message."""
-        self._context = self._router.knowledge.signals(_text(text))
-        return self._load(self._places(self._router.select(text)))
+        router, tools = self._router, self._router.knowledge.tools
+        self._context = signals = router.knowledge.signals(_text(text))
+        self._outlook.request(signals.weighted(router.scoring.weights))
+        return self._load(named(tools, text)) + self._load_ahead(added_matches(tools, signals))
 
     def called(self, ids: Iterable[str]) -> list[str]:
         """The ids to append after a step that called these. Unknown ids are passed over."""
-        self._places(ids)
-        return []
+        return self._load_ahead(NOTHING) if self._outlook.called(self._places(ids)) else []
 
     def search(self, query: str) -> list[str]:
         """The five best ids, loaded before or not. All are loaded afterwards."""
@@ -68,7 +74,15 @@ class Conversation:
         if isinstance(ids, str):
             raise SacError("Give a list of tool ids, not one string.")
         place = self._router.places
-        return np.array([place[key] for key in ids if key in place], dtype=np.intp)
+        return np.array([place[key] for key in dict.fromkeys(ids) if key in place], dtype=np.intp)
+
+    def _load_ahead(self, first: Ints) -> list[str]:
+        """These and then the tools that are due, as far as the router's limit allows."""
+        most, added = self._router.max_tools, []
+        for places in (first, self._router.loading.due(self._outlook)):
+            room = None if most is None else max(most - len(self._loaded), 0)
+            added += self._load(places[self._open[places]][:room])
+        return added
 
     def _load(self, places: Ints) -> list[str]:
         new = places[self._open[places]]

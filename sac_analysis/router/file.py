@@ -16,6 +16,8 @@ from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 import numpy as np
 
 from sac_analysis.errors import SacError
+from sac_analysis.router.loading import Loading
+from sac_analysis.router.signals import Knowledge
 from sac_analysis.router.tools import Tool, Tools
 from sac_analysis.words import code
 
@@ -47,7 +49,12 @@ def decoded(kind: type[Saved], path: str | Path) -> Iterator[Saved]:
         raise SacError(f"Could not read {code(path)}: {error.strerror}.") from error
     try:
         with file, zipfile.ZipFile(file) as archive, np.errstate(all="raise", under="ignore"):
-            yield _read(kind, _document(archive, path)["router"], archive)
+            document = _document(archive, path)
+            parts = document["router"]
+            if document["version"] == 1:  # which had no rule for conversations
+                knowledge = _read(Knowledge, parts["knowledge"], archive)
+                parts = parts | {"knowledge": knowledge, "loading": Loading.usual(knowledge)}
+            yield _read(kind, parts, archive)
     except _DAMAGE as error:
         raise SacError(
             f"{code(path)} is not a router file, or it is damaged. Make it again with "
@@ -84,14 +91,15 @@ def _write(value: Any, name: str, archive: zipfile.ZipFile) -> Any:
 
 def _read(kind: Any, value: Any, archive: zipfile.ZipFile) -> Any:
     """What is built depends on the router's own annotations, never on a name in the file."""
+    if is_dataclass(value):
+        return value
     if get_origin(kind) in (Union, UnionType):
         kind = NoneType if value is None else get_args(kind)[0]
     if kind is Tools:
         return Tools([Tool(*row) for row in value["rows"]])
     if isinstance(kind, type) and is_dataclass(kind):
         parts = get_type_hints(kind).items()
-        # What an earlier format lacks takes its default; a part without one is then missing.
-        return kind(**{n: _read(part, value[n], archive) for n, part in parts if n in value})
+        return kind(**{name: _read(part, value[name], archive) for name, part in parts})
     if kind is float and not math.isfinite(value):
         raise ValueError("not a number")
     if isinstance(value, str) and kind is not str and value.endswith(".npy"):

@@ -15,15 +15,21 @@ from sac_analysis.clients.definitions import CHAT_LIMIT, Entry
 from sac_analysis.errors import SacError
 from sac_analysis.router.conversation import Conversation
 from sac_analysis.router.file import decoded, encode
-from sac_analysis.router.scoring import Choice, Explanation, Scoring, priorities, reasons
+from sac_analysis.router.loading import Expected, Loading
+from sac_analysis.router.scoring import (
+    Choice,
+    Explanation,
+    Scoring,
+    added_matches,
+    priorities,
+    reasons,
+)
 from sac_analysis.router.signals import Knowledge, Signals
 from sac_analysis.router.sparse import largest
 from sac_analysis.words import code, count, percent
 
 Obstacle = Literal["few_tasks", "few_groups", "short_log", "max_tools"]
 
-BEST_DESCRIBED = 3  # an added tool is shown when it is among this many best matches
-LEAST_MATCH = 0.25
 NEAR_MISSES = 5
 
 
@@ -64,16 +70,6 @@ class Measured:
         return ""
 
 
-@dataclass(frozen=True)
-class Expected:
-    """Of a conversation, on held-out tasks. The upper ends are what `sac check` holds it to."""
-
-    searches: float  # mean
-    searches_high: float
-    missed: float  # the share that call a tool which was not loaded for them
-    missed_high: float
-
-
 @dataclass(frozen=True, eq=False)
 class Router:
     """Picks the tools to show for a request. It never changes, so threads can share it."""
@@ -83,12 +79,17 @@ class Router:
     cutoff: float  # a tool is shown from this score up
     max_tools: int | None  # for one request, pins included
     measured: Measured
-    expected: Expected | None = None  # None in a file of format 1
+    loading: Loading = field(repr=False)
 
     @property
     def tools(self) -> list[str]:
         """Every id, in catalog order."""
         return list(self.knowledge.tools.ids)
+
+    @property
+    def expected(self) -> Expected | None:
+        """A conversation's searches on held-out tasks. None for a router saved in format 1."""
+        return self.loading.expected
 
     @cached_property
     def places(self) -> dict[str, int]:
@@ -170,13 +171,9 @@ class Router:
         return self.knowledge.signals(request)
 
     def _scores(self, signals: Signals) -> Floats:
-        scores, added = self.scoring.scores(signals), self.knowledge.tools.added
-        if added.any():
-            # The weights have learnt that a tool which was never called is unlikely. That is no
-            # evidence against one that was not there to call.
-            for match in signals.matches:
-                best = largest(match * (match >= LEAST_MATCH), BEST_DESCRIBED)
-                scores[best] = np.maximum(scores[best], self.cutoff * added[best])
+        scores = self.scoring.scores(signals)
+        added = added_matches(self.knowledge.tools, signals)
+        scores[added] = np.maximum(scores[added], self.cutoff)
         return scores
 
     def _shown(self, signals: Signals, scores: Floats, most: int | None) -> Bools:
@@ -196,5 +193,6 @@ def load_router(path: str | Path, *, embeddings: str | Path | None = None) -> Ro
             meanings = replace(meanings, model=str(embeddings or meanings.model))
             meanings.check(router.knowledge.tools.rows[0])
             router = replace(router, knowledge=replace(router.knowledge, meanings=meanings))
-        router.select(router.knowledge.tools.rows[0].name)  # also warms what is cached
+        router.select(router.knowledge.tools.rows[0].name)  # these also warm what is cached
+        router.conversation().request(router.knowledge.tools.rows[0].name)
     return router

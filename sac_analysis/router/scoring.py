@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.router.signals import SCALE, Signals
+from sac_analysis.router.signals import NOTHING, SCALE, Signals
 from sac_analysis.router.sparse import largest
+from sac_analysis.router.tools import Tools
 
 # A request with no likely tool still needs one, and a request is served only if it gets them all.
 # So each tool's odds are set against the number of tools that the request is expected to call.
@@ -16,6 +17,8 @@ SHARING = 0.6
 # For a request unlike any in the log, the cut-off is this many times lower, and at least so many
 # tools are shown.
 CAUTION, WIDE = 12, 16
+
+BEST_DESCRIBED, LEAST_MATCH = 3, 0.25  # for a tool that was added after the fit
 
 LEAST_LIFT = 0.5  # log-odds over the typical tool, for a reason to be named
 _REASONS = {
@@ -54,6 +57,19 @@ def scores_of(log_odds: Floats) -> Floats:
     expected = float((odds / (1 + odds)).sum())
     odds /= expected**SHARING
     return odds / (1 + odds)
+
+
+def added_matches(tools: Tools, signals: Signals) -> Ints:
+    """The tools added since the fit whose descriptions are among the request's best matches.
+
+    The weights have learnt that a tool which was never called is unlikely. That is no evidence
+    against one that was not there to call.
+    """
+    if not tools.added.any():
+        return NOTHING
+    best = [largest(match * (match >= LEAST_MATCH), BEST_DESCRIBED) for match in signals.matches]
+    places = np.unique(np.concatenate(best))
+    return places[tools.added[places]]
 
 
 def priorities(scores: Floats, strangeness: float, pinned: Bools, most: int | None) -> Floats:

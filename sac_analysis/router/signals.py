@@ -224,7 +224,7 @@ class Knowledge:
         called[request, tools.searchsorted(tool)] = share
         sharp, broad = self._votes(near, 3), self._votes(near, 2)
         voted = np.full(len(shares), _NO_VOTE, dtype=np.float32)
-        voted[tools] = _log_odds(sharp @ called, SLACK)
+        voted[tools] = log_odds(sharp @ called, SLACK)
         # Ridge regression on the neighbours discounts those that only repeat each other.
         mix = np.linalg.solve(near.gram + RIDGE * np.eye(len(sharp)), near.similarity)
         regression = float(1 - mix.sum()) * shares
@@ -237,7 +237,7 @@ class Knowledge:
             "kin": np.sqrt(self.descriptions.kin.combine(tools, broad @ called)),
         }
         served = self._served.combine(near.requests, broad)
-        return of_tools, of_servers | {"server_neighbours": _log_odds(served, SLACK)}
+        return of_tools, of_servers | {"server_neighbours": log_odds(served, SLACK)}
 
     def _votes(self, near: Neighbours, power: int) -> Floats:
         votes = near.similarity**power * self.memory.weights[near.requests]
@@ -249,9 +249,9 @@ class Knowledge:
         of_servers: Named = {
             "constant": np.ones(len(server_shares), dtype=np.float32),
             "server_size": np.log(self.tools.group_sizes, dtype=np.float32) / SCALE,
-            "server_frequency": _log_odds(server_shares, 0),
+            "server_frequency": log_odds(server_shares, 0),
         }
-        return shares, _log_odds(shares, 0), of_servers
+        return shares, log_odds(shares, 0), of_servers
 
     @cached_property
     def _always(self) -> tuple[Floats, Floats, Named]:
@@ -290,5 +290,5 @@ def _sum(signals: Named, weights: dict[str, float]) -> Floats:
     return row @ np.array([*signals.values()])
 
 
-def _log_odds(shares: Floats, slack: float) -> Floats:
+def log_odds(shares: Floats, slack: float) -> Floats:
     return np.log((shares + slack) / (1 + slack - shares)) / SCALE

@@ -78,7 +78,7 @@ def test_weights_solve_the_penalised_logistic_regression():
     rng = np.random.default_rng(0)
     design, weight = np.c_[np.ones(300), rng.normal(size=(300, 2))], rng.random(300)
     called = rng.random(300) < 1 / (1 + np.exp(-design @ [1, 2, -1]))
-    found = router_weights._logistic(design, called, weight, np.zeros(3), np.zeros(3))
+    found = router_weights.logistic(design, called, weight, np.zeros(3), np.zeros(3))
     scale = np.array([10**0.5, 1, 1])  # the constant is pulled a tenth as hard
     rival = LogisticRegression(C=1 / router_weights.PULL, fit_intercept=False, tol=1e-8)
     assert found == pytest.approx(rival.fit(design * scale, called, weight).coef_[0] * scale, 1e-3)
@@ -99,7 +99,7 @@ def test_tools_that_tie_at_the_cutoff_stay_shown():
     examples = router_examples.router_examples(study.usage(), 0)
     plain = router_weights.fit_weights(examples, 0).by_frequency()
     candidate = try_router(study.usage(), examples, plain, (), None, 0)
-    router = calibrate(study.usage(), examples, candidate, 0.9).router
+    router = calibrate(study.usage(), examples, candidate, study.router().loading, 0.9).router
     assert len(router.select("Run the job")) == 40
 
 
@@ -136,11 +136,8 @@ def test_one_prompt_and_one_tool(catalog):
     assert "nan" not in words(study).lower()
 
 
-@pytest.mark.parametrize(
-    ("rows", "message"),
-    [([("1", "a")], "`task_text` column"), ([("1", "a", "hello", 0)], "succeeded")],
-)
-def test_a_log_that_cannot_give_a_router_says_why(rows, message):
+def test_a_log_that_cannot_give_a_router_says_why():
+    rows, message = [("1", "a", "hello", 0)], "succeeded"
     with pytest.raises(sac.Lacks, match=message):
         small(rows).router()
 

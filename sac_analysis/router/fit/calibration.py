@@ -23,6 +23,7 @@ from sac_analysis.intervals import Interval, wilson
 from sac_analysis.router import hashing
 from sac_analysis.router.fit.examples import Examples, Needs
 from sac_analysis.router.fit.weights import Weighting
+from sac_analysis.router.loading import Loading
 from sac_analysis.router.router import Measured, Obstacle, Router
 from sac_analysis.router.scoring import Scoring, priorities, scores_of
 from sac_analysis.router.tools import Tools
@@ -352,6 +353,7 @@ def calibrate(
     usage: Usage,
     examples: Examples,
     candidate: Candidate,
+    loading: Loading,
     target: float,
     baselines: Callable[[], dict[str, Trial]] = dict,
 ) -> RouterFit:
@@ -372,7 +374,7 @@ def calibrate(
         rows[tool] = rows[tool]._replace(pinned=True)
     knowledge = replace(knowledge, tools=Tools(rows))
     return RouterFit(
-        router=Router(knowledge, candidate.scoring, cutoff, candidate.max_tools, measured),
+        router=Router(knowledge, candidate.scoring, cutoff, candidate.max_tools, measured, loading),
         scope=usage.evidence.scope,
         limited_by=trial.unit,
         shown_by_task=by_task.mean_shown(needs[0].cutoff),

@@ -11,7 +11,6 @@ from scipy.sparse import csr_array
 
 from sac_analysis import progress
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import require_evidence
 from sac_analysis.features.incidence import row_of_entries
 from sac_analysis.features.usage import Usage
@@ -20,7 +19,6 @@ from sac_analysis.router.memory import Memory, remember
 from sac_analysis.router.signals import Knowledge, Signals, index_descriptions
 from sac_analysis.router.sparse import Rows
 from sac_analysis.router.tools import Tool, Tools
-from sac_analysis.words import code
 
 FAILED_RUN = 0.25  # a failed run still says something of what a request needs; a good run is 1
 MOST_REQUESTS = 100_000
@@ -44,6 +42,7 @@ class Examples:
     knowledge: Knowledge
     texts: list[str]
     task: Ints  # (N,)
+    origin: Ints  # (N,) that task's number in `Usage`
     tried: Ints  # the requests, of whole tasks, on which the router is weighted and measured
     needs: csr_array  # (k good episodes of those tasks, M): the tools that each called
     request: Ints  # (k,) sorted
@@ -52,6 +51,11 @@ class Examples:
     scored: Bools  # (E,) those over which coverage is taken: good, and under a current offer
     vocabulary: frozenset[str]  # the catalog's terms
     logged_tasks: int  # with a request and a call, before any sampling
+
+    @property
+    def has_text(self) -> bool:
+        """Without any, as in a server's own log, a router is a fixed list and a search."""
+        return any(map(str.strip, self.texts))
 
     def of_same_task(self, request: int) -> Ints:
         task = self.task[request]
@@ -86,10 +90,7 @@ def router_examples(usage: Usage, seed: int) -> Examples:
     require_evidence(usage)
     written = usage.log.episodes["task_text"].str.strip().ne("").to_numpy()
     if not (usage.scored & written).any():
-        raise Lacks(
-            "A router picks tools from the words of a request, and no good episode with a call "
-            f"has one. Add a {code('task_text')} column, and you get a router and its savings."
-        )
+        written = ~written
     usable, scored = usage.counted & written, usage.scored & written
     if (scored & usage.current).any():
         scored = scored & usage.current
@@ -106,6 +107,7 @@ def router_examples(usage: Usage, seed: int) -> Examples:
         knowledge=Knowledge(tools, descriptions, _memory(usage, runs, vocabulary), None),
         texts=texts,
         task=task,
+        origin=usage.task[requests["episode"].to_numpy()],
         tried=tried,
         needs=usage.used[good["stand_in"].to_numpy()],
         request=good["request"].to_numpy(),

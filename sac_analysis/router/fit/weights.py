@@ -68,7 +68,7 @@ def fit_weights(examples: Examples, seed: int) -> Weighting:
     familiar = max(float(np.quantile(familiarity, UNFAMILIAR_SHARE)), LEAST_FAMILIAR)
 
     def without(tasks: Ints, start: Floats) -> Scoring:
-        found = _logistic(design, called, weight * ~np.isin(task, tasks), usual, start)
+        found = logistic(design, called, weight * ~np.isin(task, tasks), usual, start)
         return Scoring(dict(zip(names, found.tolist(), strict=True)), familiar)
 
     whole = without(task[:0], usual)
@@ -106,7 +106,7 @@ def _rows(
     )
 
 
-def _logistic(
+def logistic(
     design: Floats, called: Floats, weight: Floats, usual: Floats, start: Floats
 ) -> Floats:
     from scipy.optimize import minimize  # slow to import, and most commands fit no router

@@ -1,0 +1,131 @@
+"""When a tool is worth loading: once its chance of being needed outweighs carrying it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.clients.definitions import BYTES_PER_TOKEN
+from sac_analysis.router.signals import NOTHING, SCALE, SLACK, Knowledge, log_odds
+from sac_analysis.router.sparse import Rows, largest
+
+CANDIDATES = 32  # tools that are weighed at one point of a conversation
+FADING = 1.0  # the log-odds that a message's tools lose at each later message
+LEAST_DOUBT = 0.02  # keeps the worth of a certain tool finite
+
+# Log-odds for `Outlook.evidence`: at a message and after a step; of being the next new tool, and of
+# being called at all. Every fit starts here: one rounded fit to four public logs.
+USUAL_WEIGHTS = np.array(
+    [
+        [[-0.8, 2.0, 2.0, 3.0, -1.5, 0.0, 0.0, 0.0], [-0.2, 2.4, 1.7, 0.3, -0.3, 0.0, 0.0, 0.0]],
+        [[-0.6, 1.2, 1.6, 1.5, 0.4, 0.6, 0.4, -1.5], [0.5, 1.9, 1.0, 0.0, 1.5, 0.3, 0.4, -1.5]],
+    ]
+)
+# For a router that was saved with no record of what follows what.
+_REQUEST_ONLY = np.broadcast_to([-0.3, 2.4, 1.7, 0, 0, 0, 0, 0], USUAL_WEIGHTS.shape)
+_USUAL_BAR, _USUAL_SHARE, _LEAST_TOKENS = 1e-3, 3e-3, 50  # a chance, and a share, for each token
+
+
+@dataclass(frozen=True)
+class Expected:
+    """Of a conversation, on held-out tasks. The upper ends are what `sac check` holds it to."""
+
+    searches: float  # mean
+    searches_high: float
+    missed: float  # the share that call a tool which was not loaded for them
+    missed_high: float
+
+
+@dataclass(frozen=True, eq=False)
+class Loading:
+    """The rule by which a conversation loads the M tools that the fit knew."""
+
+    fixed: Ints  # for the cached prefix
+    # Row 0 is for a message, and row i + 1 for a first call of tool i. Column 2j holds the share
+    # of episodes whose next new tool was j, and column 2j + 1 the share that went on to call j.
+    follows: Rows
+    weights: Floats  # as `USUAL_WEIGHTS`
+    tokens: Floats  # (M,)
+    bar: float  # a tool is loaded from this `worth` up
+    expected: Expected | None
+
+    def __post_init__(self) -> None:
+        if self.follows.width != 2 * len(self.tokens) or self.weights.shape != USUAL_WEIGHTS.shape:
+            raise ValueError("the parts are of different catalogs")
+
+    @classmethod
+    def usual(cls, knowledge: Knowledge) -> Loading:
+        """For a router of format 1, from its scores and call shares alone."""
+        sizes = np.array([len(tool.definition) for tool in knowledge.tools.rows])
+        tokens = np.maximum(sizes / BYTES_PER_TOKEN, _LEAST_TOKENS)
+        fixed = np.flatnonzero(knowledge.call_shares(NOTHING)[0] > _USUAL_SHARE * tokens)
+        follows = Rows.of(NOTHING, NOTHING, np.zeros(0), (1, 2 * len(tokens)))
+        return cls(fixed, follows, _REQUEST_ONLY, tokens, _USUAL_BAR, None)
+
+    def due(self, outlook: Outlook) -> Ints:
+        """The tools to load at this point, the most worthwhile first."""
+        tools, evidence = outlook.evidence(self.follows)
+        # A tool that was added after the fit counts as large as the last one that was known.
+        tokens = self.tokens.take(tools, mode="clip")
+        worths = worth(evidence @ self.weights[min(outlook.steps, 1)].T, tokens)
+        return tools[largest(worths * (worths >= self.bar), len(tools))]
+
+
+def worth(odds: Floats, tokens: Floats) -> Floats:
+    """The chance that loading a tool now spares a search, for each token that it may waste.
+
+    ``odds`` is (k, 2): the log-odds of being the next new tool, and of being called at all. A tool
+    that is sure to be called wastes nothing, and one that is not needed yet can wait.
+    """
+    chances = 1 / (1 + np.exp(-odds))
+    doubt = np.maximum(1 - chances.max(axis=1), LEAST_DOUBT)
+    return np.asarray(chances[:, 0] / (doubt * np.maximum(tokens, 1)))
+
+
+class Outlook:
+    """What a conversation has shown so far of the tools that it will need."""
+
+    def __init__(self, knowledge: Knowledge, candidates: Bools) -> None:
+        self._knowledge, self._uncalled = knowledge, candidates.copy()
+        self._latest = self._odds = np.full(len(candidates), -30, dtype=np.float32)
+        self._last: Ints = NOTHING
+        self.steps = 0  # since the latest message, that called a new tool
+
+    def request(self, odds: Floats) -> None:
+        """Take in a user's message, as each tool's log-odds for it."""
+        self._latest = odds.clip(-30, 20)
+        self._odds = np.maximum(self._latest, self._odds - FADING)
+        self._last, self.steps = NOTHING, 0
+
+    def called(self, tools: Ints) -> bool:
+        """Take in a step. False if it called nothing new, and so changes nothing."""
+        if not len(new := tools[self._uncalled[tools]]):
+            return False
+        self._uncalled[new] = False
+        self._last, self.steps = new, self.steps + 1
+        return True
+
+    def evidence(self, follows: Rows) -> tuple[Ints, Floats]:
+        """The k likeliest tools that were not called yet, and (k, 8) what speaks for each."""
+        knowledge, last = self._knowledge, self._last
+        odds, group = self._odds if self.steps else self._latest, knowledge.tools.group
+        rows = last[last < len(follows) - 1] + 1 if self.steps else np.zeros(1, dtype=np.intp)
+        shares = np.zeros((len(odds), 2), dtype=np.float32)
+        shares.reshape(-1)[: follows.width] = follows.combine(rows, np.ones(len(rows)))
+        in_use = np.zeros(len(knowledge.tools.group_sizes), dtype=np.float32)
+        in_use[group[last]] = 1
+        rough = 40 + odds + 3 * in_use.take(group) + 8 * np.sqrt(shares[:, 1])
+        tools = largest(rough * self._uncalled, CANDIDATES)
+        chances = 1 / (1 + np.exp(-odds[tools]))
+        evidence = np.ones((len(tools), USUAL_WEIGHTS.shape[-1]))
+        evidence[:, 1] = np.maximum(odds[tools], -12) / SCALE
+        evidence[:, 2] = np.log(chances / chances.max(initial=1e-30) + 1e-3) / SCALE
+        evidence[:, 3:5] = log_odds(np.minimum(shares[tools], 1), SLACK)
+        evidence[:, 5] = np.sqrt(
+            knowledge.descriptions.kin.combine(last, np.ones(len(last)))[tools]
+        )
+        evidence[:, 6] = in_use[group[tools]]
+        evidence[:, 7] = np.log1p(self.steps) / 2
+        return tools, evidence
