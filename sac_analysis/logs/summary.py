@@ -1,6 +1,6 @@
 """What was read: the counts, and what each absent column would switch on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from sac_analysis.logs.log import Log
 from sac_analysis.logs.records import Unreadable
+from sac_analysis.words import count
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +93,28 @@ def summarize(log: Log) -> Summary:
         # A name that only lacks its server is no other spelling.
         matched_names={n: tool for n, tool in log.matched.items() if not tool.endswith(f"/{n}")},
         unreadable=log.unreadable,
-        notes=log.notes,
+        notes=(*log.notes, *_routing_notes(log)),
     )
+
+
+def _routing_notes(log: Log) -> Iterator[str]:
+    """What SAC's own record says of the router."""
+    if not ({"missed", "searches"} <= set(log.episodes) and "routing" in log.labels):
+        return
+    shadow, routed = (
+        log.episodes[log.labels["routing"].isin(arms)] for arms in (["shadow"], ["routed", "all"])
+    )
+    if len(shadow):
+        yield (
+            f"In shadow mode, the router would have missed a tool in {shadow['missed'].sum():,.0f} "
+            f"of {count(len(shadow), 'conversation')}."
+        )
+    if len(routed):
+        yield (
+            f"The router missed a tool in {routed['missed'].sum():,.0f} of "
+            f"{count(len(routed), 'routed conversation')}, and the agent searched "
+            f"{count(int(routed['searches'].sum()), 'time')}."
+        )
 
 
 def _calls_by_id(tools: pd.DataFrame) -> dict[str, int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -63,6 +63,10 @@ class LiveTool(NamedTuple):
     description: str
     routable: bool  # not the provider's own, nor one that the application itself defers
 
+    @property
+    def id(self) -> str:
+        return f"{self.server}/{self.name}" if self.server else self.name
+
 
 def live_tools(entries: Iterable[Mapping[str, Any]]) -> dict[LiveTool, Entry]:
     """The definitions that have a name, in any dialect."""
@@ -106,47 +110,32 @@ class Matcher:
     """Pairs an application's tools with a router's. Threads can share one."""
 
     def __init__(self, router: Router) -> None:
-        self.router, tools = router, router.knowledge.tools
-        self._spelt: dict[str, set[str]] = defaultdict(set)
-        self._bare: dict[str, set[str]] = defaultdict(set)
-        self._joined: dict[str, set[str]] = defaultdict(set)
-        for tool, api_name in zip(tools.rows, tools.api_names, strict=True):
-            self._bare[definitions.cleaned(tool.name)].add(tool.id)
-            for spelling in {api_name, tool.logged_name} - {""}:
-                self._spelt[spelling].add(tool.id)
-            self._joined[_unpunctuated(tool.id)].add(tool.id)
+        self.router = router
         self._extended = lru_cache(_EXTENDED_ROUTERS)(self._with_tools)
 
-    def match(self, live: Mapping[LiveTool, Entry]) -> tuple[Router, dict[str, str]]:
-        """A router that knows every routable tool, and the live name of each of those ids."""
-        names: dict[str, str] = {}
+    def match(self, live: Mapping[LiveTool, Entry]) -> tuple[Router, dict[LiveTool, str]]:
+        """A router that knows every routable tool, and each one's id there.
+
+        The surest spelling decides first. A tool that could be several, or one of several that
+        could be the same, is taken to be new.
+        """
+        known, paired = self.router.knowledge.tools, dict[str, LiveTool]()
         left = [tool for tool in live if tool.routable]
-        for candidates in (self._same_id, self._same_spelling, self._same_words, self._same_name):
+        for spell in _SPELLINGS:
             claims = defaultdict(list)
             for tool in left:
-                if len(ids := candidates(tool)) == 1:
-                    claims[next(iter(ids))].append(tool.name)
-            sole = {key: own[0] for key, own in claims.items() if len(own) == 1}
-            names = sole | names
-            matched = set(names.values())
-            left = [tool for tool in left if tool.name not in matched]
+                spelt = spell(tool)
+                ids = [known.ids[place] for place in known.spelt(spelt)]
+                if spelt in ids or len(ids) == 1:
+                    claims[spelt if spelt in ids else ids[0]].append((spelt not in ids, tool))
+            for key, own in claims.items():
+                if len(own) == 1 or not min(own)[0]:  # Its very id outranks a likeness.
+                    paired.setdefault(key, min(own)[1])
+            taken = set(paired.values())
+            left = [tool for tool in left if tool not in taken]
         new = [(tool, json.dumps(definitions.schema(live[tool]), default=str)) for tool in left]
         router = self._extended(tuple(new)) if new else self.router
-        return router, names | {_id(tool): tool.name for tool in left}
-
-    def _same_id(self, tool: LiveTool) -> set[str]:
-        return {_id(tool)} if _id(tool) in self.router.places else set()
-
-    def _same_spelling(self, tool: LiveTool) -> set[str]:
-        return self._spelt.get(tool.name, set())
-
-    def _same_words(self, tool: LiveTool) -> set[str]:
-        """As ``mcp__shop__find``, ``shop_find`` and ``shop.find`` are all ``shop/find``."""
-        spellings = (_unpunctuated(_id(tool)), _unpunctuated(tool.name))
-        return next((self._joined[key] for key in spellings if key in self._joined), set())
-
-    def _same_name(self, tool: LiveTool) -> set[str]:
-        return self._bare.get(definitions.cleaned(tool.name.rpartition("__")[2]), set())
+        return router, {tool: key for key, tool in paired.items()} | {t: t.id for t in left}
 
     def _with_tools(self, new: tuple[tuple[LiveTool, str], ...]) -> Router:
         return self.router.with_tools(
@@ -154,19 +143,20 @@ class Matcher:
         )
 
 
-def _id(tool: LiveTool) -> str:
-    return f"{tool.server}/{tool.name}" if tool.server else tool.name
-
-
-def _unpunctuated(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold().removeprefix("mcp_")))
+_SPELLINGS: tuple[Callable[[LiveTool], str], ...] = (
+    lambda tool: tool.id,
+    lambda tool: tool.name,
+    lambda tool: tool.name.removeprefix("mcp_"),  # with its server in it: mcp__shop__find
+    lambda tool: tool.name.rpartition("__")[2],
+)
 
 
 class Replay:
     """A router's conversation, fed with a history. The same history gives the same offer."""
 
     def __init__(self, matcher: Matcher, live: Mapping[LiveTool, Entry]) -> None:
-        router, self._names = matcher.match(live)
+        router, ids = matcher.match(live)
+        self._names = {key: tool.name for tool, key in ids.items()}
         self._ids = {name: key for key, name in self._names.items()}
         self._chat, self._tools = router.conversation(self._names), list(live)
         self._seen: list[Any] = []

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import math
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from sac_analysis.clients.definitions import Entry
 from sac_analysis.errors import SacError
@@ -25,15 +26,17 @@ from sac_analysis.router.integrations.offers import (
     Replay,
     live_tools,
 )
+from sac_analysis.router.integrations.providers import APIS, CHAT, RESPONSES, Adding, Anthropic, Api
 from sac_analysis.router.integrations.recording import Recorder, call_entry, counts, digest, part
 from sac_analysis.router.router import Router, load_router
-from sac_analysis.words import code
+from sac_analysis.words import code, listing
 
 KEPT_CONVERSATIONS = 256  # One that has left memory is rebuilt from its history.
 _QUIET = 60  # seconds before the same warning is logged again
 _ROUTER_FAILED = "The router failed, so the agent gets all its tools"
 _NOT_RECORDED = "Could not record the conversation"
 
+Reply = TypeVar("Reply")
 logger = logging.getLogger("sac_analysis")
 
 
@@ -64,6 +67,7 @@ class Routing:
         self.recorder = None if record is None else Recorder(record)
         self.matcher: Matcher | None = None
         self.labels: dict[str, str] = {}
+        self.refused: dict[tuple[str, str], set[str]] = {}
         self._warned: dict[str, float] = {}
         self._kept = lru_cache(KEPT_CONVERSATIONS)(lambda key: Chat(self, key))
         if router is not None:
@@ -95,6 +99,12 @@ class Routing:
             return "all"
         return "routed" if int(digest(key), 16) < self.share * 16**16 else "control"
 
+    def refuse(self, model: tuple[str, str], ways: Sequence[Adding], accepted: Adding) -> None:
+        """Remember that a model, in one API, takes no tools in these ways."""
+        self.refused[model] = self.refused.get(model, set()) | set(ways)
+        level = logging.WARNING if accepted == "tools" else logging.INFO  # That costs the cache.
+        logger.log(level, "%s refused tools added as %r; using %r.", model[1], ways[-1], accepted)
+
     @contextmanager
     def guarded(self, consequence: str) -> Iterator[None]:
         """Turn any error into a warning, since the agent must go on."""
@@ -122,6 +132,8 @@ class Chat:
         self._live: dict[LiveTool, Entry] = {}
         self._history: History = []
         self._replay: Replay | None = None
+        self._last_reply: tuple[str | None, History] = None, []  # for ``previous_response_id``
+        self._gap = False  # The provider keeps a part of the history that this object never saw.
         self._lock = threading.RLock()
 
     def offer(self, tools: Iterable[Mapping[str, Any]], history: History) -> Offer:
@@ -149,6 +161,29 @@ class Chat:
                 self._record_news()
         return offer
 
+    def anthropic(
+        self, create: Callable[..., Reply], /, *, adding: Adding | None = None, **request: Any
+    ) -> Reply:
+        """Send a request to Anthropic's Messages API, routed and recorded.
+
+        Args:
+            create: The SDK's method, such as ``client.messages.create``; it may be async.
+            adding: How tools join the conversation: "inline", "text" or "tools". By default, the
+                first that the provider accepts.
+            **request: Its arguments, with all allowed ``tools`` and the whole history.
+        """
+        # The header of a request replaces the client's own.
+        client = getattr(getattr(create, "__self__", None), "_client", None)
+        betas = part(getattr(client, "default_headers", {}), "anthropic-beta")
+        return cast(Reply, self._send(Anthropic(betas), create, request, adding))
+
+    def openai(
+        self, create: Callable[..., Reply], /, *, adding: Adding | None = None, **request: Any
+    ) -> Reply:
+        """As `anthropic`, for OpenAI's Responses or Chat Completions."""
+        api = CHAT if "messages" in request else RESPONSES
+        return cast(Reply, self._send(api, create, request, adding))
+
     def find(self, query: str) -> list[str]:
         """The names of the allowed tools that best answer a search. It changes nothing."""
         with self._lock, self.routing.guarded(_ROUTER_FAILED):
@@ -156,15 +191,24 @@ class Chat:
                 return replay.search(str(query))
         return [tool.name for tool in self._live]
 
-    def search(self, query: str) -> str:
+    def search(self, query: str = "") -> str:
         """The result of a call of the search tool. What it finds is in the next request."""
         if names := self.find(query):
             return f"Loaded: {', '.join(names)}. If none fits, search again in other words."
         return "The best matches are now loaded."  # A new process has not seen the tools yet.
 
-    def replied(self, reply: Any, calls: Sequence[Call] = ()) -> None:
-        """Record a reply's ``id``, ``model`` and ``usage``, and the calls that it asks for."""
+    def replied(self, reply: Any, calls: Sequence[Call] | None = None) -> None:
+        """Record a reply. `anthropic` and `openai` do so themselves, unless it is streamed.
+
+        Args:
+            reply: Anything with the reply's ``id``, ``model`` and ``usage``.
+            calls: Those that it asks for. By default they are read from a provider's reply.
+        """
         with self._lock, self.routing.guarded(_NOT_RECORDED):
+            if calls is None:
+                items = [(api, item) for api in APIS for item in api.output(reply)]
+                calls = [call for api, item in items for call in api.calls(item)]
+            self._last_reply = part(reply, "id"), [*self._history, calls]
             about: Entry = {key: str(part(reply, key) or "") for key in ("id", "model")}
             about["usage"] = counts(part(reply, "usage"))
             self._record({"reply": about, "calls": self._entries(calls)})
@@ -180,6 +224,68 @@ class Chat:
             if not math.isfinite(reward):
                 raise SacError(f"An outcome is a number, not {code(reward)}.")
             self._record({"outcome": float(reward)})
+
+    def _send(
+        self, api: Api, create: Callable[..., Any], request: Entry, adding: Adding | None
+    ) -> Any:
+        if adding is not None and adding not in api.ways:
+            raise SacError(f"This API adds tools as {listing(api.ways)}, not as {code(adding)}.")
+        # The SDKs take any iterable, and these are read twice.
+        request = {k: list(v) if isinstance(v, Iterator) else v for k, v in request.items()}
+        offer, model = Offer(), (api.dialect, str(request.get("model")))
+        with self.routing.guarded(_ROUTER_FAILED):
+            history, _ = api.history(api.items(request), self._kept_by_provider(request))
+            offer = self.offer(request.get("tools") or (), history)
+        streams = bool(request.get("stream")) or getattr(create, "__name__", "") == "stream"
+        # A stream reaches the application as it is, so it must hold no call of the dispatcher.
+        unfit = {"text"} if streams else {"inline"} if self._gap else set()
+        unfit |= self.routing.refused.get(model, set())
+        ways = [adding] if adding else [w for w in api.ways if w not in unfit or w == "tools"]
+
+        def attempt(tried: int) -> Any:
+            sent = request
+            if offer.routed:
+                with self.routing.guarded(_ROUTER_FAILED):
+                    sent = api.routed(request, offer, ways[tried])
+            try:
+                reply = create(**sent)
+            except Exception as error:
+                return again(tried, error)
+            return awaited(tried, reply) if inspect.isawaitable(reply) else done(tried, reply)
+
+        async def awaited(tried: int, pending: Awaitable[Any]) -> Any:
+            try:
+                reply = await pending
+            except Exception as error:
+                return await again(tried, error)
+            return done(tried, reply)
+
+        def again(tried: int, error: Exception) -> Any:
+            """Which models take which way changes with each release, so the provider is asked."""
+            if offer.routed and part(error, "status_code") == 400 and tried + 1 < len(ways):
+                return attempt(tried + 1)
+            raise error
+
+        def done(tried: int, reply: Any) -> Any:
+            if tried:
+                self.routing.refuse(model, ways[:tried], ways[tried])
+            if offer.routed and ways[tried] == "text":
+                with self.routing.guarded(_ROUTER_FAILED):
+                    api.undispatch(reply, [t.name for t in live_tools(request["tools"])])
+            if not streams:
+                self.replied(reply)
+            return reply
+
+        return attempt(0)
+
+    def _kept_by_provider(self, request: Entry) -> History:
+        """After a gap, tools are added as text: nothing says which the provider has already."""
+        previous, (last, history) = request.get("previous_response_id"), self._last_reply
+        if request.get("conversation") or (previous and previous != last):
+            self._gap = True
+        if previous:
+            return history if previous == last else [[]]
+        return history if request.get("conversation") else []
 
     def _replayed(self) -> Replay | None:
         if self.routing.matcher is None or not self._live:

@@ -1,7 +1,9 @@
 import os
 
+import pandas as pd
 import pytest
 
+import sac_analysis as sac
 from tests.router.integrations.rig import world
 from tests.router.integrations.rig.model import ScriptedModel
 
@@ -34,3 +36,18 @@ def model(monkeypatch):
 @pytest.fixture(scope="session")
 def servers(tmp_path_factory):
     return world.servers(tmp_path_factory.mktemp("servers"))
+
+
+@pytest.fixture(scope="session")
+def office(tmp_path_factory):
+    """The file of a router for the world's tools."""
+    rows = [
+        (number, world.SERVER_OF[name], name, request.text)
+        for number, (request, _) in enumerate(world.conversations(150))
+        for name in request.calls
+    ]
+    traces = pd.DataFrame(rows, columns=["episode_id", "server", "tool", "task_text"])
+    catalog = [tool | {"server": world.SERVER_OF[name]} for name, tool in world.TOOLS.items()]
+    path = tmp_path_factory.mktemp("office") / "tools.router"
+    sac.Study(sac.read(traces, catalog=catalog)).router().save(path)
+    return path

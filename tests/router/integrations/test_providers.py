@@ -1,0 +1,360 @@
+"""The real SDKs and real MCP servers, against the scripted model."""
+
+import asyncio
+import copy
+import json
+import logging
+from contextlib import ExitStack
+
+import anthropic
+import openai
+import pytest
+from anthropic.types.beta import BetaSystemMessageParam
+from anyio.from_thread import start_blocking_portal
+from mcp import Client, StdioServerParameters
+from openai.types.responses.response_input_item_param import AdditionalTools
+from pydantic import TypeAdapter
+
+import sac_analysis as sac
+from sac_analysis.clients.definitions import definition
+from sac_analysis.router.integrations.offers import DISPATCH, SEARCH, Call, Offer
+from sac_analysis.router.integrations.providers import ANTHROPIC, CHAT, RESPONSES
+from tests.router.integrations.rig import world
+from tests.router.integrations.rig.model import DONE
+
+RARE = [world.request("delete", "room"), world.request("update", "coupon")]
+# Worded so that no router could foresee their tools.
+VAGUE = [
+    world.Request("Do as we said yesterday", ["create_spreadsheet"]),
+    world.Request("And the other thing too", ["find_contact", "delete_contact"]),
+]
+
+
+class Agent:
+    """A tool loop as people write it, which keeps the SDK's own objects in its history."""
+
+    dialect, model = "openai-chat", "gpt-5.4"
+
+    def __init__(self, tools=None, run=lambda name, arguments: "ok", **options):
+        tools = tools or world.TOOLS.values()
+        self.tools = [definition(tool, tool["name"], self.dialect) for tool in tools]
+        self.run, self.options, self.ran = run, {"model": self.model} | options, []
+        self.client = self.connect()
+
+    def talk(self, chat_of, requests):
+        """``chat_of`` is asked at every step, as by a server that keeps nothing."""
+        history, answers = [], []
+        for request in requests:
+            history.append({"role": "user", "content": request.text})
+            while True:
+                chat, before = chat_of(), copy.deepcopy([history, self.tools])
+                reply = self.send(chat, history)
+                assert [history, self.tools] == before
+                items, calls, answer = self.read(reply)
+                history += items
+                if not calls:
+                    break
+                for call_id, name, arguments in calls:
+                    self.ran.append(name)
+                    said = chat.search(**arguments) if name == SEARCH else self.run(name, arguments)
+                    history.append(self.result(call_id, said))
+            answers.append(answer)
+        chat.outcome(answers == [DONE] * len(requests))
+        return answers
+
+    def connect(self):
+        return openai.OpenAI()
+
+    def send(self, chat, history):
+        messages = [{"role": "system", "content": world.INSTRUCTIONS}, *history]
+        create = self.client.chat.completions.create
+        return chat.openai(create, messages=messages, tools=self.tools, **self.options)
+
+    def read(self, reply):
+        message = reply.choices[0].message
+        calls = [(c.id, c.function) for c in message.tool_calls or []]
+        return [message], [(i, f.name, json.loads(f.arguments)) for i, f in calls], message.content
+
+    def result(self, call_id, said):
+        return {"role": "tool", "tool_call_id": call_id, "content": said}
+
+
+class ResponsesAgent(Agent):
+    dialect = "openai-responses"
+
+    def send(self, chat, history):
+        options = {"instructions": world.INSTRUCTIONS, "tools": self.tools} | self.options
+        return chat.openai(self.client.responses.create, input=history, **options)
+
+    def read(self, reply):
+        calls = [item for item in reply.output if item.type == "function_call"]
+        calls = [(call.call_id, call.name, json.loads(call.arguments)) for call in calls]
+        return reply.output, calls, reply.output_text
+
+    def result(self, call_id, said):
+        return {"type": "function_call_output", "call_id": call_id, "output": said}
+
+
+class StoredAgent(ResponsesAgent):
+    """The provider keeps the history."""
+
+    def send(self, chat, history):
+        if len(history) == 1:
+            self.previous, self.sent = openai.omit, 0
+        self.options["previous_response_id"] = self.previous
+        reply = super().send(chat, history[self.sent :])
+        self.previous, self.sent = reply.id, len(history) + len(reply.output)
+        return reply
+
+
+class ClaudeAgent(Agent):
+    dialect, model = "anthropic", "claude-opus-5-5"
+
+    def connect(self):
+        return anthropic.Anthropic()
+
+    def send(self, chat, history):
+        options = {"system": world.INSTRUCTIONS, "cache_control": {"type": "ephemeral"}}
+        options |= {"max_tokens": 99, "tools": self.tools} | self.options
+        return chat.anthropic(self.client.messages.create, messages=history, **options)
+
+    def read(self, reply):
+        calls = [(b.id, b.name, b.input) for b in reply.content if b.type == "tool_use"]
+        answer = "".join(block.text for block in reply.content if block.type == "text")
+        return [{"role": "assistant", "content": reply.content}], calls, answer
+
+    def result(self, call_id, said):
+        block = {"type": "tool_result", "tool_use_id": call_id, "content": said}
+        return {"role": "user", "content": [block]}
+
+
+@pytest.fixture(scope="module")
+def mcp_tools(servers):
+    """The definitions that the servers list, and a function that calls one."""
+
+    with start_blocking_portal() as portal, ExitStack() as stack:
+        tools, clients = [], {}
+        for entry in servers.values():
+            client = Client(StdioServerParameters(**entry))
+            client = stack.enter_context(portal.wrap_async_context_manager(client))
+            for tool in portal.call(client.list_tools).tools:
+                tools.append(tool.model_dump(by_alias=True, exclude_none=True))
+                clients[tool.name] = client
+
+        def run(name, arguments):
+            return portal.call(clients[name].call_tool, name, arguments).content[0].text
+
+        yield tools, run
+
+
+@pytest.mark.parametrize("kind", [Agent, ResponsesAgent, ClaudeAgent])
+def test_from_no_logs_to_proof(kind, model, mcp_tools, tmp_path):
+    agent, path = kind(*mcp_tools), tmp_path / "tools.router"
+
+    def serve(stage, conversations, **options):
+        routing = sac.Routing(record=tmp_path / stage, **options)
+        model.learn(*conversations)
+        start = len(model.exchanges)
+        for number, requests in enumerate(conversations):
+            chat_of = lambda: routing.conversation(f"{stage}{number}")  # noqa: B023, E731
+            assert agent.talk(chat_of, requests) == [DONE, DONE]
+        return sac.read(tmp_path / stage), model.exchanges[start:]
+
+    first = world.conversations(24)
+    log, exchanges = serve("record", first)
+    assert log.n_tools == len(world.TOOLS) and log.episodes["reward"].eq(1).all()
+    assert list(log.episodes["task_text"]) == [requests[0].text for requests in first]
+    assert list(log.messages["text"]) == [requests[1].text for requests in first]
+    wanted = [name for requests in first for request in requests for name in request.calls]
+    assert list(log.tools["id"][log.calls["tool"]]) == wanted
+    for column, field in [("input", "input"), ("cache_read", "cache_read"), ("output", "output")]:
+        assert list(log.turns[column]) == [getattr(each.usage, field) for each in exchanges]
+    sac.Study(log).router().save(path)
+
+    surprise = [world.Request("Show me order 1", ["delete_spreadsheet"]), first[0][1]]
+    shadow, shadowed = serve("shadow", [first[0], surprise], router=path, shadow=True)
+    plain = [each for each in exchanges if each.opening == first[0][0].text]
+    assert [each.body["tools"] for each in shadowed] == [plain[0].body["tools"]] * len(shadowed)
+    assert shadowed[0].raw == plain[0].raw
+    assert shadow.episodes["missed"].iloc[-1] == 1
+
+    trial = [*world.conversations(12, seed=1), VAGUE, RARE]
+    log, exchanges = serve("half", trial, router=path, share=0.5)
+    assert not model.refusals and all(map(model.kept_prefix, trial))
+    assert log.episodes["searches"].sum() == sum(each.searched for each in exchanges)
+    assert SEARCH not in set(log.tools["id"]) and (log.offers.sum(axis=1) == len(world.TOOLS)).all()
+    summary = sac.Study(log).compare("routing", "control", "routed").summary()
+    assert summary["a"] == summary["b"] == 1 and not summary["also_differs_in"]
+    routed = [SEARCH in model.of(requests)[-1].prompt.tools for requests in trial]
+    assert routed == list(log.labels["routing"] == "routed") and 0 < sum(routed) < len(trial)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "options", "way"),
+    [
+        (Agent, {}, "text"),
+        (ResponsesAgent, {}, "additional_tools"),
+        (ResponsesAgent, {"adding": "text"}, "text"),
+        (ClaudeAgent, {}, "tool_addition"),
+        (ClaudeAgent, {"adding": "text"}, "text"),
+    ],
+)
+def test_a_search_reaches_any_tool_and_the_prefix_holds(
+    model, office, kind, options, way, restarts
+):
+    model.learn(VAGUE)
+    agent, routing = kind(**options), sac.Routing(office)
+    answers = agent.talk(
+        lambda: (sac.Routing(office) if restarts else routing).conversation(7), VAGUE
+    )
+    assert answers == [DONE, DONE] and SEARCH in agent.ran and DISPATCH not in agent.ran
+    assert model.kept_prefix(VAGUE) and not model.refusals
+    assert (way if way != "text" else "Call them through") in model.exchanges[-1].raw.decode()
+    assert len(model.exchanges[0].body["tools"]) < len(world.TOOLS) / 2
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_where_the_provider_keeps_the_history(model, office, restarts, tmp_path):
+    model.learn(VAGUE)
+    routing = sac.Routing(office, record=tmp_path)
+
+    def chat_of():
+        if restarts and len(model.exchanges) == 3:
+            routing._kept.cache_clear()
+        return routing.conversation(7)
+
+    assert StoredAgent().talk(chat_of, VAGUE) == [DONE, DONE]
+    assert not model.refusals and (restarts or model.kept_prefix(VAGUE))
+    log = sac.read(tmp_path)
+    assert list(log.tools["id"][log.calls["tool"]]) == [*VAGUE[0].calls, *VAGUE[1].calls]
+    assert list(log.messages["text"]) == [VAGUE[1].text]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(ResponsesAgent, "gpt-4o"), (ClaudeAgent, "claude-sonnet-4-5")]
+)
+def test_a_model_that_refuses_additions_is_asked_once(model, office, kind, name):
+    model.learn(VAGUE, RARE)
+    routing, agent = sac.Routing(office), kind(model=name)
+    for number, requests in enumerate([VAGUE, RARE]):
+        assert agent.talk(lambda: routing.conversation(number), requests) == [DONE, DONE]  # noqa: B023
+    assert len(model.refusals) == 1 and model.kept_prefix(RARE)
+
+
+def test_a_request_that_is_wrong_in_itself_raises_and_teaches_nothing(model, office):
+    routing = sac.Routing(office)
+    with pytest.raises(anthropic.BadRequestError, match="learnt none"):
+        ClaudeAgent().talk(routing.conversation, RARE)
+    assert not routing.refused
+
+
+def test_an_async_client_also_falls_back(model, office, tmp_path):
+    model.learn(RARE)
+    chat, tools = sac.Routing(office, record=tmp_path).conversation(), ResponsesAgent().tools
+    chat.offer(tools, [RARE[0].text])
+    search = {"type": "function_call", "call_id": "1", "name": SEARCH}
+    history = [
+        {"role": "user", "content": RARE[0].text},
+        search | {"arguments": '{"query": "find_room"}'},
+        {"type": "function_call_output", "call_id": "1", "output": chat.search("find_room")},
+    ]
+
+    async def ask():
+        async with openai.AsyncOpenAI() as client:
+            create = client.responses.create
+            return await chat.openai(create, model="gpt-4o", input=history, tools=iter(tools))
+
+    assert asyncio.run(ask()).output[0].name == "find_room" and len(model.refusals) == 1
+    assert len(sac.read(tmp_path).turns) == 1
+
+
+def test_a_stream_never_shows_the_dispatcher(model, office, tmp_path):
+    class Streaming(Agent):
+        def send(self, chat, history):
+            stream = self.client.chat.completions.stream
+            with chat.openai(stream, model="m", messages=history, tools=self.tools) as events:
+                chat.replied(reply := events.get_final_completion())
+            return reply
+
+    model.learn(VAGUE)
+    chat = sac.Routing(office, record=tmp_path).conversation()
+    assert Streaming().talk(lambda: chat, VAGUE) == [DONE, DONE]
+    assert not any(DISPATCH.encode() in each.raw for each in model.exchanges)
+    assert sac.read(tmp_path).turns["output"].sum() == sum(e.usage.output for e in model.exchanges)
+
+
+def test_a_broken_router_gives_all_tools(model, tmp_path, caplog):
+    model.learn(VAGUE)
+    (path := tmp_path / "tools.router").write_bytes(b"PK damaged")
+    with caplog.at_level(logging.WARNING, "sac_analysis"):
+        agent = ClaudeAgent()
+        assert agent.talk(sac.Routing(path).conversation, VAGUE) == [DONE, DONE]
+    assert "gets all its tools" in caplog.text
+    assert all(each.body["tools"] == agent.tools for each in model.exchanges)
+
+
+OFFER = Offer(True, ["find_order"], [["find_room"]], ["find_room"])
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+def test_additions_have_the_types_of_the_sdks():
+    for api, agent, kind in [
+        (ANTHROPIC, ClaudeAgent, BetaSystemMessageParam),
+        (RESPONSES, ResponsesAgent, AdditionalTools),
+    ]:
+        tools = [definition(tool, name, agent.dialect) for name, tool in world.TOOLS.items()]
+        added = api.routed({api.key: HELLO, "tools": tools}, OFFER, "inline")[api.key][-1]
+        adapter = TypeAdapter(kind)
+        assert json.loads(adapter.dump_json(adapter.validate_python(added))) == added
+
+
+def test_breakpoints_betas_hosted_tools_and_a_forced_choice_are_kept():
+    mark = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    names = ["find_order", "find_draft", "find_room"]
+    tools = [definition(world.TOOLS[name], name, "anthropic") for name in names]
+    request = {"tools": [*tools[:2], tools[2] | mark, {"type": "mcp_toolset"}], "messages": HELLO}
+    request |= {"betas": ["one"], "tool_choice": {"type": "tool", "name": "find_draft"}}
+    sent = ANTHROPIC.routed(request, OFFER, "inline")
+    assert [tool.get("name") for tool in sent["tools"]] == [*names[:2], None, SEARCH]
+    assert (
+        json.dumps(sent).count("cache_control") == 1 and mark.items() <= sent["tools"][-1].items()
+    )
+    assert sent["extra_headers"]["anthropic-beta"].startswith("one,inline-tools")
+
+
+@pytest.mark.parametrize(
+    ("given", "name", "arguments"),
+    [
+        ({"name": "find_room", "arguments": {"number": 1}}, "find_room", {"number": 1}),
+        ({"name": "find_room", "arguments": '{"number": 1}'}, "find_room", {"number": 1}),
+        ({"name": "wipe_disk", "arguments": {}}, SEARCH, {"query": "wipe_disk"}),
+        ({"name": ["find_room"]}, SEARCH, {"query": "['find_room']"}),
+    ],
+)
+def test_the_dispatcher_reaches_only_allowed_tools(given, name, arguments):
+    call = {"name": DISPATCH, "arguments": json.dumps(given)}
+    CHAT.undispatch({"choices": [{"message": {"tool_calls": [{"function": call}]}}]}, ["find_room"])
+    assert (call["name"], json.loads(call["arguments"])) == (name, arguments)
+
+
+def test_chat_completions_never_gets_over_128_tools():
+    tools = [definition(world.TOOLS["find_room"], f"t{n}", "openai-chat") for n in range(200)]
+    names = [f"t{n}" for n in range(200)]
+    offer = Offer(True, names[:3], [names[3:]], ["t3", *names[:3:-1]])
+    sent = CHAT.routed({"tools": tools, "messages": HELLO}, offer, "tools")["tools"]
+    sent = [tool["function"]["name"] for tool in sent]
+    assert len(sent) == 128 and {"t0", SEARCH, "t3", "t199"} <= set(sent)
+
+
+def test_parallel_calls_are_one_reply_with_their_errors():
+    use = {"type": "tool_use", "name": "find_room", "input": {}}
+    results = [
+        {"type": "tool_result", "tool_use_id": "b", "content": "no", "is_error": True},
+        {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "yes"}]},
+        {"type": "text", "text": "Hurry"},
+    ]
+    items = [*HELLO, {"role": "assistant", "content": [use | {"id": "a"}, use | {"id": "b"}]}]
+    calls = [Call("a", "find_room", False, 3), Call("b", "find_room", True, 2)]
+    found = ANTHROPIC.history([*items, {"role": "user", "content": results}])
+    assert found == (["Hello", calls, "Hurry"], [1])
