@@ -33,6 +33,8 @@ from sac_analysis.settings import Keywords, Settings, changed, make_settings
 from sac_analysis.words import short_repr
 
 with lazy_imports(globals()):
+    from zipfile import is_zipfile
+
     import pandas as pd
 
     from sac_analysis.arrays import Floats, Ints
@@ -40,6 +42,7 @@ with lazy_imports(globals()):
     from sac_analysis.bill.replay import Way
     from sac_analysis.compare.check import Check, check, load_verdict
     from sac_analysis.compare.comparison import Comparison, Held, compare
+    from sac_analysis.compare.router_check import RouterCheck, check_router
     from sac_analysis.compare.sides import Side, split_log, two_logs
     from sac_analysis.diagnostics import stability, structure
     from sac_analysis.diagnostics.belief import routing, sensitivity, states
@@ -82,7 +85,7 @@ with lazy_imports(globals()):
     from sac_analysis.router.fit.examples import Examples, router_examples
     from sac_analysis.router.fit.loading import LoadingFit, fit_loading
     from sac_analysis.router.fit.weights import Weighting, fit_weights
-    from sac_analysis.router.router import Router
+    from sac_analysis.router.router import Router, load_router
     from sac_analysis.selection.half_samples import (
         HalfSamples,
         Samples,
@@ -678,13 +681,17 @@ class Study:
         """
         return two_logs(self.usage(), other.usage())
 
-    def check(self, against: str | Path) -> Check:
-        """Whether a saved verdict still holds on this log.
+    def check(self, against: str | Path | Router) -> Check | RouterCheck:
+        """Whether a saved verdict, or a router's promise, still holds on this log.
 
         Args:
-            against: A file with the text of ``export("json")``.
+            against: A file with the text of ``export("json")``; or a router, or its file.
         """
-        return check(self.usage(), load_verdict(against))
+        if not isinstance(against, Router):
+            if not is_zipfile(against):
+                return check(self.usage(), load_verdict(against))
+            against = load_router(against)
+        return check_router(self.usage(), against, self.setting.seed)
 
     # Drift
 

@@ -50,14 +50,16 @@ def compare(
 
 
 def check(
-    against: Annotated[Path, Option(metavar="VERDICT.json", help="From `sac export --to json`.")],
+    against: Annotated[
+        Path, Option(metavar="FILE", help="A router, or a verdict from `sac export --to json`.")
+    ],
     study: Any = uses(any_study),
     strict: Annotated[
         bool, Option("--strict", help="Also exit with 1 if a test could not have failed.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Hold a new log against a saved verdict, and exit with 1 if that no longer holds."""
+    """Hold a new log against a verdict or a router, and exit with 1 if that no longer holds."""
     from sac_analysis.cli.printing import print_json, print_section
     from sac_analysis.report.pages.compare import check_section
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,7 +12,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 from msgspec import Meta, Struct
-from scipy.special import betainc, stdtrit
+from scipy.special import betainc, gammainc, stdtrit
 
 from sac_analysis.arrays import Bools
 from sac_analysis.errors import SacError
@@ -92,8 +93,8 @@ def load_verdict(path: str | Path) -> SavedVerdict:
         raise SacError(f"Could not read {code(path)}: {error.strerror}.") from error
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise SacError(
-            f"{code(path)} is not a saved verdict: {code(error)}. Export one as JSON."
-            + hint("sac export SOURCE --to json -o verdict.json")
+            f"{code(path)} is not a saved verdict or a router: {code(error)}. Export a verdict "
+            "as JSON." + hint("sac export SOURCE --to json -o verdict.json")
         ) from error
 
 
@@ -112,19 +113,12 @@ class Test:
     too_few: list[str] = field(default_factory=list)  # "user" or "day", to show how they vary
 
 
-@dataclass(frozen=True)
-class Check:
-    dropped: Test  # the share that calls a dropped tool, against the risk allowed
-    coverage: Test
-    outcome: Test
-    unlisted: list[str]  # called names that the verdict does not know, busiest first
-    suite: bool  # shares are of tasks, and not of episodes
-    lacks_spread: bool  # the log is traffic, and the verdict's file has no spread
-    deployed: bool  # the log's offers or its catalog show that no dropped tool is on offer
+class Tests(ABC):
+    """The result of a check."""
 
     @property
-    def tests(self) -> dict[str, Test]:
-        return {"dropped": self.dropped, "coverage": self.coverage, "outcome": self.outcome}
+    @abstractmethod
+    def tests(self) -> dict[str, Test]: ...
 
     @property
     def passed(self) -> bool:
@@ -138,14 +132,37 @@ class Check:
 
     @property
     def passed_strictly(self) -> bool:
+        """No test failed or was `blind`."""
+        return self.passed and not self.blind
+
+    def summary(self, strict: bool = False) -> dict[str, Any]:
+        """What ``sac check --json`` prints, with or without ``--strict``."""
+        passed = self.passed_strictly if strict else self.passed
+        return {"passed": passed, "blind": self.blind, **self.tests}
+
+
+@dataclass(frozen=True)
+class Check(Tests):
+    dropped: Test  # the share that calls a dropped tool, against the risk allowed
+    coverage: Test
+    outcome: Test
+    unlisted: list[str]  # called names that the verdict does not know, busiest first
+    suite: bool  # shares are of tasks, and not of episodes
+    lacks_spread: bool  # the log is traffic, and the verdict's file has no spread
+    deployed: bool  # the log's offers or its catalog show that no dropped tool is on offer
+
+    @property
+    def tests(self) -> dict[str, Test]:
+        return {"dropped": self.dropped, "coverage": self.coverage, "outcome": self.outcome}
+
+    @property
+    def passed_strictly(self) -> bool:
         """No test failed or was `blind`. Once a drop is deployed, the outcome stands in for it."""
         excused = ["dropped"] if self.deployed and self.outcome.status == "holds" else []
         return self.passed and self.blind in ([], excused)
 
     def summary(self, strict: bool = False) -> dict[str, Any]:
-        """What ``sac check --json`` prints, with or without ``--strict``."""
-        passed = self.passed_strictly if strict else self.passed
-        return {"passed": passed, "blind": self.blind, **self.tests, "unlisted": self.unlisted}
+        return super().summary(strict) | {"unlisted": self.unlisted}
 
 
 class _Calls:
@@ -236,7 +253,6 @@ def _verdicts(tools: pd.DataFrame, saved: SavedVerdict) -> np.ndarray:
 
 
 def _dropped(calls: _Calls, saved: SavedVerdict) -> Test:
-    """An exact binomial test over tasks, which Student's t over users and days must confirm."""
     if all(tool.verdict != "drop" for tool in saved.tools):
         return Test("not_applicable")
     usage, dropped, counted = calls.usage, calls.verdicts == "drop", calls.counted
@@ -244,25 +260,39 @@ def _dropped(calls: _Calls, saved: SavedVerdict) -> Test:
     if usage.evidence.suite:  # one run is enough for a task to have wanted the tool
         hit = usage.episodes_of(usage.tasks_in(hit))
     allowed = max(saved.risk, saved.drop_risk)  # a hard cut may accept more than the risk
-    observed, now = _mean(usage, hit, counted), spreads(usage, hit, counted)
-    size = 1 / now["task"].concentration  # Kish's effective number of tasks
+    test = excess(usage, hit, counted, allowed, EACH_LEVEL)
+    status = "undecided" if test.status == "holds" and not _on_offer(calls) else test.status
+    return replace(test, status=status, tools=calls.busiest(dropped, counted))
+
+
+def excess(usage: Usage, values: np.ndarray, episodes: Bools, allowed: float, level: float) -> Test:
+    """Whether the mean of (E,) booleans or counts is above what was allowed.
+
+    An exact binomial or Poisson test over tasks, which Student's t over users and days must
+    confirm. So must that over tasks for counts, which may vary more than Poisson's.
+    """
+    observed, now = _mean(usage, values, episodes), spreads(usage, values, episodes)
+    is_share, tasks = values.dtype == bool, now["task"]
+    size = 1 / tasks.concentration  # Kish's effective number of tasks
     noises, too_few = _group_noises(dict.fromkeys(now, _EXACT), now)
+    if not is_share:
+        noises.append(Noise("task", np.sqrt(tasks.clustered), max(tasks.freedom, 1)))
 
-    def p_value(share: float) -> float:
-        exact = betainc(share * size, (1 - share) * size + 1, allowed) if share else 1.0
-        return float(max([exact, *(noise.chance_below(allowed - share) for noise in noises)]))
+    def p_value(mean: float) -> float:
+        if not mean:
+            return 1.0
+        exact = (
+            betainc(mean * size, (1 - mean) * size + 1, allowed)
+            if is_share
+            else gammainc(mean * size, allowed * size)
+        )
+        return float(max([exact, *(noise.chance_below(allowed - mean) for noise in noises)]))
 
-    could_fail = p_value(1.0) < EACH_LEVEL and bool(_on_offer(calls))
-    return Test(
-        _status(p_value(observed), could_fail),
-        allowed,
-        observed,
-        now["task"].groups,
-        int(counted.sum()),
-        p_value(observed),
-        tools=calls.busiest(dropped, counted),
-        too_few=too_few,
-    )
+    # A count has no largest value, so one more in every episode stands in for the worst.
+    could_fail = p_value(1.0 if is_share else allowed + 1) < level
+    status = _status(p_value(observed), could_fail, level)
+    seen = tasks.groups, int(episodes.sum())
+    return Test(status, allowed, observed, *seen, p_value(observed), too_few=too_few)
 
 
 def _on_offer(calls: _Calls) -> bool | None:
@@ -368,5 +398,5 @@ def _mean(usage: Usage, values: np.ndarray, episodes: Bools) -> float:
     return float(np.average(values[episodes], weights=usage.weights(episodes)[episodes]))
 
 
-def _status(p_value: float, could_fail: bool) -> Status:
-    return "fails" if p_value < EACH_LEVEL else "holds" if could_fail else "undecided"
+def _status(p_value: float, could_fail: bool, level: float = EACH_LEVEL) -> Status:
+    return "fails" if p_value < level else "holds" if could_fail else "undecided"

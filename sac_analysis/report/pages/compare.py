@@ -13,6 +13,7 @@ import plotly.graph_objects as go
 from sac_analysis.compare.check import Check, Test
 from sac_analysis.compare.comparison import TOKENS, TOOLS, Comparison, Mismatch
 from sac_analysis.compare.contrast import Contrast
+from sac_analysis.compare.router_check import RouterCheck
 from sac_analysis.intervals import Interval
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import (
@@ -32,7 +33,13 @@ WORTH_SAVING = 0.05
 FEWEST_TASKS = 6  # fewer can hardly show anything
 
 _SHOWN = ("no difference shown", "B is higher", "B is lower")
-_TESTS = {"dropped": "dropped tools", "coverage": "coverage", "outcome": "the outcome"}
+_TESTS = {  # what each is of, and what its failure says
+    "dropped": ("dropped tools", "dropped tools are wanted too often"),
+    "coverage": ("coverage", "coverage has fallen"),
+    "outcome": ("the outcome", "the outcome has fallen"),
+    "missed": ("misses", "it misses tools too often"),
+    "searches": ("searches", "the agent searches too often"),
+}
 
 
 @dataclass(frozen=True)
@@ -322,7 +329,9 @@ def _method(comparison: Comparison, units: Units) -> list[str]:
     return [*found, "A tool has moved if its change stands after allowing for the number of tools."]
 
 
-def check_section(check: Check) -> Section:
+def check_section(check: Check | RouterCheck) -> Section:
+    if isinstance(check, RouterCheck):
+        return Section(_check_headline(check, "the router's promise"), _router_cards(check))
     blocks: list[Block] = [
         Card("Dropped tools", check.dropped.status, [Text(_dropped(check.dropped, check.suite))]),
         Card("Coverage", check.coverage.status, [Text(_coverage(check.coverage, check.suite))]),
@@ -338,15 +347,32 @@ def check_section(check: Check) -> Section:
                 "aside",
             )
         )
-    return Section(_check_headline(check), blocks)
+    return Section(_check_headline(check, "the verdict"), blocks)
 
 
-def _check_headline(check: Check) -> str:
-    failures = {
-        "dropped": "dropped tools are wanted too often",
-        "coverage": "coverage has fallen",
-        "outcome": "the outcome has fallen",
-    }
+def _router_cards(check: RouterCheck) -> list[Block]:
+    missed, searches = check.missed, check.searches
+    seen = (
+        f"{percent(missed.observed or 0)} of {_size(missed, check.suite)} called a tool that the "
+        f"router does not load for them, and it promised at most {at_most(missed.expected or 0)}."
+    )
+    if missed.tools:
+        seen += f" Most missed: {listing([*missed.tools])}."
+    searched = (
+        f"Searches for each conversation were {number(searches.observed)} in "
+        f"{_size(searches, check.suite)}, {'as recorded' if check.recorded else 'by replay'}, and "
+        f"it promised at most {number(searches.expected)}."
+    )
+    blocks: list[Block] = [
+        Card("Misses", missed.status, [Text(seen)]),
+        Card("Searches", searches.status, [Text(searched)]),
+    ]
+    if not check.passed:
+        blocks.append(Text("Fit the router again, on a log that includes this one."))
+    return blocks
+
+
+def _check_headline(check: Check | RouterCheck, subject: str) -> str:
     failed, held = (
         [name for name, test in check.tests.items() if test.status == status]
         for status in ("fails", "holds")
@@ -354,16 +380,16 @@ def _check_headline(check: Check) -> str:
     too_few = dict.fromkeys(unit for name in failed or held for unit in check.tests[name].too_few)
     scope = f", for these {_and([f'{unit}s' for unit in too_few])} only" if too_few else ""
     scope *= not check.suite  # its tasks are the same, whenever it runs
-    if failed:
-        answer = f"The verdict no longer holds{scope}: {_and([failures[n] for n in failed])}."
+    if failures := [_TESTS[name][1] for name in failed]:
+        answer = f"{subject.capitalize()} no longer holds{scope}: {_and(failures)}."
     elif held:
-        answer = f"This log shows no break of the verdict beyond noise{scope}."
+        answer = f"This log shows no break of {subject} beyond noise{scope}."
     else:
-        answer = "This log cannot check the verdict."
+        answer = f"This log cannot check {subject}."
     if not check.blind:
         return answer
     tests = "that test" if len(check.blind) == 1 else "those tests"
-    blind = _and([_TESTS[name] for name in check.blind])
+    blind = _and([_TESTS[name][0] for name in check.blind])
     return f"{answer} It is blind to {blind}: {tests} could not have failed."
 
 
