@@ -2,10 +2,16 @@
 
 import re
 import zlib
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import TypeVar
 
-from sac_analysis.terms import terms
+import numpy as np
+
+from sac_analysis.arrays import Ints
+from sac_analysis.router.sparse import Rows, flattened
+
+Hashes = TypeVar("Hashes", int, Ints)
 
 PIECE = 4  # characters
 _LONGEST_WORD = 32
@@ -35,22 +41,27 @@ def pieces(term: str) -> tuple[int, ...]:
     return tuple(_hashed(f"~{marked[start : start + PIECE]}") for start in starts)
 
 
-def features(text: str, spelt: Set[str] | None = None) -> tuple[list[int], list[int], list[int]]:
-    """A text's distinct words, pieces of words, and pairs of neighbouring words.
-
-    With ``spelt``, only those terms give pieces.
-    """
-    return of_terms(terms(text), spelt)
+def pair(first: Hashes, second: Hashes) -> Hashes:
+    """The hash of neighbouring words, from theirs. A text's first word follows 0."""
+    return (first * _MIX + second + 1) & 0xFFFFFFFF
 
 
-def of_terms(
-    split: Sequence[str], spelt: Set[str] | None = None
-) -> tuple[list[int], list[int], list[int]]:
-    """`features`, of a text that is already split."""
-    words = [word(term) for term in split]
-    pairs = {(a * _MIX + b + 1) & 0xFFFFFFFF for a, b in zip([0, *words], words, strict=False)}
-    split = split if spelt is None else [term for term in split if term in spelt]
+def features(split: Sequence[str]) -> tuple[list[int], list[int], list[int]]:
+    """The distinct words, pieces of words, and pairs of neighbouring words of a text's terms."""
+    words = [*map(word, split)]
+    pairs = set(map(pair, [0, *words], words))
     return sorted(set(words)), sorted(set().union(*map(pieces, split))), sorted(pairs)
+
+
+def spelling(vocabulary: Sequence[str]) -> tuple[Ints, Rows, Rows]:
+    """The sorted hashes of these terms' words and pieces; and terms × hashes, for each kind."""
+    spelt = flattened((word(term),) for term in vocabulary), flattened(map(pieces, vocabulary))
+    known = np.union1d(spelt[0][1], spelt[1][1])
+    as_word, as_pieces = (
+        Rows.of(term, known.searchsorted(hashes), np.ones(len(term)), (len(vocabulary), len(known)))
+        for term, hashes in spelt
+    )
+    return known, as_word, as_pieces
 
 
 def _hashed(feature: str) -> int:

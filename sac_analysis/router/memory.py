@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
-from operator import itemgetter
+from itertools import count
 
 import numpy as np
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.router import hashing
-from sac_analysis.router.sparse import Rows, find, flattened, largest, summed
+from sac_analysis.router.sparse import Rows, distinct, find, flattened, largest
 from sac_analysis.terms import terms
 
 NEIGHBOURS = 24
+FAINT = 0.1  # a neighbour of this similarity counts as much as having none
 KINDS = 3  # words, pieces and pairs each make a third of a new request's vector
 EMPHASIS = np.array([2, 1, 1])  # of each kind in a stored vector, since a word has several pieces
 MOST_FEATURES = 96  # of one request: its strongest
@@ -67,10 +67,7 @@ class Memory:
 
         Its values are zero for features that no task has.
         """
-        strongest = largest(values, MOST_FEATURES)
-        places, values = self.features.searchsorted(hashes[strongest]), values[strongest]
-        read = self.postings.lengths[places].cumsum() <= BUDGET
-        rough = self.postings.combine(places[read], values[read])
+        places, values, rough = self._rough(hashes, values)
         rough[without] = 0
         requests = largest(rough, NEIGHBOURS)
         cosines = self._cosines(requests, places, values)
@@ -78,6 +75,25 @@ class Memory:
         gram = cosines.take(order, 0).take(order, 1)
         gram.flat[:: len(order) + 1] = 1  # features that are not shared count towards the length
         return Neighbours(requests[order], cosines[-1, order], gram)
+
+    def vote(self, requests: Ints, similarity: Floats, power: int) -> Floats:
+        """Each of these neighbours' share of a vote. Faint ones share less than a whole one."""
+        votes = similarity**power * self.weights[requests]
+        return votes / (votes.sum() + FAINT**power)
+
+    def called_by_similar(self, kind: Ints, hashes: Ints) -> Floats:
+        """(M,) the vote for each tool, of neighbours that are found by rough cosines alone."""
+        spread = self.spread(hashes, own=False)
+        rough = self._rough(hashes, tf_idf(kind, spread, self.n_tasks) * (spread > 0))[-1]
+        requests = largest(rough, NEIGHBOURS)
+        return self.called.combine(requests, self.vote(requests, rough[requests], 2))
+
+    def _rough(self, hashes: Ints, values: Floats) -> tuple[Ints, Floats, Floats]:
+        """The strongest features' places and values; and (N,) cosines, from the postings read."""
+        strongest = largest(values, MOST_FEATURES)
+        places, values = self.features.searchsorted(hashes[strongest]), values[strongest]
+        read = self.postings.lengths[places].cumsum() <= BUDGET
+        return places, values, self.postings.combine(places[read], values[read])
 
     def _cosines(self, requests: Ints, places: Ints, values: Floats) -> Floats:
         """Between the requests and, last, the new one. The diagonal is not meaningful."""
@@ -105,19 +121,25 @@ def remember(texts: Sequence[str], task: Ints, called: Rows, catalog: Collection
     """A word that few tasks use, and that is not among the ``catalog``'s terms, leaves no trace.
 
     That includes its pieces, however common each is in other words: they would chain back into it.
-    The requests are sorted by ``task``.
     """
-    runs, tasks_with = np.bincount(task), Counter[str]()
-    for _, wordings in groupby(zip(task.tolist(), texts, strict=True), itemgetter(0)):
-        tasks_with.update({term for _, text in wordings for term in terms(text)})
-    public_terms = [term for term in tasks_with if term in catalog]
-    safe = {term for term, tasks in tasks_with.items() if tasks >= LEAST_TASKS}.union(public_terms)
-    part, hashes = flattened(kind for text in texts for kind in hashing.features(text, safe))
+    numbers: defaultdict[str, int] = defaultdict(count().__next__)
+    text, term = flattened([numbers[term] for term in terms(text)] for text in texts)
+    runs, in_catalog = np.bincount(task), np.array([term in catalog for term in numbers], bool)
+    safe = (np.bincount(distinct(task[text], term)[1]) >= LEAST_TASKS) | in_catalog
+    known, as_word, as_pieces = hashing.spelling(list(numbers))
+    words = known[as_word.columns[term]]
+    before = np.where(np.diff(text, prepend=-1) > 0, np.uint32(0), np.roll(words, 1))
+    spelt, spelt_term = distinct(text[safe[term]], term[safe[term]])
+    entry, pieces, _ = as_pieces.entries(spelt_term)
+    part, hashes = distinct(
+        np.concatenate([KINDS * text, KINDS * spelt[entry] + 1, KINDS * text + 2]),
+        np.concatenate([words, known[pieces], hashing.pair(before, words)]),
+    )
     request = part // KINDS
-    features, feature = np.unique(hashes, return_inverse=True)
-    tasks = np.bincount(summed(task[request], feature, np.ones(len(feature)))[1])
-    words, pieces, _ = hashing.of_terms(public_terms)
-    public = np.isin(features, words + pieces)
+    features, feature = np.unique(hashes.astype(np.uint32), return_inverse=True)
+    tasks = np.bincount(distinct(task[request], feature)[1])
+    of_catalog = [kind.entries(in_catalog.nonzero()[0])[1] for kind in (as_word, as_pieces)]
+    public = np.isin(features, known[np.concatenate(of_catalog)])
     kept = (tasks >= LEAST_TASKS) | public
     stays = kept[feature]
     part, request, feature = part[stays], request[stays], feature[stays]

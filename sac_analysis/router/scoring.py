@@ -44,19 +44,14 @@ class Scoring:
 
     def scores(self, signals: Signals) -> Floats:
         """(M,) between 0 and 1."""
-        return scores_of(signals.weighted(self.weights))
+        odds = np.exp(signals.weighted(self.weights).clip(-30, 20), dtype=np.float64)
+        expected = float((odds / (1 + odds)).sum())
+        odds /= expected**SHARING
+        return odds / (1 + odds)
 
     def strangeness(self, signals: Signals) -> float:
         """0 for a familiar request, rising to 1 for one that is half as familiar as that."""
         return min(max(2 - 2 * signals.familiarity / self.familiar, 0), 1)
-
-
-def scores_of(log_odds: Floats) -> Floats:
-    """(M,) one request's scores, from the log-odds that it calls each tool."""
-    odds = np.exp(log_odds.clip(-30, 20), dtype=np.float64)
-    expected = float((odds / (1 + odds)).sum())
-    odds /= expected**SHARING
-    return odds / (1 + odds)
 
 
 def added_matches(tools: Tools, signals: Signals) -> Ints:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.router import hashing
 from sac_analysis.router.scoring import Scoring
 from sac_analysis.router.signals import Knowledge, Signals
-from sac_analysis.router.sparse import largest
+from sac_analysis.router.sparse import find, flattened, largest
 from sac_analysis.router.tools import Tools
 from sac_analysis.terms import CAMEL, UNSPACED, terms
 
 MEANING = 10  # a cosine of 0.1 is worth as much as the best match of words
-QUERY, CONTEXT = 0.2, 0.1  # of the router's log-odds for the query, and for the user's request
+CONTEXT = 0.1  # of the router's log-odds for the user's request
 BY_DESCRIPTION = 2  # results in which history has no say, so that a tool never called is found
 
 _WORD = rf"(?:[^\W{UNSPACED}]+|[{UNSPACED}]+)"
@@ -56,17 +56,18 @@ def search(
 
     Args:
         knowledge: The catalog and the past requests.
-        scoring: The router's weights, or None to search the definitions alone.
+        scoring: The router's weights for ``context``; None without a router.
         query: What the agent asked for.
         context: The signals of the conversation's latest request, if there was one.
         allowed: (M,) the tools that may be returned.
         most: How many are returned, unless fewer are allowed.
     """
-    scores = match = _match(knowledge, query)
-    if scoring is not None:
-        scores = scores + QUERY * knowledge.signals(query).weighted(scoring.weights)
-        if context is not None:
-            scores += CONTEXT * context.weighted(scoring.weights)
+    split = terms(query)
+    kind, hashes = flattened(hashing.features(split))
+    match = _match(knowledge, query, split)
+    scores = match + np.sqrt(knowledge.memory.called_by_similar(kind, hashes))
+    if scoring is not None and context is not None:
+        scores += CONTEXT * context.weighted(scoring.weights)
     scores = (scores - scores.min() + 1) * allowed
     described = largest(match * allowed, BY_DESCRIPTION).tolist()
     # Where servers share a name, each name gets one result before any gets a second.
@@ -81,14 +82,15 @@ def search(
     return np.array(asked[:most] + rest, dtype=np.intp)
 
 
-def _match(knowledge: Knowledge, query: str) -> Floats:
+def _match(knowledge: Knowledge, query: str, split: list[str]) -> Floats:
     """(M,) how well each definition answers the query. A word counts as often as it is said."""
-    split = terms(query)
-    times = Counter(map(hashing.word, split))
-    times.update(piece for term in split for piece in hashing.pieces(term))
-    hashes, weights = np.array([*times], dtype=np.uint32), np.array([*times.values()])
-    found = knowledge.descriptions.match(hashes, weights).relative()
-    match = found.words + found.pieces
+    words = [*map(hashing.word, split)]
+    said = np.array([*words, *chain.from_iterable(map(hashing.pieces, split))], dtype=np.uint32)
+    hashes, times = np.unique(said, return_counts=True)
+    bm25 = knowledge.descriptions.match(hashes, times.astype(np.float32)).relative()
+    places, found = find(knowledge.descriptions.features, np.array([*{*words}], dtype=np.uint32))
+    name, server = knowledge.names.combine(places[found]), bm25.server_words[knowledge.tools.group]
+    match = bm25.words + bm25.pieces + (name + server) / 2
     if knowledge.meanings:
         cosines = knowledge.meanings.match(query)
         match += MEANING * (cosines - cosines.mean())

@@ -28,7 +28,6 @@ MOST_KIN_CANDIDATES = 10_000_000
 Entries = tuple[Ints, Ints, Floats]  # text, term, and how often the text has it
 
 NOTHING = np.zeros(0, dtype=np.intp)
-FAINT = 0.1  # a neighbour of this similarity counts as much as having none
 SLACK = 0.02  # keeps the log-odds of a unanimous vote finite
 RIDGE = 0.1
 SCALE = 4  # log-odds are divided by this, so that every signal spans about 1
@@ -83,7 +82,7 @@ def index_descriptions(tools: Tools) -> tuple[Descriptions, frozenset[str]]:
     ]
     tool, term, times = summed(*map(np.concatenate, zip(*fields, strict=True)))
     server_names = field(list(dict.fromkeys(tool.group for tool in tools.rows)), 1)
-    features, (as_word, as_pieces) = _spellings(list(vocabulary))
+    features, as_word, as_pieces = hashing.spelling(list(vocabulary))
     n_servers = len(tools.group_sizes)
     parts = [
         _bm25((tool, term, times), as_word, len(tools)),
@@ -92,20 +91,6 @@ def index_descriptions(tools: Tools) -> tuple[Descriptions, frozenset[str]]:
         _bm25(server_names, as_pieces, n_servers),
     ]
     return Descriptions(features, Rows.beside(parts), _kin(parts[0])), frozenset(vocabulary)
-
-
-def _spellings(vocabulary: Sequence[str]) -> tuple[Ints, list[Rows]]:
-    """All the features; and those of each term, as a word and as pieces."""
-    spelt = [
-        flattened((hashing.word(term),) for term in vocabulary),
-        flattened(map(hashing.pieces, vocabulary)),
-    ]
-    features = np.union1d(spelt[0][1], spelt[1][1])
-    shape = (len(vocabulary), len(features))
-    return features, [
-        Rows.of(term, features.searchsorted(hashes), np.ones(len(term)), shape)
-        for term, hashes in spelt
-    ]
 
 
 def _bm25(entries: Entries, spelling: Rows, n_texts: int) -> Rows:
@@ -178,7 +163,7 @@ class Knowledge:
 
     def signals(self, request: str, without: Ints = NOTHING) -> Signals:
         """As if the past requests ``without``, which are this one's task, had never been seen."""
-        kind, hashes = flattened(hashing.features(request))
+        kind, hashes = flattened(hashing.features(terms(request)))
         spread = self.memory.spread(hashes, own=len(without) > 0)
         values = tf_idf(kind, spread, self.memory.n_tasks)
         neighbours = self.memory.nearest(hashes, values * (spread > 0), without)
@@ -191,7 +176,7 @@ class Knowledge:
         matches = self.descriptions.match(hashes[:described], weights).relative()
         of_tools, of_servers = self._history(neighbours, without)
         of_tools |= {"words": matches.words, "pieces": matches.pieces}
-        of_tools["name"] = self._names.combine(places[found])
+        of_tools["name"] = self.names.combine(places[found])
         used = (of_servers["server_neighbours"] - _NO_VOTE).take(self.tools.group)
         of_tools["overlap"] = (matches.words + matches.pieces) * used / 2
         of_servers |= {"server_words": matches.server_words, "server_name": matches.server_name}
@@ -222,7 +207,7 @@ class Knowledge:
         tools = np.array(sorted(set(tool.tolist())), dtype=np.intp)  # all others get no vote
         called = np.zeros((len(near.requests), len(tools)), dtype=np.float32)
         called[request, tools.searchsorted(tool)] = share
-        sharp, broad = self._votes(near, 3), self._votes(near, 2)
+        sharp, broad = (self.memory.vote(near.requests, near.similarity, n) for n in (3, 2))
         voted = np.full(len(shares), _NO_VOTE, dtype=np.float32)
         voted[tools] = log_odds(sharp @ called, SLACK)
         # Ridge regression on the neighbours discounts those that only repeat each other.
@@ -239,10 +224,6 @@ class Knowledge:
         served = self._served.combine(near.requests, broad)
         return of_tools, of_servers | {"server_neighbours": log_odds(served, SLACK)}
 
-    def _votes(self, near: Neighbours, power: int) -> Floats:
-        votes = near.similarity**power * self.memory.weights[near.requests]
-        return votes / (votes.sum() + FAINT**power)
-
     def _usual(self, without: Ints) -> tuple[Floats, Floats, Named]:
         """What does not depend on the request: tools' shares, their log-odds, and of servers."""
         shares, server_shares = self.call_shares(without)
@@ -258,7 +239,7 @@ class Knowledge:
         return self._usual(NOTHING)
 
     @cached_property
-    def _names(self) -> Rows:
+    def names(self) -> Rows:
         """F × M: each word's share of a tool's name, where rare words count more (IDF)."""
         names = ({*map(hashing.word, terms(tool.short_name))} for tool in self.tools.rows)
         tool, hashes = flattened(map(sorted, names))

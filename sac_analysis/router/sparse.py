@@ -116,6 +116,13 @@ def flattened(lists: Iterable[Sequence[int]]) -> tuple[Ints, Ints]:
     return np.arange(len(lengths)).repeat(lengths), np.asarray(hashes)
 
 
+def distinct(rows: Ints, columns: Ints) -> tuple[Ints, Ints]:
+    """Each of these cells once, in order."""
+    cells = np.sort(rows.astype(np.int64) << 32 | columns)  # quicker than np.unique's hash table
+    cells = cells[np.diff(cells, prepend=-1) > 0]
+    return cells >> 32, cells & 0xFFFFFFFF
+
+
 def summed(rows: Ints, columns: Ints, values: Floats) -> tuple[Ints, Ints, Floats]:
     """The entries, with those in one cell added up."""
     cells, which = np.unique(rows.astype(np.int64) << 32 | columns, return_inverse=True)

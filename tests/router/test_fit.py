@@ -45,7 +45,7 @@ def test_reported_figures_are_those_of_routing_each_held_out_request(study):
     examples = router_examples.router_examples(usage, 0)
     weighting, shown, served = router_weights.fit_weights(examples, 0), [], []
     for request, needs in zip(examples.request, examples.needs.toarray() > 0, strict=True):
-        scoring, signals = weighting.held_out[examples.task[request]], examples.held_out(request)[0]
+        scoring, signals = weighting.held_out[examples.task[request]], examples.held_out(request)
         scores = scoring.scores(signals)
         strangeness = scoring.strangeness(signals)
         lowered, best = fit.router.cutoff / 12**strangeness, np.sort(scores)[::-1]
@@ -60,18 +60,12 @@ def test_reported_figures_are_those_of_routing_each_held_out_request(study):
     assert (fit.curves.diff().dropna() >= 0).all(axis=None)
 
 
-def test_the_forecast_has_each_held_out_requests_likeliest_and_called_tools(study, monkeypatch):
-    monkeypatch.setattr(router_trial, "LIKELIEST", 2)
+def test_a_task_is_scored_by_weights_that_did_not_see_it(study, monkeypatch):
     monkeypatch.setattr(router_weights, "MOST_FITTED", 50)
     examples = router_examples.router_examples(study.usage(), 0)
     weighting = router_weights.fit_weights(examples, 0)
-    assert [weighting.held_out[task] is weighting.scoring for task in (49, 50)] == [False, True]
-    forecast = try_router(study.usage(), examples, weighting, (), None, 0).forecast
-    for request in range(0, 400, 9):
-        log_odds = examples.held_out(request)[0].weighted(weighting.held_out[request].weights)
-        own, called = forecast.request == request, examples.needs[[request]].indices
-        assert set(forecast.tool[own]) == {*np.argsort(log_odds)[-2:], *called}
-        assert forecast.log_odds[own] == pytest.approx(log_odds[forecast.tool[own]])
+    whole = [weighting.held_out[task] is weighting.scoring for task in range(400)]
+    assert whole == [False] * 50 + [True] * 350
 
 
 def test_weights_solve_the_penalised_logistic_regression():

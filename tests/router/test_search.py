@@ -106,8 +106,9 @@ def test_history_cannot_crowd_out_a_tool_that_was_never_called(router):
     knowledge, everything = router.knowledge, np.ones(9, dtype=bool)
     heavy = replace(router.scoring, weights={k: 99 * v for k, v in router.scoring.weights.items()})
     context = knowledge.signals("please refund order")
-    places = search(knowledge, heavy, "zip", context, everything, 2)
-    assert [router.tools[j] for j in places][1:] == ["files/compress"]
+    places = search(knowledge, heavy, "zip", context, everything, 3)
+    assert router.tools[places[0]] == "orders/refund_order"
+    assert router.tools.index("files/compress") in places
 
 
 def test_past_requests_and_the_conversation_help(router):

@@ -12,6 +12,7 @@ from sac_analysis.router.memory import remember, tf_idf
 from sac_analysis.router.signals import NOTHING, Knowledge, index_descriptions
 from sac_analysis.router.sparse import Rows, flattened, largest
 from sac_analysis.router.tools import Tool, Tools
+from sac_analysis.terms import terms
 
 
 @given(st.integers(0, 999), st.integers(1, 5))
@@ -46,12 +47,12 @@ def test_word_matches_are_bm25():
 def test_neighbours_are_tf_idf_cosines(monkeypatch):
     monkeypatch.setattr("sac_analysis.router.memory.LEAST_TASKS", 2)
     texts = ["pay the bill", "pay the rent today", "send the rent", "a bill, today", "unrelated"]
-    split = [hashing.features(text) for text in texts]
+    split = [hashing.features(terms(text)) for text in texts]
     holders = Counter(feature for kinds in split for kind in kinds for feature in kind)
     holders = Counter({feature: n for feature, n in holders.items() if n > 1})
 
     def rarities(text):
-        kinds = hashing.features(text)
+        kinds = hashing.features(terms(text))
         return [{f: 1 + math.log(6 / (1 + holders[f])) for f in kind} for kind in kinds]
 
     def scaled(vector, length):
@@ -66,7 +67,7 @@ def test_neighbours_are_tf_idf_cosines(monkeypatch):
     cosines = [sum(v * new.get(f, 0) for f, v in stored(text).items()) for text in texts]
     every = np.arange(5)
     memory = remember(texts, every, Rows.of(every, every, np.ones(5), (5, 5)), ())
-    kind, hashes = flattened(hashing.features("pay my rent"))
+    kind, hashes = flattened(hashing.features(terms("pay my rent")))
     spread = memory.spread(hashes, own=False)
     near = memory.nearest(hashes, tf_idf(kind, spread, 5) * (spread > 0), NOTHING)
     assert near.requests.tolist() == np.argsort(cosines)[::-1][:3].tolist()

@@ -25,15 +25,15 @@ from sac_analysis.router.fit.examples import Examples, Needs
 from sac_analysis.router.fit.weights import Weighting
 from sac_analysis.router.loading import Loading
 from sac_analysis.router.router import Measured, Obstacle, Router
-from sac_analysis.router.scoring import Scoring, priorities, scores_of
+from sac_analysis.router.scoring import Scoring, priorities
 from sac_analysis.router.tools import Tools
 from sac_analysis.selection.holdout import Holdout, holdouts
 from sac_analysis.selection.keep import definition_tokens, matching
+from sac_analysis.terms import terms
 from sac_analysis.words import count
 
 ROUTER, FREQUENCY, BM25, NEAREST = "Router", "Most called", "BM25", "Nearest tasks"
 NEAREST_TASKS = 10
-LIKELIEST = 128  # tools of a request whose held-out log-odds are kept
 EXACT_RANKS, RANK_STEP = 600, 1.01  # past these, tools shown are counted to the next 1%
 ROUNDING = 1e-9
 MOST_HELD_OUT = 1_000  # episodes of held-out users, and as many of later periods
@@ -149,36 +149,15 @@ class Rules:
         return Trial(self.ranks, levels, tokens, request, episode, weight, needed, hardest)
 
 
-class Forecast(NamedTuple):
-    """What the router expects of each tried request, as if that request's task were new.
-
-    There is an entry for each of a request's likeliest tools, and for each that it called.
-    """
-
-    request: Ints  # row of `Examples`, sorted
-    tool: Ints
-    log_odds: Floats  # that the request calls the tool
-    strangeness: Floats  # of the request
-
-
-def try_tasks(
-    usage: Usage, examples: Examples, weighting: Weighting, rules: Rules
-) -> tuple[Trial, Forecast]:
+def try_tasks(usage: Usage, examples: Examples, weighting: Weighting, rules: Rules) -> Trial:
     """The router on each tried request, as if that request's task were new."""
-    requests, outcomes, entries = np.unique(examples.request), [], []
-    likeliest = min(LIKELIEST, usage.n_tools)
+    requests, outcomes = np.unique(examples.request), []
     for done, request in enumerate(requests):
         progress.advance("Trying the router on held-out tasks", done, len(requests))
-        signals, needs = examples.held_out(request)[0], examples.needs_of(request)
-        scoring = weighting.held_out[examples.task[request]]
-        log_odds, strangeness = signals.weighted(scoring.weights), scoring.strangeness(signals)
-        outcomes.append(rules.outcome(scores_of(log_odds), strangeness, needs))
-        kept = np.zeros(len(log_odds), dtype=bool)
-        kept[needs.indices] = kept[log_odds.argpartition(-likeliest)[-likeliest:]] = True
-        tools = kept.nonzero()[0]
-        entries.append(np.broadcast_arrays(request, tools, log_odds[tools], strangeness))
-    trial = rules.trial(outcomes, examples.episode, usage.weights(examples.scored))
-    return trial, Forecast(*map(np.concatenate, zip(*entries, strict=True)))
+        signals, scoring = examples.held_out(request), weighting.held_out[examples.task[request]]
+        scores, strangeness = scoring.scores(signals), scoring.strangeness(signals)
+        outcomes.append(rules.outcome(scores, strangeness, examples.needs_of(request)))
+    return rules.trial(outcomes, examples.episode, usage.weights(examples.scored))
 
 
 def try_baseline(usage: Usage, examples: Examples, rules: Rules, name: str) -> Trial:
@@ -240,9 +219,9 @@ def _baseline(name: str, examples: Examples, request: int) -> Floats:
     if name == FREQUENCY:
         return frequency
     if name == BM25:
-        words = np.array(hashing.features(examples.texts[request])[0], dtype=np.uint32)
+        words = np.array(hashing.features(terms(examples.texts[request]))[0], dtype=np.uint32)
         return knowledge.descriptions.match(words, np.ones(len(words))).words + 1e-4 * frequency
-    near = examples.held_out(request)[0].neighbours
+    near = examples.held_out(request).neighbours
     nearest, similarity = near.requests[:NEAREST_TASKS], near.similarity[:NEAREST_TASKS]
     votes = knowledge.memory.called.combine(nearest, similarity / (similarity.sum() or 1))
     return votes + 1e-4 * frequency
@@ -263,7 +242,6 @@ class Candidate:
     max_tools: int | None  # with the built-ins
     trials: dict[str, Trial]  # the router and the most called tools, on held-out tasks
     holdouts: list[Trial]  # the router on held-out users and later periods, where the log has those
-    forecast: Forecast
     by_frequency: bool  # the requests' words did not help, so they are not used
 
 
@@ -333,20 +311,20 @@ def try_router(
             f"of {max_tools:,}. Raise the limit or pin fewer tools."
         )
     rules = Rules(pinned, most, definition_tokens(usage))
-    trial, forecast = try_tasks(usage, examples, weighting, rules)
+    trial = try_tasks(usage, examples, weighting, rules)
     most_called, by_frequency = try_baseline(usage, examples, rules, FREQUENCY), False
     if _tasks(usage, trial) >= FEWEST_TASKS and _is_worse(trial, most_called):
         # That baseline breaks ties by catalog order, which a router does not, so try the real one.
         plain = try_tasks(usage, examples, weighting.by_frequency(), rules)
-        if by_frequency := _is_worse(trial, plain[0]):
-            weighting, (trial, forecast) = weighting.by_frequency(), plain
+        if by_frequency := _is_worse(trial, plain):
+            weighting, trial = weighting.by_frequency(), plain
     held = [
         try_holdout(usage, examples, weighting.scoring, rules, holdout, seed)
         for holdout in holdouts(usage, examples.scored)
     ]
     others = [trial for trial in held if trial]
     trials = {ROUTER: trial, FREQUENCY: most_called}
-    return Candidate(weighting.scoring, pinned, most, trials, others, forecast, by_frequency)
+    return Candidate(weighting.scoring, pinned, most, trials, others, by_frequency)
 
 
 def calibrate(

@@ -61,10 +61,9 @@ class Examples:
         task = self.task[request]
         return np.arange(*self.task.searchsorted([task, task + 1]))
 
-    def held_out(self, request: int) -> tuple[Signals, Ints]:
-        """The request's signals as if its task were new, and the requests of that task."""
-        without = self.of_same_task(request)
-        return self.knowledge.signals(self.texts[request], without), without
+    def held_out(self, request: int) -> Signals:
+        """The request's signals as if its task were new."""
+        return self.knowledge.signals(self.texts[request], self.of_same_task(request))
 
     def knowing_only(self, usage: Usage, episodes: Bools, seed: int) -> Knowledge:
         """What a router that was fitted on these episodes alone would know."""

@@ -59,7 +59,7 @@ def fit_weights(examples: Examples, seed: int) -> Weighting:
     requests = examples.tried[tried < MOST_FITTED]
     for request in requests:
         progress.advance("Learning the router", request, len(requests))
-        signals, _ = examples.held_out(request)
+        signals = examples.held_out(request)
         rows.append(_rows(examples, request, signals, rng))
         familiarity.append(signals.familiarity)
     names = _names(signals)
