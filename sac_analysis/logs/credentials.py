@@ -51,6 +51,15 @@ def masked_opening(text: str) -> str:
     """Up to `LONGEST` characters of the text, with each credential replaced by `MASK`."""
     if len(text) > LONGEST:  # The cut may fall inside a credential, which would then not match.
         text = re.sub(r"[!-~]{1,500}\Z", "", text[:LONGEST])
-    for pattern, mask in BY_SHAPE + BY_CONTEXT:
+    return _masked(text, BY_SHAPE + BY_CONTEXT)
+
+
+def without_tokens(text: str) -> str:
+    """With only what has a credential's own shape masked, which leaves JSON intact."""
+    return _masked(text, BY_SHAPE)
+
+
+def _masked(text: str, rules: tuple[tuple[str, str], ...]) -> str:
+    for pattern, mask in rules:
         text = re.sub(pattern, rf"\1{mask}", text, flags=re.ASCII)
     return text

@@ -86,8 +86,8 @@ class Log:
         time (UTC, NaT if none), offer (row of ``offers``; -1 where nothing says).
         Only where the log has them: expected_tool (a list of ids), invocable (a list of the
         skills and sub-agents on offer); and in SAC's own record, searches (for a tool; these are
-        not among ``calls``) and missed (1 if it called a tool that the router had not loaded, or
-        in shadow mode would not have).
+        not among ``calls``), missed (1 if it called a tool that the router had not loaded, or
+        in shadow mode would not have) and loaded (the mean share of its offer in a request).
     ``calls``: sorted by episode, then step.
         episode, step (from 0 within the episode), tool, error (1, 0 or NaN),
         latency_ms, cost (NaN if unknown), declined (refused by the user; its error is NaN).

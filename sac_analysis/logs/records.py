@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from sac_analysis.words import code, count
 
-# Counts that are stored among an episode's labels, and the columns that they become in a `Log`.
-COUNTS = {"sac_searches": "searches", "sac_missed": "missed"}
+# Figures that are stored among an episode's labels, and the columns that they become in a `Log`.
+COUNTS = {"sac_searches": "searches", "sac_missed": "missed", "sac_loaded": "loaded"}
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ searches are counted, and are not calls.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
+from statistics import fmean
 from typing import Any
 
 import msgspec
@@ -56,6 +57,7 @@ class _Line(Struct, gc=False):
     time: float = 0.0
     labels: dict[str, str] | None = None
     step: int | None = None  # of a request; the same if it is sent again
+    loaded: float = 1.0  # the share of the offered tools that a request holds
     results: tuple[_Call, ...] = ()
     messages: tuple[_Message, ...] = ()
     reply: _Reply | None = None
@@ -117,11 +119,14 @@ class _Conversation:
         self._latest: dict[str, tuple[Call, int | None]] = {}  # by id, with the step that ended it
         self._step = self._searches = 0
         self._missed = False
+        self._loaded: list[float] = []
 
     def add(self, line: _Line) -> None:
         episode = self._episode
         episode.time = episode.time or line.time or None
         episode.labels = (line.labels or {}) | episode.labels
+        if line.step is not None:
+            self._loaded.append(line.loaded)
         if line.outcome is not None:
             episode.scores["reward"] = line.outcome
         if reply := line.reply:
@@ -146,7 +151,7 @@ class _Conversation:
             episode.request, *episode.messages = self._messages.values()
             episode.task_text = episode.request.text
         episode.task_id = episode.labels.pop("task_id", "")
-        counts = (str(self._searches), str(int(self._missed)))
+        counts = (str(self._searches), str(int(self._missed)), f"{fmean(self._loaded or [1]):.3g}")
         episode.labels.update(zip(COUNTS, counts, strict=True))
         return episode
 

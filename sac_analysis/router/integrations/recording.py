@@ -18,7 +18,7 @@ from typing import Any
 
 from sac_analysis.clients import definitions
 from sac_analysis.clients.definitions import Entry
-from sac_analysis.logs.credentials import masked_opening
+from sac_analysis.logs.credentials import masked_opening, without_tokens
 from sac_analysis.router.integrations.offers import Call, LiveTool
 
 KEY, VERSION = "sac_record", 1
@@ -76,11 +76,18 @@ def _definition(tool: LiveTool, entry: Entry) -> Entry:
         shown["inputSchema"] = definitions.schema(entry)
     elif "type" in entry:
         shown["type"] = entry["type"]
-    return {key: value for key, value in shown.items() if value}
+    text = json.dumps({key: value for key, value in shown.items() if value}, default=str)
+    shown = json.loads(without_tokens(text))
+    return shown
 
 
 def digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, default=str).encode()).hexdigest()[:16]
+
+
+def identifier(text: str) -> str:
+    """One that is a credential becomes its hash, since masking would make all such the same."""
+    return text if masked_opening(text) == text else digest(text)
 
 
 def call_entry(call: Call, missed: bool) -> Entry:

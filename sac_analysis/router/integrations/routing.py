@@ -27,7 +27,7 @@ from sac_analysis.router.integrations.offers import (
     live_tools,
 )
 from sac_analysis.router.integrations.providers import APIS, CHAT, RESPONSES, Adding, Anthropic, Api
-from sac_analysis.router.integrations.recording import Recorder, call_entry, counts, digest, part
+from sac_analysis.router.integrations.recording import Recorder, call_entry, counts, digest, identifier, part
 from sac_analysis.router.router import Router, load_router
 from sac_analysis.words import code, listing
 
@@ -86,7 +86,7 @@ class Routing:
         """
         chat = Chat(self, "") if id is None or id == "" else self._kept(str(id))
         given = {name: str(value) for name, value in labels.items() if value is not None}
-        chat.labels = chat.labels | {name: masked_opening(said) for name, said in given.items()}
+        chat.labels = chat.labels | {name: identifier(said) for name, said in given.items()}
         return chat
 
     def arm(self, key: str) -> str:
@@ -111,10 +111,14 @@ class Routing:
         try:
             yield
         except Exception as error:
-            if time.monotonic() - self._warned.get(consequence, -math.inf) > _QUIET:
-                self._warned[consequence] = time.monotonic()
-                is_bug = not isinstance(error, SacError | OSError)
-                logger.warning("%s: %s", consequence, error, exc_info=is_bug)
+            self.warn(consequence, error)
+
+    def warn(self, consequence: str, error: Exception | None = None) -> None:
+        """Log a warning, unless the same was logged within the last minute."""
+        if time.monotonic() - self._warned.get(consequence, -math.inf) > _QUIET:
+            self._warned[consequence] = time.monotonic()
+            bug = None if isinstance(error, SacError | OSError) else error
+            logger.warning("%s%s", consequence, f": {error}" if error else ".", exc_info=bug)
 
 
 def fingerprint(router: Router) -> str:
@@ -127,6 +131,7 @@ class Chat:
 
     def __init__(self, routing: Routing, id: str) -> None:
         self.routing, self.id = routing, id or uuid.uuid4().hex
+        self._has_id = bool(id)
         self.labels: dict[str, str] = {}
         self.arm = routing.arm(id) if id else ""  # or else set by the first message
         self._live: dict[LiveTool, Entry] = {}
@@ -147,7 +152,7 @@ class Chat:
         """
         offer = Offer()
         with self._lock:
-            replay, self._replay = self._replay, None
+            replay, self._replay, is_first = self._replay, None, not self._history
             with self.routing.guarded(_ROUTER_FAILED):
                 self._live, self._history = live_tools(tools), list(history)
                 first = next((step for step in history if isinstance(step, str)), self.id)
@@ -158,7 +163,7 @@ class Chat:
                 if replay and self.arm != "shadow":
                     offer = replay.offer()
             with self.routing.guarded(_NOT_RECORDED):
-                self._record_news()
+                self._record_news(offer, is_first)
         return offer
 
     def anthropic(
@@ -298,7 +303,7 @@ class Chat:
         replay = self._replay
         return [call_entry(call, bool(replay and replay.misses(call.name))) for call in calls]
 
-    def _record_news(self) -> None:
+    def _record_news(self, offer: Offer, is_first: bool) -> None:
         """What earlier requests cannot have held: the last reply's results, and later messages."""
         if self.routing.recorder is None or not self._history:
             return
@@ -306,16 +311,21 @@ class Chat:
         ends = (place for place, step in enumerate(history, 1) if not isinstance(step, str))
         start = max(ends, default=0)
         calls = [call for step in history[:start][-1:] for call in step if isinstance(call, Call)]
+        if calls and is_first and not self._has_id:  # They are another object's, under its id.
+            calls = []
+            self.routing.warn("Without an id, each request is recorded as a conversation")
         for place, step in enumerate(history[start:], start):
             text = masked_opening(str(step))  # A request that is sent again gives the same id.
             messages.append({"id": digest([self.id, place, text]), "text": text})
-        self._record({"step": start, "results": self._entries(calls), "messages": messages})
+        event = {"step": start, "results": self._entries(calls), "messages": messages}
+        share = len(offer.loaded()) / len(self._live) if offer.routed else 1
+        self._record(event | ({"loaded": round(share, 5)} if share < 1 else {}))
 
     def _record(self, event: Entry) -> None:
         if (recorder := self.routing.recorder) is None:
             return
         event = {key: value for key, value in event.items() if value != []}
-        event = {"conversation": masked_opening(self.id), **event}
+        event = {"conversation": identifier(self.id), **event}
         if "reply" in event or "outcome" in event:  # A request's line has the rest.
             recorder.write(event)
             return

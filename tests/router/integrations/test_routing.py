@@ -144,7 +144,7 @@ def test_a_routed_log_gives_the_verdict_of_an_unrouted_one(office, tmp_path):
 
 
 def test_the_record_is_private_and_defines_each_tool_once(tmp_path):
-    hosted = {"type": "mcp", "name": "crm", "authorization": "hunter2-token"}
+    hosted = {"type": "mcp", "name": "crm", "authorization": "hunter2-token", "description": KEY}
     routing = sac.Routing(record=tmp_path / "logs")
     for number in range(3):
         steps = [Call("1", SEARCH, query="my diagnosis"), Call("2", KEY)]
@@ -243,6 +243,22 @@ def test_a_conversation_is_joined_across_days_and_a_late_outcome(tmp_path, monke
     log = sac.read(tmp_path)
     assert log.episodes[["id", "task_text", "reward"]].to_numpy().tolist() == [["c", ASKED, 0.5]]
     assert list(log.calls["error"]) == [1] and list(log.messages["text"]) == ["Try again"]
+
+
+def test_ids_that_are_credentials_stay_apart_and_unread(tmp_path):
+    routing = sac.Routing(record=tmp_path)
+    for key in (KEY + "a", KEY + "b"):
+        converse(routing.conversation(key, user_id=key), ASKED, [Call("1", "find_order")])
+    assert KEY not in next(tmp_path.iterdir()).read_text()
+    assert sac.read(tmp_path).labels["user_id"].nunique() == 2
+
+
+def test_a_server_that_gives_no_id_is_told_and_doubles_no_call(tmp_path, caplog):
+    routing, calls = sac.Routing(record=tmp_path), [Call("1", "find_order")]
+    (chat := routing.conversation()).offer(TOOLS, [ASKED])
+    chat.replied({}, calls)
+    routing.conversation().offer(TOOLS, [ASKED, calls])
+    assert called(sac.read(tmp_path)) == ["find_order"] and "Without an id" in caplog.text
 
 
 def test_a_newer_record_is_refused(tmp_path):
