@@ -61,6 +61,8 @@ def users_files():
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=name)
 def test_commands_and_snippets_run(page, users_files, sac_command, tmp_path, monkeypatch):
+    if page.name == "integrations.md":
+        pytest.skip("its snippets need a model, so tests/router/integrations runs them")
     for file, text in users_files.items():
         (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / file).write_text(text, "utf-8")

@@ -113,13 +113,16 @@ def workload(usage: Usage, episodes: Ints, prices: Prices, loading: Loading = AN
         prices=prices,
         measured=measured,
     )
-    return replace(work, turns=_without_definitions(work)) if measured else work
+    return replace(work, turns=_without_definitions(work, usage.log)) if measured else work
 
 
-def _without_definitions(work: Workload) -> Turns:
+def _without_definitions(work: Workload, log: Log) -> Turns:
     """Logged prompts hold the definitions that were loaded, which each way replaces by its own."""
     turns, sizes = work.turns, np.where(work.deferred, work.listed, work.tokens)
-    sent = np.minimum(work.on_offer(sizes[:, None])[turns.episode, 0], turns.prompt)
+    sent = work.on_offer(sizes[:, None])[:, 0]
+    if "loaded" in log.episodes:  # A router sent only this share.
+        sent = sent * log.episodes["loaded"].take(work.episodes).fillna(1).to_numpy()
+    sent = np.minimum(sent[turns.episode], turns.prompt)
     return replace(turns, prompt=turns.prompt - sent, cost=turns.cost - sent * turns.prefix)
 
 

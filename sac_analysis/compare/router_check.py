@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.arrays import Floats, Ints
 from sac_analysis.compare.check import MOST_BLAMED, Test, Tests, excess
 from sac_analysis.errors import Lacks, SacError
 from sac_analysis.features.usage import Usage
@@ -44,30 +44,31 @@ def check_router(usage: Usage, router: Router, seed: int = 0) -> RouterCheck:
         usage = replace(usage, evidence=replace(usage.evidence, user=None))
     log = usage.log
     asked = (log.episodes["task_text"] != "").to_numpy()
-    if not asked.any():
-        raise Lacks(f"A router is checked on requests, and this log has no {code('task_text')}.")
-    rows = np.flatnonzero(asked)
+    if not (asked & usage.counted).any():
+        raise Lacks(f"A router is checked on episodes with a {code('task_text')} and a call.")
+    rows = np.flatnonzero(asked & usage.counted)  # The promise is for episodes with a call.
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:MOST_REPLAYED])
     replayed = np.zeros(usage.n_episodes, dtype=bool)
     replayed[rows] = True
     searches, misses = _replay(usage, router, rows)
     missed = excess(usage, searches > 0, replayed, promise.missed_high, EACH_LEVEL)
-    routed = asked & _routed_by(usage, router)
+    real = _recorded_searches(usage, router)
+    routed = asked & ((real > 0) | ((real == 0) & usage.counted))  # also one that found nothing
     if recorded := bool(routed.any()):
-        searches, replayed = log.episodes["searches"].to_numpy(dtype=float), routed
+        searches, replayed = real, routed
     searched = excess(usage, searches, replayed, promise.searches_high, EACH_LEVEL)
     tasks = pd.DataFrame(misses, columns=["task", "tool"]).drop_duplicates()["tool"].value_counts()
     blamed = {str(tool): int(n) for tool, n in tasks.head(MOST_BLAMED).items()}
     return RouterCheck(replace(missed, tools=blamed), searched, recorded, usage.evidence.suite)
 
 
-def _routed_by(usage: Usage, router: Router) -> Bools:
-    """The episodes that SAC's own record shows this router to have served."""
+def _recorded_searches(usage: Usage, router: Router) -> Floats:
+    """(E,) NaN unless SAC's own record shows that this router served the episode."""
     labels, episodes = usage.log.labels, usage.log.episodes
     if "searches" not in episodes or not {"routing", "router"} <= set(labels):
-        return np.zeros(usage.n_episodes, dtype=bool)
+        return np.full(usage.n_episodes, np.nan)
     served = labels["routing"].isin(["routed", "all"]) & (labels["router"] == fingerprint(router))
-    return (served & episodes["searches"].notna()).to_numpy()
+    return episodes["searches"].where(served).to_numpy(dtype=float)
 
 
 def _replay(usage: Usage, router: Router, rows: Ints) -> tuple[Floats, list[tuple[int, str]]]:

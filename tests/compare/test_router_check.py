@@ -8,7 +8,7 @@ import pytest
 import sac_analysis as sac
 from benchmarks.claims.router_check import SHAPES, rejections
 from sac_analysis.router.integrations.offers import SEARCH, Call
-from sac_analysis.router.router import Expected
+from sac_analysis.router.loading import Expected
 
 THINGS = ["order", "invoice", "meeting", "folder", "ticket", "contact", "coupon", "draft"]
 CATALOG = [
@@ -33,10 +33,14 @@ def traces(n, surprises=0, prefix=""):
     return pd.DataFrame(rows, columns=["episode_id", "task_id", "tool", "task_text"])
 
 
+def promising(router, expected):
+    return replace(router, loading=replace(router.loading, expected=expected))
+
+
 @pytest.fixture(scope="module")
 def router():
     fitted = sac.Study(sac.read(traces(160), catalog=CATALOG)).router()
-    return replace(fitted, expected=Expected(0.02, 0.06, 0.02, 0.05))
+    return promising(fitted, Expected(0.02, 0.06, 0.02, 0.05))
 
 
 @pytest.mark.parametrize("prefix", ["", "mcp__shop__"])
@@ -70,7 +74,7 @@ def test_real_searches_count_for_the_router_that_served_them(router, tmp_path):
     found = study.check(router)
     assert (found.recorded, found.searches.observed) == (True, pytest.approx(1))
     assert (found.missed.status, found.searches.status) == ("holds", "fails")
-    other = study.check(replace(router, expected=Expected(0.01, 0.06, 0.01, 0.05)))
+    other = study.check(promising(router, Expected(0.01, 0.06, 0.01, 0.05)))
     assert other.passed and not other.recorded
 
 
@@ -90,8 +94,8 @@ def test_the_command(router, tmp_path, sac_command):
 
 def test_what_cannot_be_checked_is_refused(router):
     for log, against, message in [
-        (traces(9), replace(router, expected=None), "Fit it again"),
-        (traces(9).drop(columns="task_text"), router, "has no `task_text`"),
+        (traces(9), promising(router, None), "Fit it again"),
+        (traces(9).drop(columns="task_text"), router, "with a `task_text`"),
         (traces(9).assign(tool="bake"), router, "same agent"),
     ]:
         with pytest.raises(sac.SacError, match=message):

@@ -77,8 +77,7 @@ def _definition(tool: LiveTool, entry: Entry) -> Entry:
     elif "type" in entry:
         shown["type"] = entry["type"]
     text = json.dumps({key: value for key, value in shown.items() if value}, default=str)
-    shown = json.loads(without_tokens(text))
-    return shown
+    return dict(json.loads(without_tokens(text)))
 
 
 def digest(content: Any) -> str:

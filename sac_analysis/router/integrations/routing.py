@@ -27,7 +27,14 @@ from sac_analysis.router.integrations.offers import (
     live_tools,
 )
 from sac_analysis.router.integrations.providers import APIS, CHAT, RESPONSES, Adding, Anthropic, Api
-from sac_analysis.router.integrations.recording import Recorder, call_entry, counts, digest, identifier, part
+from sac_analysis.router.integrations.recording import (
+    Recorder,
+    call_entry,
+    counts,
+    digest,
+    identifier,
+    part,
+)
 from sac_analysis.router.router import Router, load_router
 from sac_analysis.words import code, listing
 

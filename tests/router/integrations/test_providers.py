@@ -16,6 +16,8 @@ from openai.types.responses.response_input_item_param import AdditionalTools
 from pydantic import TypeAdapter
 
 import sac_analysis as sac
+from sac_analysis.bill.prices import Prices
+from sac_analysis.bill.workload import workload
 from sac_analysis.clients.definitions import definition
 from sac_analysis.router.integrations.offers import DISPATCH, SEARCH, Call, Offer
 from sac_analysis.router.integrations.providers import ANTHROPIC, CHAT, RESPONSES
@@ -212,6 +214,18 @@ def test_a_search_reaches_any_tool_and_the_prefix_holds(
     assert model.kept_prefix(VAGUE) and not model.refusals
     assert (way if way != "text" else "Call them through") in model.exchanges[-1].raw.decode()
     assert len(model.exchanges[0].body["tools"]) < len(world.TOOLS) / 2
+
+
+def test_the_bill_sees_the_same_prompt_behind_a_routed_request(model, office, tmp_path):
+    conversations = [requests[:1] for requests in world.conversations(2)]
+    model.learn(*conversations)
+    for router, requests in zip([None, office], conversations, strict=True):
+        chat = sac.Routing(router, record=tmp_path).conversation()
+        ResponsesAgent().talk(lambda: chat, requests)  # noqa: B023
+    usage = sac.Study(sac.read(tmp_path)).usage()
+    turns = workload(usage, [0, 1], Prices()).turns
+    plain, routed = (turns.prompt[turns.episode == episode][0] for episode in (0, 1))
+    assert min(plain, routed) > 0.8 * len(world.INSTRUCTIONS) / 4
 
 
 @pytest.mark.parametrize("restarts", [False, True])
