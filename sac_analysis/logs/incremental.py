@@ -10,16 +10,18 @@ error's pattern only where it recurs.
 
 from __future__ import annotations
 
+import os
 import secrets
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from hashlib import blake2b
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import msgspec
 import numpy as np
@@ -28,10 +30,10 @@ import pyarrow as pa
 
 from sac_analysis.cache import code_version
 from sac_analysis.errors import SacError
-from sac_analysis.files import write_whole
 from sac_analysis.logs.catalog import definitions as catalogs
 from sac_analysis.logs.catalog.names import name_table, text
 from sac_analysis.logs.files.json_values import Json
+from sac_analysis.logs.files.sources import reading
 from sac_analysis.logs.formats.messages import as_json
 from sac_analysis.logs.formats.registry import AGENT_FORMATS, read_episodes
 from sac_analysis.logs.inputs import Inputs, gather
@@ -55,7 +57,8 @@ from sac_analysis.logs.store.dataset_files import hash_key
 from sac_analysis.logs.store.reduction import masked_remarks, reduced
 from sac_analysis.logs.store.streams import Packer, described
 
-_BATCH_BYTES = 1 << 25  # of transcripts; enough to outweigh the fixed cost of making tables
+_LEAST_BYTES = 3 << 23  # of transcripts in a batch, to outweigh the fixed cost of making tables
+_MOST_BYTES = 1 << 27  # so that progress shows
 _TABLES = ("episodes", *EVENTS, "names", "labels")
 
 Files = list[tuple[str, SourceFile]]  # each with its format
@@ -108,11 +111,13 @@ def read_transcripts(folders: Sequence[Path], cache: Path, each: Map = map) -> L
     inputs = gather(list(folders), None, None, None, Options(), saved)
     files = {file.stamp: (kind, file) for kind, own in inputs.native.items() for file in own}
     if _are_transcripts(inputs):
-        whole = _joined(_updated(parts, files, partial(each, partial(_read_batch, key))), files)
+        _update(parts, files, partial(each, partial(_read_batch, key)))
+        whole = _joined(parts, files)
         if not _has_namesakes(whole.contents.episodes):
-            if saved.keys() != files.keys():
-                _save(cache, version, whole)
-            return assemble(_finished(whole, inputs), title(list(folders)))
+            with ThreadPoolExecutor(1) as background:
+                if saved.keys() != files.keys():
+                    background.submit(_save, cache, version, whole)
+                return assemble(_finished(whole, inputs), title(list(folders)))
     with suppress(OSError):
         cache.unlink()
     return read(list(folders))
@@ -140,12 +145,12 @@ def _has_namesakes(episodes: pd.DataFrame) -> bool:
     return not pd.concat([episodes["id"], origins]).is_unique
 
 
-def _updated(
+def _update(
     parts: list[_Part],
     files: Mapping[str, tuple[str, SourceFile]],
     read_batches: Callable[[list[list[Files]]], Iterable[_Part]],
-) -> list[_Part]:
-    """Parts whose groups hold each of the files once, and share no link."""
+) -> None:
+    """Drop groups and add parts, until the groups hold each file once and share no link."""
     for part in parts:
         part.groups = [group for group in part.groups if group.files.keys() <= files.keys()]
     done = {stamp for part in parts for group in part.groups for stamp in group.files}
@@ -156,26 +161,34 @@ def _updated(
     wanted, place = list(sessions.values()), {stamp: n for n, stamp in enumerate(files)}
     while wanted:
         groups = [[files[stamp] for stamp in sorted(own, key=place.__getitem__)] for own in wanted]
-        parts = [*parts, *read_batches(_batches(groups))]
+        parts += read_batches(_batches(groups))
         wanted = _to_read_again(parts)
         again = {stamp for own in wanted for stamp in own}
         for part in parts:
             part.groups = [group for group in part.groups if group.id not in again]
-    return parts
 
 
 def _session(file: SourceFile) -> str:
     """Sub-agents' files lie in a folder named after their session's file."""
-    return PurePath(file.name).as_posix().partition("/subagents/")[0].removesuffix(".jsonl")
+    return file.name.partition(f"{os.sep}subagents{os.sep}")[0].removesuffix(".jsonl")
 
 
 def _batches(groups: Sequence[Files]) -> list[list[Files]]:
-    """The first is a single group, since a new worker process runs it to warm up."""
-    batches: dict[int, list[Files]] = defaultdict(list)
-    ends = np.cumsum([sum(file.size for _, file in group) for group in groups])
-    for number, (group, end) in enumerate(zip(groups, ends, strict=True)):
-        batches[end // _BATCH_BYTES if number or ends[-1] < _BATCH_BYTES else -1].append(group)
-    return list(batches.values())
+    """Ever smaller, so that the workers end together (guided self-scheduling).
+
+    The first of several is a single group, since a new worker process runs it to warm up.
+    """
+    sizes = [sum(file.size for _, file in group) for group in groups]
+    left, room = sum(sizes), 0
+    batches: list[list[Files]] = []
+    for group, size in zip(groups, sizes, strict=True):
+        if room <= 0:
+            room = min(max(left // 5, _LEAST_BYTES), _MOST_BYTES)
+            room = room if batches or left < _LEAST_BYTES else 0
+            batches.append([])
+        batches[-1].append(group)
+        left, room = left - size, room - size
+    return batches
 
 
 def _to_read_again(parts: Sequence[_Part]) -> list[list[str]]:
@@ -250,21 +263,19 @@ def _masked(groups: list[_Group]) -> list[_Group]:
     return groups
 
 
-def _joined(parts: Sequence[_Part], files: Collection[str]) -> _Part:
-    """One part, which does not depend on when each group was read."""
+def _joined(parts: list[_Part], files: Collection[str]) -> _Part:
+    """One part, which does not depend on when each group was read. This empties ``parts``."""
     place = {stamp: number for number, stamp in enumerate(files)}
     groups = sorted((g for part in parts for g in part.groups), key=lambda group: place[group.id])
-    names = tuple(_definitions(groups))
+    names, places = tuple(_definitions(groups)), []
     for part in parts:
         for group in part.groups if part.find_mentions else ():
             group.mentioned = sorted(part.find_mentions[group.id](names))
+        current = {group.id: place[group.id] for group in part.groups}
+        places += [current.get(group, -1) for group in part.contents.episodes["group"].tolist()]
     contents = concatenate([part.contents for part in parts])
-    # An episode counts if its group is still in the part that it came with.
-    current = [part.contents.episodes["group"].isin([g.id for g in part.groups]) for part in parts]
-    rows = np.flatnonzero(np.concatenate(current))
-    rows = rows[
-        np.argsort([place[g] for g in contents.episodes["group"].take(rows)], kind="stable")
-    ]
+    parts.clear()
+    rows = np.argsort(places, kind="stable")[places.count(-1) :]
     contents = tidy(contents.take(rows[time_order(contents.episodes.take(rows))]))
     labels = contents.labels.sort_index(axis="columns", ascending=False)
     formats = tuple(sorted({name for group in groups for name in group.formats}))
@@ -299,53 +310,51 @@ def _finished(whole: _Part, inputs: Inputs) -> Contents:
     return revised(contents, no_catalog(), inputs, 1)
 
 
-class _Cache(msgspec.Struct):
+class _Index(msgspec.Struct):
     version: str
     groups: list[_Group]
     searched: list[str]
-    tables: dict[str, memoryview]  # in Arrow's IPC format
     n_offers: int
 
 
 def _save(path: Path, version: str, whole: _Part) -> None:
-    """The file is MessagePack after a CRC-32."""
-    frames = {name: getattr(whole.contents, name) for name in _TABLES}
+    """A zip file, for its checksums: the index in MessagePack, and each table as an Arrow stream."""
     offers = whole.contents.offers
+    frames = {name: getattr(whole.contents, name) for name in _TABLES}
     frames["offers"] = pd.DataFrame(dict(zip(("offer", "name"), offers.nonzero(), strict=True)))
-    tables = {}
-    for name, frame in frames.items():
-        table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
-        table, sink = table.replace_schema_metadata(), pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_table(table)
-        tables[name] = memoryview(sink.getvalue())
-    saved = _Cache(version, whole.groups, list(whole.searched), tables, offers.shape[0])
-    encoded = msgspec.msgpack.encode(saved)
-    with suppress(OSError, SacError):  # The next scan reads more.
+    index = _Index(version, whole.groups, list(whole.searched), offers.shape[0])
+    with suppress(OSError):  # The next scan reads more.
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        path.unlink(missing_ok=True)  # A link in its place must not be written through.
-        write_whole(path, zlib.crc32(encoded).to_bytes(4) + encoded, overwrite=True)
+        path.unlink(missing_ok=True)
+        private = partial(os.open, mode=0o600)
+        with open(path, "xb", opener=private) as file, ZipFile(file, "w") as archive:
+            archive.writestr("index", msgspec.msgpack.encode(index))
+            for name, frame in frames.items():
+                table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+                table = table.replace_schema_metadata()
+                with (
+                    archive.open(name, "w", force_zip64=True) as member,
+                    pa.ipc.new_stream(member, table.schema) as stream,
+                ):
+                    stream.write_table(table)
 
 
 def _load(path: Path, version: str) -> list[_Part]:
     """The saved part, or none if the file is absent, damaged, or of another version or key."""
     try:
-        content = memoryview(path.read_bytes())
-        saved = msgspec.msgpack.decode(content[4:], type=_Cache)
-    except (OSError, ValueError):
+        with reading(str(path)), ZipFile(path) as archive:
+            index = msgspec.msgpack.decode(archive.read("index"), type=_Index)
+            if index.version != version:
+                return []
+            frames = {
+                name: as_frame(pa.ipc.open_stream(archive.read(name)).read_all())
+                for name in (*_TABLES, "offers")
+            }
+    except (SacError, KeyError):
         return []
-    if saved.version != version or zlib.crc32(content[4:]).to_bytes(4) != content[:4]:
-        return []
-    frames = {
-        n: as_frame(pa.ipc.open_stream(table).read_all()) for n, table in saved.tables.items()
-    }
-    offers, index = frames.pop("offers"), frames["episodes"].index
-    frames["labels"] = frames["labels"].reindex(index)
-    contents = Contents(
-        **frames,
-        numbers=pd.DataFrame(index=index),
-        offers=offer_matrix(
-            offers["offer"], offers["name"], (saved.n_offers, len(frames["names"]))
-        ),
-    )
-    return [_Part(saved.groups, contents, saved.searched)]
+    offers, rows = frames.pop("offers"), frames["episodes"].index
+    frames["labels"] = frames["labels"].reindex(rows)
+    shape = index.n_offers, len(frames["names"])
+    offered = offer_matrix(offers["offer"], offers["name"], shape)
+    contents = Contents(**frames, numbers=pd.DataFrame(index=rows), offers=offered)
+    return [_Part(index.groups, contents, index.searched)]

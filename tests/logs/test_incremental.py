@@ -64,7 +64,7 @@ def session(number, *, calls=None, says="", deferred=None, project="shop"):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_series_of_changes(computer, monkeypatch, seed):
-    monkeypatch.setattr(incremental, "_BATCH_BYTES", 15_000)
+    monkeypatch.setattr(incremental, "_LEAST_BYTES", 15_000)
     rng, files = random.Random(seed), {}
 
     def new(number):

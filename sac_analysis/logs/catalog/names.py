@@ -27,9 +27,10 @@ def text(values: Iterable[str]) -> pd.Series:
     """A text column. JSON can carry half of a surrogate pair, which UTF-8 cannot."""
     values = list(values)
     try:
-        return pd.Series(values, dtype="str")
+        column = pa.array(values, pa.large_string(), from_pandas=True)
     except UnicodeEncodeError:
-        return pd.Series([value.encode(errors="replace").decode() for value in values], dtype="str")
+        return text(value.encode(errors="replace").decode() for value in values)
+    return pd.Series(column, dtype="str")
 
 
 def name_table(

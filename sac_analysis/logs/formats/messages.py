@@ -118,7 +118,10 @@ class Tokens(NamedTuple):
         given: Any, output: Any, read: Any = 0, write: Any = 0, hour: Any = 0, whole: bool = False
     ) -> "Tokens":
         """From a log's values. ``hour`` is part of ``write``; a ``whole`` input holds the cache."""
-        given, output, read, write, hour = map(_count, (given, output, read, write, hour))
+        for count in (given, output, read, write, hour):
+            if type(count) is not int or not 0 <= count < _MOST_TOKENS:
+                given, output, read, write, hour = map(_count, (given, output, read, write, hour))
+                break
         write = max(write, hour)
         if whole and given >= read + write:
             given -= read + write

@@ -27,7 +27,7 @@ from sac_analysis.logs.store.contents import EVENTS, OPTIONAL, Contents, offer_m
 from sac_analysis.logs.store.reduction import argument_column, reduced_calls
 from sac_analysis.words import code, hint, listing
 
-_BATCH = 15_000  # calls, turns and messages
+_BATCH = 60_000  # calls, turns and messages
 _TEXTS = ("id", "task_id", "task_text", "origin")
 _STEP = attrgetter("step")
 _MOST_TOKENS = 1 << 40  # Sums of such counts still fit 64 bits.
@@ -265,7 +265,7 @@ def _step_and_time(event: Any) -> tuple[int, float]:
 
 
 def _numbers(events: Sequence[Any], name: str) -> np.ndarray:
-    values = np.array(list(map(attrgetter(name), events)), dtype=np.float64)  # None is NaN
+    values = np.fromiter(map(attrgetter(name), events), np.float64, len(events))  # None is NaN
     return np.where(np.isinf(values), nan, values)
 
 
