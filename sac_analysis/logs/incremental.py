@@ -21,12 +21,12 @@ from functools import partial
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
 
 import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from backports.zstd.zipfile import ZipFile
 
 from sac_analysis.cache import code_version
 from sac_analysis.errors import SacError

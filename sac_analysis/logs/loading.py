@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from sac_analysis.errors import SacError
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.logs import limits, side_files
 from sac_analysis.logs.catalog import definitions as catalogs
 from sac_analysis.logs.catalog.names import among, match, name_table, positions, text
@@ -21,13 +22,15 @@ from sac_analysis.logs.privacy import masked
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.logs.store.assembly import assemble
 from sac_analysis.logs.store.contents import NO_ARGUMENTS, Contents, tidy
-from sac_analysis.logs.store.merging import combine
 from sac_analysis.logs.store.reduction import masked_catalog, masked_remarks, reduced
 from sac_analysis.logs.store.streams import read_native
-from sac_analysis.logs.tables.calls import read_traces
-from sac_analysis.logs.tables.joins import with_offered, with_outcomes
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count, hint, listing
+
+with lazy_imports(globals()):
+    from sac_analysis.logs.store.merging import combine
+    from sac_analysis.logs.tables.calls import read_traces
+    from sac_analysis.logs.tables.joins import with_offered, with_outcomes
 
 _HISTORY = {"list": np.int32(-1), "joined": np.int32(0), "removed": False}
 

@@ -5,14 +5,17 @@ from pathlib import Path
 
 import pandas as pd
 
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.logs.inputs import CatalogSource, Source, gather, items
 from sac_analysis.logs.loading import joined, load, masking_errors, no_catalog, revised
 from sac_analysis.logs.log import Log
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.records import SourceFile
-from sac_analysis.logs.store import datasets as store
 from sac_analysis.logs.store.assembly import assemble
 from sac_analysis.logs.store.contents import Contents, tidy
+
+with lazy_imports(globals()):
+    from sac_analysis.logs.store import datasets as store
 
 
 def read(
