@@ -8,26 +8,34 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import msgspec
 
-from sac_analysis.bill.prices import spending
 from sac_analysis.clients.registry import CLIENTS, TRANSCRIPTS
 from sac_analysis.errors import SacError
-from sac_analysis.files import home
-from sac_analysis.findings.finding import Findings, ranked
-from sac_analysis.findings.waste import idle_settings
-from sac_analysis.logs.catalog.mcp_config import Server, read_servers
-from sac_analysis.logs.incremental import read_transcripts
-from sac_analysis.selection.resample import each
+from sac_analysis.files import home, write_whole
+from sac_analysis.lazy import lazy_imports
+from sac_analysis.logs.records import SwitchedOn
+from sac_analysis.logs.store.dataset_files import results_folder
 from sac_analysis.study import Study
 from sac_analysis.words import code, listing, unmarked
 
+with lazy_imports(globals()):
+    import pandas as pd
+
+    from sac_analysis.bill.prices import Spending, spending
+    from sac_analysis.logs.catalog.mcp_config import read_servers
+    from sac_analysis.logs.incremental import read_transcripts
+    from sac_analysis.logs.store.datasets import Imported, import_dataset
+    from sac_analysis.selection.resample import each
+
+COSTLIEST = 3  # sessions that are named
 _CACHES = "scans"
+_SERVERS = "servers.json"
 
 
 @dataclass(frozen=True)
@@ -40,23 +48,38 @@ class Agent:
 
     @property
     def dataset(self) -> str:
-        """The name under which the dashboard saves its transcripts."""
+        """The name under which `save` keeps its transcripts."""
         return self.name.casefold().replace(" ", "-")
 
     @property
     def cache(self) -> Path:
-        """The file that keeps what the last scan read."""
+        """The file that keeps what the last `scan` read."""
         return home() / _CACHES / f"{self.dataset}.cache"
 
-    def servers(self) -> list[Server]:
+    def servers(self) -> list[SwitchedOn]:
         """The servers that its settings switch on."""
-        found: dict[str, Server] = {}
+        found: dict[str, SwitchedOn] = {}
         for file in self.settings:
-            try:
-                found |= {server.name: server for server in read_servers(file) if server.enabled}
-            except SacError:  # most of these files list no server
-                continue
+            with suppress(SacError):  # Most of these files list no server.
+                enabled = (server for server in read_servers(file) if server.enabled)
+                found |= {s.name: SwitchedOn(s.name, str(file), s.project) for s in enabled}
         return list(found.values())
+
+    def save(self) -> Imported:
+        """Add its transcripts to its dataset, and note the servers that are switched on now."""
+        imported = import_dataset(list(self.folders), self.dataset)
+        servers = msgspec.json.encode(self.servers())
+        write_whole(results_folder(self.dataset) / _SERVERS, servers, overwrite=True)
+        return imported
+
+
+def saved_servers(dataset: str) -> list[SwitchedOn]:
+    """Those that `Agent.save` noted, if it made this dataset's last import."""
+    try:
+        encoded = (results_folder(dataset) / _SERVERS).read_bytes()
+        return msgspec.json.decode(encoded, type=list[SwitchedOn])
+    except (SacError, OSError, ValueError):
+        return []
 
 
 def find_agents() -> list[Agent]:
@@ -89,22 +112,26 @@ class Scanned:
     study: Study
 
     @cached_property
-    def findings(self) -> Findings:
-        """The study's, and the servers that only the settings show to be idle."""
-        found = self.study.findings()
-        idle = idle_settings(self.study.usage(), self.agent.servers())
-        return replace(found, items=ranked([*found, *idle]))
+    def spending(self) -> Spending:
+        return spending(self.study.log)
 
-    @cached_property
+    @property
     def cost_usd(self) -> float | None:
-        return spending(self.study.log).cost_usd
+        return self.spending.cost_usd
+
+    @property
+    def costliest(self) -> dict[str, float]:
+        """The dollars of the sessions that cost most, by id."""
+        costs = pd.Series(self.spending.by_episode, self.study.log.episodes["id"])
+        return dict(costs[costs > 0].nlargest(COSTLIEST).items())
 
     def summary(self) -> dict[str, Any]:
         return {
             "agent": self.agent.name,
             "folders": [str(folder) for folder in self.agent.folders],
             "episodes": len(self.study.log.episodes),
-            **spending(self.study.log).to_dict(),
+            **self.spending.to_dict(),
+            "costliest_episodes": self.costliest,
             "use": self.study.use(),
             "cost_by_tool": self.study.tool_costs().table,
         }
@@ -130,7 +157,8 @@ class Scan:
 
     def _findings(self) -> Iterator[dict[str, Any]]:
         for found in self.agents:
-            yield from ({**f.summary(), "agent": found.agent.name} for f in found.findings)
+            for finding in found.study.findings():
+                yield {**finding.summary(), "agent": found.agent.name}
 
 
 def _in_parallel(work: Callable[[Any], Any], batches: Sequence[Any]) -> list[Any]:
@@ -152,7 +180,8 @@ def scan() -> Scan:
     result = Scan()
     for agent in agents:
         try:
-            study = Study(read_transcripts(agent.folders, agent.cache, _in_parallel))
+            log = read_transcripts(agent.folders, agent.cache, _in_parallel)
+            study = Study(log).with_servers(agent.servers())
             study.findings()  # which a log without calls lacks
             result.agents.append(Scanned(agent, study))
         except SacError as error:

@@ -71,11 +71,13 @@ with lazy_imports(globals()):
     from sac_analysis.features.usage import Usage, build_usage
     from sac_analysis.findings.costs import CallCosts, ToolCosts, call_costs, tool_costs, use_table
     from sac_analysis.findings.errors import error_causes
-    from sac_analysis.findings.finding import Findings
+    from sac_analysis.findings.finding import Findings, ranked
     from sac_analysis.findings.findings import find, flags_of_findings
     from sac_analysis.findings.slips import Slips, find_slips
+    from sac_analysis.findings.waste import idle_settings
     from sac_analysis.logs.log import Log, during
     from sac_analysis.logs.read import read
+    from sac_analysis.logs.records import SwitchedOn
     from sac_analysis.logs.store import datasets as store
     from sac_analysis.logs.store.dataset_files import results_folder
     from sac_analysis.report import exports, html
@@ -186,6 +188,7 @@ class Study:
             raise SacError("A Study takes a log. Write sac.Study(sac.read(...)).")
         self.log = log
         self._settings = make_settings(settings)
+        self._servers: tuple[SwitchedOn, ...] = ()
         self._results = Results(None if cache is None else Path(cache))
 
     def __repr__(self) -> str:
@@ -219,6 +222,16 @@ class Study:
         other.log = self.log.where(filters)
         return other
 
+    def with_servers(self, servers: Sequence[SwitchedOn]) -> Self:
+        """The same study, whose findings also name those of these servers that are never called.
+
+        Args:
+            servers: What the client's MCP settings switch on.
+        """
+        other = copy.copy(self)
+        other._servers = tuple(servers)
+        return other
+
     def step(
         self,
         function: Callable[Concatenate[Study, Arguments], Result],
@@ -240,7 +253,7 @@ class Study:
             settings["embeddings"] = model_identity(model)
         # The fingerprint is of the tables alone, and results also quote or depend on the rest.
         data = (log.fingerprint, log.name, log.filters, log.unreadable, log.notes)
-        return Scope(self._results, repr(data), settings)
+        return Scope(self._results, repr(data), settings | {"servers": self._servers})
 
     # Findings
 
@@ -251,7 +264,9 @@ class Study:
         runs = (self.usage(), self.trusted_usage(), self.slips(), self.error_causes())
         use = (self._call_costs(), self.use(), self._unused(), self._tool_tests())
         client = client_for(self.setting.client, self.log.formats)
-        return find(*runs, *use, optional(self.changes), self.recent_use(), client)
+        found = find(*runs, *use, optional(self.changes), self.recent_use(), client)
+        depend_on(["servers"])
+        return replace(found, items=ranked([*found, *idle_settings(self.usage(), self._servers)]))
 
     @stored
     def slips(self) -> Slips:

@@ -139,12 +139,31 @@ def test_real_transcripts_give_their_cost_and_idle_servers(shared, scanned, sac_
     assert sac_command("scan")[1].startswith("Claude Code: 41 sessions and 4,025 calls")
 
 
-def test_one_click_on_the_data_page_saves_the_transcripts_once():
+def test_the_costliest_sessions_are_named(scanned, sac_command):
+    lines = [json.loads(line) for line in transcripts("claude-code", 5).splitlines()]
+    ids = list(dict.fromkeys(line["sessionId"] for line in lines))
+    for name, millions in zip(ids, [2, 0, 4, 1, 3], strict=True):
+        reply = next(one for one in lines if (one["sessionId"], one["type"]) == (name, "assistant"))
+        usage = {"output_tokens": millions * 10**6}  # at $5 a million
+        reply["message"] |= {"model": "claude-haiku-4-5", "usage": usage}
+    write(".claude/projects/shop/a.jsonl", "\n".join(map(json.dumps, lines)))
+    costliest = scanned()["agents"][0]["costliest_episodes"]
+    assert list(costliest) == [ids[2], ids[4], ids[0]]
+    assert list(costliest.values()) == pytest.approx([20, 15, 10])
+    assert ids[2] in sac_command("scan")[1]
+
+
+def test_one_click_on_the_data_page_saves_the_transcripts_once_and_reads_the_settings(sac_home):
     write(".claude/projects/shop/a.jsonl", transcripts("claude-code", 20))
     app = AppTest.from_file(str(APP), default_timeout=60).run()
-    for _ in range(2):
+    for server in ("first", "second"):
+        entry = {"command": "x", "env": {"KEY": "hunter2"}}
+        write(".claude.json", json.dumps({"mcpServers": {server: entry}}))
         finished(app.switch_page("views/data.py"))
         next(button for button in app.button if button.label == "Scan Claude Code").click()
         finished(app)
         assert [(saved.name, saved.episodes) for saved in datasets()] == [("claude-code", 20)]
         assert not any(button.label == "Scan Claude Code" for button in app.button)
+        idle = [text.value for text in app.markdown if "is never used" in text.value]
+        assert len(idle) == 1 and server in idle[0]
+    assert not any(b"hunter2" in p.read_bytes() for p in sac_home.rglob("*") if p.is_file())

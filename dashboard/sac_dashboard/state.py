@@ -19,6 +19,7 @@ from sac_analysis.errors import SacError
 from sac_analysis.files import home, write_whole
 from sac_analysis.logs.store import dataset_files
 from sac_analysis.logs.store.datasets import datasets
+from sac_analysis.scan import saved_servers
 from sac_analysis.settings import Count, Settings, changed, make_settings
 from sac_analysis.study import Study, dataset_study, example_study
 from sac_analysis.words import code
@@ -212,7 +213,7 @@ def current_study() -> Study:
     study = whole_study()
     if filters():
         study = _filtered(study, dataset(), study.log.fingerprint, filters())
-    return study.replace(**changed(settings()))
+    return study.replace(**changed(settings())).with_servers(saved_servers(dataset()))
 
 
 @st.cache_resource(max_entries=3, show_spinner="Opening the dataset…")

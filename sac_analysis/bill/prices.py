@@ -95,6 +95,7 @@ def _models_by_use(log: Log) -> list[str]:
 @dataclass(frozen=True, eq=False)
 class Spending:
     models: pd.DataFrame  # model, turns, each of TOKENS, cost (NaN without a price); dearest first
+    by_episode: Floats  # (E,) dollars, of the models that have a price
 
     @property
     def usage(self) -> dict[str, int]:
@@ -121,7 +122,8 @@ def spending(log: Log) -> Spending:
     turns = tokens.assign(turns=1, cost=(token_prices(log) * tokens.to_numpy()).sum(axis=1))
     used = tokens.any(axis=1)
     models = turns[used].groupby(log.turns["model"][used].replace("", NO_MODEL)).sum(min_count=1)
-    return Spending(models.sort_values("cost", ascending=False).reset_index())
+    by_episode = np.bincount(log.turns["episode"], turns["cost"].fillna(0), len(log.episodes))
+    return Spending(models.sort_values("cost", ascending=False).reset_index(), by_episode)
 
 
 def token_prices(log: Log) -> Floats:

@@ -28,8 +28,8 @@ from sac_analysis.findings.finding import (
     total,
 )
 from sac_analysis.intervals import LEVEL
-from sac_analysis.logs.catalog.mcp_config import Server
 from sac_analysis.logs.catalog.names import folded
+from sac_analysis.logs.records import SwitchedOn
 from sac_analysis.verdict.novelty import tasks_to_offer
 from sac_analysis.verdict.savings import saving_with
 from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, Unused
@@ -215,7 +215,7 @@ def idle_servers(usage: Usage, unused: Unused, costs: CallCosts, setup: Setup) -
         )
 
 
-def idle_settings(usage: Usage, servers: Iterable[Server]) -> Iterator[Finding]:
+def idle_settings(usage: Usage, servers: Iterable[SwitchedOn]) -> Iterator[Finding]:
     """Servers that settings switch on and the log never names. `idle_servers` judges the rest."""
     log, tools = usage.log, usage.log.tools
     # A call that is unreadable, or was logged without its server, may have been any server's.

@@ -318,7 +318,7 @@ class _Index(msgspec.Struct):
 
 
 def _save(path: Path, version: str, whole: _Part) -> None:
-    """A zip file, for its checksums: the index in MessagePack, and each table as an Arrow stream."""
+    """A zip file, for its checksums, of the index in MessagePack and each table in Arrow."""
     offers = whole.contents.offers
     frames = {name: getattr(whole.contents, name) for name in _TABLES}
     frames["offers"] = pd.DataFrame(dict(zip(("offer", "name"), offers.nonzero(), strict=True)))

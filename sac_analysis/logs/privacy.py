@@ -14,11 +14,13 @@ from sac_analysis.logs.credentials import BY_CONTEXT, BY_SHAPE
 
 TASKS_FOR_PATTERN = 3  # An error that fewer tasks met may still quote one person's data.
 
-_SECRET_NAME = re.compile(
-    r"(^|_)(pass(word|wd|phrase|code)|pwd|secret|token|jwt|auth|authorization|bearer|cookie|dsn"
-    r"|credential|(api|access|secret|private)_?key(_id)?|conn(ection)?_?str(ing)?|(database|db)_ur[il]"
-    r")(?<!_token)s?(_(header|value|hash))?$|_token$"
+_SECRET_WORD = (
+    r"pass(word|wd|phrase|code)|pwd|secret|token|jwt|auth|authorization|bearer|cookie|dsn"
+    r"|credential|(api|access|secret|private)_?key(_id)?|conn(ection)?_?str(ing)?"
+    r"|(database|db)_ur[il]"
 )
+_SECRET_NAME = re.compile(rf"(^|_)({_SECRET_WORD})(?<!_token)s?(_(header|value|hash))?$|_token$")
+_MAYBE_SECRET = re.compile(f"{_SECRET_WORD}|key|passw")
 
 
 def masked(texts: pd.Series, *, by_context: bool = True) -> pd.Series:
@@ -44,8 +46,15 @@ def masked(texts: pd.Series, *, by_context: bool = True) -> pd.Series:
     return result
 
 
-def names_a_secret(header: str) -> bool:
-    """Whether a column of this name holds credentials, as ``passwd`` and ``apiKeys`` do."""
+def names_a_secret(header: str, *, loosely: bool = False) -> bool:
+    """Whether what has this name holds credentials, as ``passwd`` and ``apiKeys`` do.
+
+    Args:
+        header: A column's, variable's or option's name.
+        loosely: Where a false alarm costs nothing: also ``PGPASSWORD`` and ``STRIPE_KEY``.
+    """
+    if loosely:
+        return bool(_MAYBE_SECRET.search(header.casefold().replace("-", "_")))
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).casefold())
     return bool(_SECRET_NAME.search("_".join(words))) and words != ["tokens"]
 

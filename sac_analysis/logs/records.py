@@ -107,6 +107,14 @@ class Unreadable:
         )
 
 
+class SwitchedOn(Struct, frozen=True):
+    """An MCP server in a client's settings, without its entry, which may hold secrets."""
+
+    name: str
+    file: str
+    project: str  # the name of the one folder in which it is on offer; "" for every folder
+
+
 @dataclass
 class SourceInfo:
     """What readers learn beside the episodes. It is whole once they are exhausted.

@@ -50,6 +50,9 @@ def test_talk_about_credentials_is_left_alone():
     secret = ["auth", "JWT", "passwd", "connection_string", "aws_access_key_id", "apiKeys"]
     harmless = ["author", "auth_method", "input_tokens", "tokens", "passed"]
     assert list(filter(names_a_secret, secret + harmless)) == secret
+    settings = [*secret, "PGPASSWORD", "STRIPE_KEY", "--api-key", "X-Auth-Id", "SENTRY_DSN"]
+    assert all(names_a_secret(name, loosely=True) for name in settings)
+    assert not any(names_a_secret(name, loosely=True) for name in ("HOME", "--port", "REGION"))
 
 
 def test_arguments_hash_alike_however_their_json_is_written():

@@ -20,8 +20,11 @@ from sac_analysis.features.outcome import OutcomeDesign, outcome_design
 from sac_analysis.features.problems import OutcomeProblem
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import LEVEL, effective_size
-from sac_analysis.solver.nuisance import Nuisance
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.words import code, count, number
+
+with lazy_imports(globals()):
+    from sac_analysis.solver.nuisance import Nuisance
 
 FEWEST_CALLING_TASKS = 5  # a tool that fewer tasks call cannot pass, so it is not counted as a test
 MOST_CANDIDATES = 20

@@ -19,9 +19,9 @@ from mcp.types import Tool
 from sac_analysis.errors import SacError
 from sac_analysis.logs.catalog.mcp_config import Connection, Server
 from sac_analysis.logs.files.json_values import Json
+from sac_analysis.logs.privacy import names_a_secret
 
 _AT_ONCE = 8
-_SECRET_NAME = re.compile(r"key|token|secret|passw|auth|credential|cookie", re.IGNORECASE)
 _RANDOM = re.compile(r"(?=\D*\d)(?=[^a-zA-Z]*[a-zA-Z])[\w+=-]{16,}")
 _SHORTEST_SECRET = 6
 
@@ -176,11 +176,11 @@ def _secrets(connection: Connection) -> list[str]:
     named += [(flag, value) for flag, value in zip(["", *arguments], arguments, strict=False)]
     found = set()
     for name, value in named:
-        if _SECRET_NAME.search(name) and not name.startswith("/"):
+        if names_a_secret(name, loosely=True) and not name.startswith("/"):
             found |= {value, value.rpartition(" ")[2]}
         found.update(re.findall(r"://[^/:@]*:([^/@]+)@", value))
         pairs = re.findall(r"([\w-]+)=([^&\s]+)", value)
-        found.update(given for key, given in pairs if _SECRET_NAME.search(key))
+        found.update(given for key, given in pairs if names_a_secret(key, loosely=True))
         found.update(filter(_RANDOM.fullmatch, re.split(r"[\s/:?&@]", value)))
     return sorted((s for s in found if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)
 

@@ -1,5 +1,7 @@
 """Open any kind of table: delimited text, Parquet, a workbook, JSON records or a DataFrame."""
 
+from __future__ import annotations
+
 import io
 import json
 import re
@@ -11,17 +13,20 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 from backports.zstd import zipfile
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from sac_analysis.errors import SacError
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.logs import limits
 from sac_analysis.logs.files import csv, sources
 from sac_analysis.logs.files.cells import Chunks, Table, Wanted, columns_of, encoded
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.progress import advance
 from sac_analysis.words import code
+
+with lazy_imports(globals()):
+    from pyarrow.parquet import ParquetFile
+    from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 _SHEET_FIX = "Save the sheet as CSV."
 
@@ -98,10 +103,10 @@ def is_parquet(file: SourceFile) -> bool:
 
 
 @contextmanager
-def parquet_file(file: SourceFile) -> Iterator[pyarrow.parquet.ParquetFile]:
+def parquet_file(file: SourceFile) -> Iterator[ParquetFile]:
     with sources.reading(file.name), file.open() as stream:
         try:
-            yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 18)
+            yield ParquetFile(stream, pre_buffer=False, buffer_size=1 << 18)
         except pa.ArrowException as error:
             raise SacError(
                 f"{code(file.name)} is a damaged Parquet file ({code(error)}). Export it again."

@@ -206,10 +206,11 @@ def recurring_patterns(contents: Contents) -> pd.Series:
     """Each call's error pattern, where enough tasks met it; as `Database.keep_patterns`."""
     patterns = contents.calls["error_pattern"]
     failed = contents.calls.loc[patterns != "", ["episode", "error_pattern"]]
-    episodes = contents.episodes[["task_id", "task_text", "id"]].take(failed["episode"])
+    failing, episode = np.unique(failed["episode"], return_inverse=True)
+    episodes = contents.episodes[["task_id", "task_text", "id"]].take(failing)
     task = episodes["task_text"].where(episodes["task_text"] != "", episodes["id"])
-    task = episodes["task_id"].where(episodes["task_id"] != "", task).set_axis(failed.index)
-    tasks = task.groupby(failed["error_pattern"]).nunique()
+    task = pd.factorize(episodes["task_id"].where(episodes["task_id"] != "", task))[0]
+    tasks = pd.Series(task[episode], failed.index).groupby(failed["error_pattern"]).nunique()
     return patterns.where(among(patterns, tasks.index[tasks >= TASKS_FOR_PATTERN].to_series()), "")
 
 
@@ -251,7 +252,10 @@ def _with_text_headers(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _distinct_ids(ids: pd.Series) -> pd.Series:
-    """The second episode called ``7`` becomes ``7 #2``."""
+    """The second episode called ``7`` becomes ``7 #2``.
+
+    schema.sql's ``episode_ids`` says the same for plain DuckDB, which runs none of our code.
+    """
     while len(pc.unique(arrow(ids))) < len(ids):
         turn = ids.groupby(ids, sort=False).cumcount()
         ids = ids.where(turn == 0, ids + " #" + (turn + 1).astype("str"))

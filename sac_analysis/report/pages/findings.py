@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from sac_analysis.bill.prices import spending
 from sac_analysis.findings.costs import ToolCosts
 from sac_analysis.findings.finding import Finding, Findings
 from sac_analysis.report import charts
@@ -150,13 +149,15 @@ def scan_sections(scanned: Scanned) -> list[Section]:
     size = f"{count(len(log.episodes), 'session')} and {count(len(log.calls), 'call')}"
     worth = f", worth {dollars(cost)} at API prices" if cost else ""
     asides = [f"From {folders}. To open a run: {code('sac show FOLDER RUN')}."]
-    if unpriced := spending(log).unpriced_models:
+    if runs := [f"{code(run)} ({dollars(paid)})" for run, paid in scanned.costliest.items()]:
+        asides.append(f"The costliest: {', '.join(runs)}.")
+    if unpriced := scanned.spending.unpriced_models:
         asides.append(f"No price is known for {listing(unpriced)}, which the totals leave out.")
     if len(log.unreadable):
         asides.append(f"Some calls could not be read: {code('sac inspect FOLDER')} says which.")
     return [
         Section(f"{agent.name}: {size}{worth}.", [Text(" ".join(asides), "aside")]),
-        findings_section(replace(scanned.findings, unchecked=())),
+        findings_section(replace(study.findings(), unchecked=())),
         use_section(study.use()),
         costs_section(study.tool_costs()),
     ]
