@@ -122,8 +122,8 @@ def spending(log: Log) -> Spending:
     turns = tokens.assign(turns=1, cost=(token_prices(log) * tokens.to_numpy()).sum(axis=1))
     used = tokens.any(axis=1)
     models = turns[used].groupby(log.turns["model"][used].replace("", NO_MODEL)).sum(min_count=1)
-    by_episode = np.bincount(log.turns["episode"], turns["cost"].fillna(0), len(log.episodes))
-    return Spending(models.sort_values("cost", ascending=False).reset_index(), by_episode)
+    paid = np.bincount(log.turns["episode"], turns["cost"].fillna(0), len(log.episodes))
+    return Spending(models.sort_values("cost", ascending=False).reset_index(), paid.astype(float))
 
 
 def token_prices(log: Log) -> Floats:
