@@ -5,7 +5,16 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from sac_analysis.cli.options import Details, Force, Json, any_study, reading, uses, verdict_study
+from sac_analysis.cli.options import (
+    Details,
+    Force,
+    Json,
+    all_cores,
+    any_study,
+    reading,
+    uses,
+    verdict_study,
+)
 from sac_analysis.cli.printing import (
     print_file,
     print_json,
@@ -116,7 +125,10 @@ def priced_study(
 
 
 def diagnose(
-    study: Any = uses(priced_study), as_json: Json = False, details: Details = False
+    _: None = uses(all_cores),
+    study: Any = uses(priced_study),
+    as_json: Json = False,
+    details: Details = False,
 ) -> None:
     """The evidence: runs, stability, value, belief error, servers, drift and conditions."""
     if as_json:

@@ -15,7 +15,7 @@ from sac_analysis.lazy import lazy_imports
 from sac_analysis.words import code
 
 with lazy_imports(globals()):
-    from sac_analysis.selection.resample import cluster
+    from sac_analysis.selection.resample import cluster, start_workers
     from sac_analysis.study import open_study
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
@@ -125,19 +125,22 @@ def _model(*names: str, **options: Any) -> Any:
 
 
 Seed = Annotated[int, _model(help="The same seed gives the same result.")]
+Scheduler = Annotated[str | None, _model(metavar="ADDRESS", help="Resample on this Dask cluster.")]
 
 
 @contextmanager
-def workers(
-    scheduler: Annotated[
-        str | None, _model(metavar="ADDRESS", help="Resample on this Dask cluster.")
-    ] = None,
-) -> Iterator[None]:
+def workers(scheduler: Scheduler = None) -> Iterator[None]:
     if scheduler is None:
         yield
         return
     with cluster(scheduler):
         yield
+
+
+def all_cores(scheduler: Scheduler = None) -> None:
+    """For a long command. Worker processes start while this one imports and reads."""
+    if scheduler is None:
+        start_workers()
 
 
 def any_study(

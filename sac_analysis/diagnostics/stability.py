@@ -16,7 +16,7 @@ from sac_analysis.intervals import LEVEL, Interval
 from sac_analysis.selection.coverage import held_out_coverage
 from sac_analysis.selection.half_samples import FEWEST_GROUPS, HalfSamples, Samples
 from sac_analysis.selection.keep import KeepSet
-from sac_analysis.selection.sweep import Sweep, covered
+from sac_analysis.selection.sweep import Sweep
 from sac_analysis.words import count, percent
 
 SURE = 0.8  # a tool is settled if this share of half-samples agree with the whole log about it
@@ -127,7 +127,7 @@ def _best_coverage(usage: Usage, sweep: Sweep, size: int) -> float:
     In-sample coverage is too high by about as much as held-out coverage is too low, so this is
     their mean.
     """
-    own = usage.share(covered(usage, sweep.ranking.order[:size]), usage.scored).estimate
+    own = usage.share(usage.covered(sweep.ranking.order[:size]), usage.scored).estimate
     return float(own + held_out_coverage(usage, sweep).by_size[size]) / 2
 
 

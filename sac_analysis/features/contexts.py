@@ -12,9 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.linalg import lu
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.features.incidence import row_of_entries
 from sac_analysis.logs.log import Log
 from sac_analysis.terms import terms
 
@@ -50,9 +51,10 @@ def term_counts(texts: Iterable[str]) -> csr_array:
 
 def tf_idf(weights: csr_array, frequency: Floats, n_texts: int) -> csr_array:
     """Rows of unit length, where each term is in ``frequency`` of ``n_texts`` texts."""
-    weighted = weights @ diags_array(1 + np.log((1 + n_texts) / (1 + frequency)))
-    length = np.sqrt(weighted.power(2).sum(axis=1))
-    return csr_array(diags_array(1 / np.maximum(length, 1e-12)) @ weighted)
+    rows = row_of_entries(weights)
+    values = weights.data * (1 + np.log((1 + n_texts) / (1 + frequency)))[weights.indices]
+    values /= np.maximum(np.sqrt(np.bincount(rows, values**2)), 1e-12)[rows]
+    return csr_array((values, weights.indices, weights.indptr), shape=weights.shape)
 
 
 def likeness(texts: Iterable[str]) -> Floats:

@@ -139,10 +139,9 @@ def spreads(usage: Usage, values: np.ndarray, episodes: Bools) -> dict[str, Spre
 
 def verdict_spreads(usage: Usage, kept: Bools) -> dict[str, dict[str, Spread]]:
     """Those of the outcome and of the coverage by the (M,) ``kept`` tools, for a later check."""
-    served = usage.used @ (~kept & ~usage.builtin).astype(float) == 0
     return {
         "outcome": spreads(usage, usage.reward, usage.has_outcome),
-        "coverage": spreads(usage, served, usage.scored & usage.current),
+        "coverage": spreads(usage, usage.covered(kept), usage.scored & usage.current),
     }
 
 

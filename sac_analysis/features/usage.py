@@ -239,6 +239,12 @@ class Usage:
         """At most so many of ``tasks_in(episodes)``, in a random order."""
         return np.random.default_rng(seed).permutation(self.tasks_in(episodes))[:most]
 
+    def covered(self, tools: Ints | Bools) -> Bools:
+        """(E,) called nothing but these tools and the client's own."""
+        outside = ~self.builtin
+        outside[tools] = False
+        return self.used @ outside.astype(float) == 0
+
     def episodes_of(self, tasks: Ints) -> Bools:
         """(E,) belongs to one of these tasks."""
         chosen = np.zeros(self.n_tasks, dtype=bool)

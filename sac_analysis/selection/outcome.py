@@ -30,7 +30,7 @@ from sac_analysis.selection.noise import (
     weighted_sums,
 )
 from sac_analysis.selection.resample import each, folds
-from sac_analysis.solver.evaluate import loss, row_losses
+from sac_analysis.solver.evaluate import called_scores, loss, profile_out
 from sac_analysis.solver.fit import Fit, Path
 from sac_analysis.solver.nuisance import Nuisance
 from sac_analysis.solver.path import fit_at, fit_grouped, fit_path, lambda_grid, lambda_max
@@ -126,9 +126,9 @@ def _score_fold(
         problem.take(np.flatnonzero(~held)), lambdas, until=_too_many_active, tolerance=0.01
     )
     test, weights = problem.take(np.flatnonzero(held)), problem.shares[held]
-    empty = Fit.zero(problem, path[0].lam)
+    left = [test.reward, *(test.reward - called_scores(test, fit) for fit in path)]
     # Every fit gets the held-out rows' own baseline, so that only the tools are compared.
-    losses = [row_losses(test, replace(fit, baseline=None)) for fit in (empty, *path)]
+    losses = profile_out(test, np.column_stack(left)).T ** 2 / 2
     gains = [np.bincount(test.clusters, (losses[0] - own) * weights) for own in losses[1:]]
     return np.column_stack(gains + gains[-1:] * (len(lambdas) - len(path)))
 

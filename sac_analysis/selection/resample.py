@@ -7,6 +7,7 @@ takes over a second to start, so the calling thread runs items too, and a short 
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import signal
@@ -19,21 +20,28 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.util import Finalize
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import cloudpickle
 import numpy as np
-from joblib import cpu_count
-from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
 from sac_analysis import progress
 from sac_analysis.arrays import Ints
 from sac_analysis.errors import SacError
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.words import code
+
+with lazy_imports(globals()):
+    import cloudpickle
+    from joblib import cpu_count
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    from sac_analysis.features.problems import ChoiceProblem
+    from sac_analysis.solver.path import fit_path
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -45,7 +53,8 @@ FOLDS = 5
 # Seconds of remaining work that justify using one more running worker, and starting one.
 SECONDS_TO_SHARE, SECONDS_TO_START = 0.05, 1.0
 # Of a job that is sent to a process. A larger one spends its time in NumPy, and runs in threads.
-BYTES_PER_SECOND, MOST_BYTES = 50e6, 200e6
+BYTES_PER_SECOND, MOST_BYTES = 200e6, 200e6
+STARTED_AHEAD = 3  # processes, at most. Each takes about 200 MB.
 IDLE_SECONDS = 600  # after which a worker process exits
 ONE_THREAD = dict.fromkeys(
     ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -80,6 +89,23 @@ def each(
             results[index] = result
             progress.advance(label, len(results), n)
     return [results[index] for index in range(n)]
+
+
+def _load_solver(_: int, rng: np.random.Generator) -> None:
+    import_module("sac_analysis.features.choice")  # whose design comes with most jobs
+    fit_path(ChoiceProblem(rng.random((4, 2)), np.eye(4)), [0.01])
+
+
+def start_workers(load: Callable[[int, np.random.Generator], object] = _load_solver) -> None:
+    """For work that is sure to be long: start processes now, while this one reads the log.
+
+    Args:
+        load: Each process runs this as one item, for the modules and kernels that it loads.
+    """
+    with _processes_lock:
+        while not _clusters and len(_processes) < min(cpu_count() - 1, STARTED_AHEAD):
+            _processes.append(process := _Process())
+            process.prepare(_Job(load, [0], 0))
 
 
 @dataclass(frozen=True)
@@ -169,9 +195,9 @@ def _dask_workers(job: _Job, client: Client, cleanup: ExitStack) -> list[_Worker
 def _local_workers(job: _Job, left: int, item_seconds: float, cleanup: ExitStack) -> list[_Worker]:
     """As many processes or threads as the items that are ``left`` are worth."""
     seconds = left * item_seconds
-    spare = min(cpu_count() - 1, left - 1, int(seconds / SECONDS_TO_SHARE))
-    wanted = min(spare, max(int(seconds / SECONDS_TO_START), len(_processes)))
-    if wanted < 1:
+    wanted = max(int(seconds / SECONDS_TO_START), len(_processes))
+    spare = wanted and min(cpu_count() - 1, left - 1, int(seconds / SECONDS_TO_SHARE))
+    if (wanted := min(wanted, spare)) < 1:
         return []
     if pickled := _pickled(job, min(seconds * BYTES_PER_SECOND, MOST_BYTES)):
         with _processes_lock:
@@ -205,6 +231,10 @@ class _Process:
         cleanup.callback(self._release, key)
         return _Worker(partial(self._executor.submit, _run_held, key), ready)
 
+    def prepare(self, job: _Job) -> None:
+        """Run a job's first item, only for what that loads."""
+        self._executor.submit(job, 0)
+
     def _release(self, key: uuid.UUID) -> None:
         with suppress(RuntimeError):
             self._executor.submit(_forget, key)
@@ -215,7 +245,7 @@ class _Process:
             1,
             timeout=IDLE_SECONDS,
             initializer=_start_worker,
-            initargs=(lifeline,),
+            initargs=(lifeline, gc.get_threshold()),
             env=ONE_THREAD,
         )
         self._executor.submit(int)
@@ -231,7 +261,7 @@ _processes_lock = threading.Lock()
 _held: dict[uuid.UUID, _Job] = {}  # in a worker process
 
 
-def _start_worker(lifeline: Connection) -> None:
+def _start_worker(lifeline: Connection, thresholds: tuple[int, ...]) -> None:
     """A worker ends silently on Ctrl-C, and when its parent closes the pipe or is killed."""
 
     def exit_with_parent() -> None:
@@ -239,6 +269,7 @@ def _start_worker(lifeline: Connection) -> None:
             lifeline.poll(None)
         os._exit(0)
 
+    gc.set_threshold(*thresholds)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=exit_with_parent, daemon=True).start()
 

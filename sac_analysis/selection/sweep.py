@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from sac_analysis import progress
-from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.incidence import largest_first
 from sac_analysis.features.problems import ChoiceProblem
@@ -58,7 +58,7 @@ def sweep_choice(design: ChoiceDesign, seed: int) -> Sweep:
     def far_enough(fit: Fit) -> bool:
         if fit.lam > grid[POINTS - 1]:
             return False
-        return bool(np.average(covered(usage, fit.support), weights=weights) >= ENOUGH)
+        return bool(np.average(usage.covered(fit.support), weights=weights) >= ENOUGH)
 
     ranking = rank(problem, fit_path(problem, grid, until=far_enough))
     work = partial(_fit_fold, design, ranking.path.lambdas)
@@ -69,13 +69,6 @@ def sweep_choice(design: ChoiceDesign, seed: int) -> Sweep:
 def nearest(lambdas: Floats, lam: float) -> int:
     """The place of the λ whose ratio to ``lam`` is closest to 1."""
     return int(np.argmin(np.abs(np.log(lambdas) - np.log(lam))))
-
-
-def covered(usage: Usage, tools: Ints) -> Bools:
-    """(E,) called nothing but these tools and the client's own."""
-    outside = ~usage.builtin
-    outside[tools] = False
-    return usage.used @ outside.astype(float) == 0
 
 
 def entry_order(path: Path) -> tuple[Ints, Ints]:

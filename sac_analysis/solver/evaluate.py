@@ -25,7 +25,7 @@ def row_losses(problem: Problem, fit: Fit) -> Floats:
     """(T,) each row's loss, before weighting."""
     if isinstance(problem, OutcomeProblem):
         return residuals(problem, fit) ** 2 / 2
-    called = _called_scores(problem, fit)
+    called = called_scores(problem, fit)
     choice = ChoiceLoss(problem)
     choice.admit(fit.support)
     return choice.log_sums(fit.blocks_for(problem)) - called
@@ -45,7 +45,7 @@ def residuals(problem: OutcomeProblem, fit: Fit) -> Floats:
     The fit's own baseline is used, so that held-out rows stay held out. A fit without one, and
     any problem with ``effects`` (whose levels are new), has those terms fitted to these rows.
     """
-    residual = problem.reward - _called_scores(problem, fit)
+    residual = problem.reward - called_scores(problem, fit)
     if fit.baseline is None or problem.effects:
         return profile_out(problem, residual)
     return residual - problem.context @ fit.baseline
@@ -85,18 +85,22 @@ def hessian(problem: Problem, fit: Fit, tools: Ints | None = None) -> Floats:
 
 def _choice_hessian(problem: ChoiceProblem, fit: Fit, tools: Ints) -> Floats:
     k, q, shares = len(fit.support), problem.width, problem.shares
-    blocks, place = np.zeros((len(tools), q, k, q)), np.full(problem.n_tools, k)
+    left, right = np.tril_indices(q)  # Each block is symmetric.
+    triangles, place = np.zeros((k, len(tools), len(left))), np.full(problem.n_tools, k)
     place[fit.support] = np.arange(k)
     for tile in _tiles(problem, fit):
         psi, chances = problem.context[tile.rows], tile.chances()
-        outer = np.einsum("t,ta,tb->tab", shares[tile.rows], psi, psi).reshape(len(psi), -1)
+        outer = shares[tile.rows, None] * psi[:, left] * psi[:, right]
         offered = _offered(problem, tile.rows, tools)
         for i in np.flatnonzero(chances[:k].any(axis=1)).tolist():
             # Each chance is a mixture over whether i is in the set, so doubling i's odds gives
             # the covariances exactly.
-            covariance = (tile.chances(doubled=i) - chances) * (1 + chances[i])
-            blocks[:, :, i] += ((covariance[place[tools]] * offered) @ outer).reshape(-1, q, q)
-    return blocks
+            rows = slice(None) if chances[i].all() else np.flatnonzero(chances[i])
+            covariance = (tile.chances(doubled=i) - chances)[:, rows] * (1 + chances[i, rows])
+            triangles[i] += (covariance[place[tools]] * offered[:, rows]) @ outer[rows]
+    entry = np.empty((q, q), np.int64)
+    entry[left, right] = entry[right, left] = np.arange(len(left))
+    return triangles[:, :, entry].transpose(1, 2, 0, 3)
 
 
 class _Tile:
@@ -139,6 +143,7 @@ def _offered(problem: ChoiceProblem, rows: slice, tools: Ints) -> np.ndarray:
     return np.ascontiguousarray(problem.offers[offers][:, tools].toarray()[offer].T > 0)
 
 
-def _called_scores(problem: Problem, fit: Fit) -> Floats:
+def called_scores(problem: Problem, fit: Fit) -> Floats:
+    """(T,) the summed scores of the tools that each row called."""
     blocks = fit.blocks_for(problem)
     return np.einsum("ta,ta->t", problem.used[:, fit.support] @ blocks, problem.context)

@@ -199,3 +199,16 @@ def test_the_conditions_predict_a_right_selection():
     for (_, finding), scores in claims.predictions(range(8)).items():
         right.get(finding, []).extend(scores[:, 0])
     assert np.mean(right["all hold"]) >= 0.75 > 0.25 > np.mean(right["one fails"])
+
+
+def test_lanczos_and_the_dense_eigensolver_give_the_same_curvature(monkeypatch):
+    rng = np.random.default_rng(0)
+    context = np.column_stack([np.ones(400), rng.standard_normal((400, 2))])
+    problem = sac.OutcomeProblem(context, rng.random((400, 30)) < 0.2, rng.standard_normal(400))
+    shape = geometry(problem, sac.fit_path(problem)[8])
+    dense = curvature(shape)
+    monkeypatch.setattr("sac_analysis.diagnostics.conditions.curvature._DENSE", 5)
+    found = curvature(shape)
+    assert shape.k > 4
+    assert (found.kept, found.high) == pytest.approx((dense.kept, dense.high), rel=1e-3)
+    assert curvature(shape, bounds=False).kept == found.kept

@@ -13,8 +13,12 @@ from joblib import cpu_count
 import sac_analysis as sac
 from sac_analysis import progress
 from sac_analysis.errors import Cancelled
+from sac_analysis.report.plain import to_json
 from sac_analysis.selection.resample import cluster, each, folds, halves
 from sac_analysis.simulate.example import example_files
+from sac_analysis.simulate.lab.experiments import Lab
+from sac_analysis.simulate.lab.recovery import Experiment
+from sac_analysis.simulate.scenario import Scenario
 
 
 def draw(item, rng):
@@ -118,11 +122,37 @@ def test_a_child_of_multiprocessing_ends_without_waiting_for_its_worker():
     assert child.exitcode == 0
 
 
+STARTED_AHEAD = """
+import os, sys, time
+from sac_analysis.selection.resample import each, start_workers
+start_workers()
+assert not {"pandas", "numba"} & set(sys.modules)
+work = lambda *_: time.sleep(0.02) or (os.getpid(), "numba" in sys.modules)
+here, loaded = os.getpid(), set()
+while not loaded:  # Jobs this short would start no process.
+    found = each(work, range(9), 0, "")
+    loaded = {has_solver for pid, has_solver in found if pid != here}
+assert loaded == {True}
+"""
+
+
+@pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
+def test_workers_that_are_started_ahead_load_the_solver_and_share_short_jobs():
+    subprocess.run([sys.executable, "-c", STARTED_AHEAD], check=True, timeout=120)
+
+
 def test_splits_are_disjoint_and_whole():
     tasks = np.arange(10, 33)
     assert sorted(np.concatenate(folds(tasks, 0))) == tasks.tolist()
     first, second = halves(tasks, np.random.default_rng(0))
     assert len(first) == len(second) == len({*first, *second}) / 2 == 11
+
+
+def results_of(log):
+    study = sac.Study(log)
+    lab = Lab(Experiment(Scenario(20, 3, effect=0.8, calls=4)), runs=4)
+    points = [(point.selected, point.statuses) for point in study.choice_path_conditions()]
+    return study.stability().probability.tolist(), points, to_json(lab.need())
 
 
 def test_a_cluster_gives_the_same_results_and_survives_a_lost_worker(tmp_path):
@@ -137,15 +167,15 @@ def test_a_cluster_gives_the_same_results_and_survives_a_lost_worker(tmp_path):
     for name, text in example_files(0, 200).items():
         (tmp_path / name).write_text(text)
     log = sac.read(tmp_path)
-    here = sac.Study(log).stability()
+    here = results_of(log)
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
         distributed.LocalCluster(n_workers=2, **options) as local,
         cluster(local.scheduler_address),
     ):
-        there = sac.Study(log).stability()
+        there = results_of(log)
         results = each(partial(fragile, tmp_path / "lost"), range(12), 3, "")
-    assert there.probability.tolist() == here.probability.tolist()
+    assert there == here
     assert (tmp_path / "lost").exists()
     assert os.getpid() not in [pid for pid, _ in results]
     assert [x for _, x in results] == [np.random.default_rng(s).random() for s in seeds(3, 12)]

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag, eigh
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import eigsh
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.diagnostics.conditions.geometry import Geometry, redundant
@@ -20,6 +22,7 @@ CONE_FACTOR = 3.0
 _WORK = 4e8  # multiplications that one search may take
 _PATIENCE = 15  # steps without progress that end a search
 _STARTS = 4  # starting points of each kind
+_DENSE = 400  # numbers in the support up to which a full eigensolver is as quick
 FLAT = 0.1  # a direction that keeps this share of its curvature is never flat, in any log
 MOST_PAIRS = 200  # of nearly collinear tools, to report
 
@@ -108,7 +111,8 @@ class Curvature:
     pairs: tuple[Pair, ...] = ()
 
 
-def curvature(shape: Geometry) -> Curvature:
+def curvature(shape: Geometry, bounds: bool = True) -> Curvature:
+    """Without ``bounds``, only what decides the status is found, in half the time."""
     if not shape.k:
         return Curvature("not_applicable")
     # The largest of M² sample correlations is off by about this much.
@@ -117,8 +121,8 @@ def curvature(shape: Geometry) -> Curvature:
         low = high = kept = proved_kept = 0.0
         direction = _sparsest_null_vector(shape.null)
     else:
-        high, kept, direction = _upper_bounds(shape)
-        low, proved_kept = _lower_bounds(shape)
+        high, kept, direction = _upper_bounds(shape, bounds)
+        low, proved_kept = _lower_bounds(shape) if bounds else (np.nan, 0.0)
     if kept >= noise:
         return Curvature("holds", min(low, high), high, kept, noise, bool(proved_kept >= noise))
     pairs = _pairs(shape, noise)
@@ -133,21 +137,33 @@ def _own_blocks(shape: Geometry) -> Floats:
     return shape.matrix[: k * q, : k * q].reshape(k, q, k, q)[inside, :, inside]
 
 
-def _upper_bounds(shape: Geometry) -> tuple[float, float, Floats]:
+def _upper_bounds(shape: Geometry, of_mu: bool) -> tuple[float, float, Floats]:
     """Upper bounds on μ and on ``kept`` by search, and the flattest direction found."""
     k, q, matrix, own = shape.k, shape.width, shape.matrix, _own_blocks(shape)
-    inside, few = matrix[: k * q, : k * q], [0, min(_STARTS, k * q) - 1]
-    lowest = [eigh(inside, metric, subset_by_index=few)[1] for metric in (None, block_diag(*own))]
+    lowest = [_lowest_eigenvectors(shape, metric) for metric in (None, block_diag(*own))]
     alone = np.pad(np.hstack(lowest), ((0, len(matrix) - k * q), (0, 0)))
     alone /= np.linalg.norm(alone, axis=0)
     random = np.random.default_rng(0).standard_normal((len(matrix), 2 * _STARTS))
     starts = np.hstack([alone, _offsets(shape), random / np.sqrt(len(matrix))])
     kept, direction = flattest(matrix, starts, k, q, own)
+    if not of_mu:
+        return np.nan, kept, direction
     # Weight on a tool that is seldom called lengthens v at little cost.
     diluted = np.column_stack([alone, direction])
     diluted[k * q :][np.argsort(matrix.diagonal()[k * q :])[:1]] += CONE_FACTOR * np.sqrt(k)
     high, _ = flattest(matrix, np.column_stack([starts, direction, diluted]), k, q)
     return high, kept, direction
+
+
+def _lowest_eigenvectors(shape: Geometry, metric: Floats | None) -> Floats:
+    """Of H_SS against a metric. A large one's come by shift-invert Lanczos iteration."""
+    n = len(shape.inverse)
+    inside = shape.matrix[:n, :n]
+    if n <= _DENSE:
+        return eigh(inside, metric, subset_by_index=[0, min(_STARTS, n) - 1])[1]
+    start = np.random.default_rng(0).random(n)
+    sparse = None if metric is None else csr_array(metric)
+    return eigsh(inside, _STARTS, sparse, sigma=0, v0=start, OPinv=shape.inverse, tol=1e-6)[1]
 
 
 def _offsets(shape: Geometry) -> Floats:
@@ -187,7 +203,7 @@ def _dominant_tools(shape: Geometry, direction: Floats) -> list[int]:
     """The tools that carry most of a direction, the heaviest first."""
     scale = shape.matrix.diagonal()[: len(direction)]
     mass = (direction**2 * (scale + 1e-9 * scale.max() + 1e-300)).reshape(-1, shape.width).sum(1)
-    order = np.argsort(-mass, kind="stable")
+    order = np.argsort(-(mass / mass.max()).round(6), kind="stable")  # Twins tie.
     return shape.tools[order[mass[order] >= mass.max() / 10]].tolist()
 
 

@@ -82,7 +82,7 @@ def _mimic(shape: Geometry, place: int) -> Mimic:
     q, high = shape.width, float(shape.irrepresentability[place])
     row = shape.regression[place * q : (place + 1) * q]
     weights = block_norms(row, q)[0]
-    order = np.argsort(-weights, kind="stable")
+    order = np.argsort(-weights.round(9), kind="stable")  # Rounding error must not break ties.
     against = shape.matrix[(shape.k + place) * q, q * order] < 0
     like = shape.tools[order[(weights[order] >= weights.max() / 2) & (against == against[0])]]
     low = high if q == 1 else min(float(np.linalg.norm(row @ worst_directions(row))), high)

@@ -38,6 +38,7 @@ from sac_analysis.features.usage import Usage
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.noise import Noise
 from sac_analysis.selection.outcome import OutcomeModel, fit_sqrt, fitted_problem
+from sac_analysis.selection.resample import each
 from sac_analysis.selection.sweep import Sweep
 from sac_analysis.solver.evaluate import loss
 from sac_analysis.solver.fit import Fit
@@ -141,23 +142,23 @@ def witness_of_outcome(
 
 def along_choice_path(design: ChoiceDesign, sweep: Sweep, seed: int) -> list[Point]:
     log, ranking = _KeepChecks(design, seed), sweep.ranking
-    points: list[Point] = []
-    for index in _spread_out(ranking.entered):
-        progress.advance("Checking along the path", len(points), POINTS)
+
+    def point(index: int, _: np.random.Generator) -> Point:
         fit, entrants = ranking.path[index], ranking.order[: ranking.entered[index]]
-        points.append(point_of(fit.lam, len(entrants), log.check(fit, entrants)[1]))
-    return points
+        return point_of(fit.lam, len(entrants), log.check(fit, entrants, bounds=False)[1])
+
+    return each(point, _spread_out(ranking.entered), seed, "Checking along the path")
 
 
 def along_outcome_path(design: OutcomeDesign, model: OutcomeModel, checked: Checked) -> list[Point]:
     problem, sizes = fitted_problem(design, model), [len(fit.support) for fit in model.path]
-    points: list[Point] = []
-    for index in _spread_out(np.array(sizes), MOST_OUTCOME_NUMBERS // problem.width):
-        progress.advance("Checking along the path", len(points), POINTS)
-        fit = model.path[index]
-        main = main_conditions(geometry(problem, fit), checked.noise)
-        points.append(point_of(fit.lam, sizes[index], main))
-    return points
+    indices = _spread_out(np.array(sizes), MOST_OUTCOME_NUMBERS // problem.width)
+
+    def point(fit: Fit, _: np.random.Generator) -> Point:
+        main = main_conditions(geometry(problem, fit), checked.noise, bounds=False)
+        return point_of(fit.lam, len(fit.support), main)
+
+    return each(point, [model.path[index] for index in indices], 0, "Checking along the path")
 
 
 def _spread_out(sizes: Ints, most: int = MOST_TOOLS) -> list[int]:
@@ -201,13 +202,18 @@ class _KeepChecks:
         self._builtin = np.flatnonzero(usage.builtin)
 
     def check(
-        self, fit: Fit, entrants: Ints, mu: float = np.nan, noise_lam: float = 0.0
+        self,
+        fit: Fit,
+        entrants: Ints,
+        mu: float = np.nan,
+        noise_lam: float = 0.0,
+        bounds: bool = True,
     ) -> tuple[Geometry, MainConditions]:
         """For incoherence, tools that always come together count as one."""
         own = entrants[~np.isin(entrants, self._builtin)]
         tools, kept = np.sort(own[:MOST_TOOLS]), np.union1d(own, self._builtin)
         shape = self._shape(tools, kept)
-        curved = curvature(shape)
+        curved = curvature(shape, bounds)
         if shape.singular:
             shape = self._shape(np.delete(tools, redundant(shape.null)), kept)
         beta_min = choice_beta_min(self.problem, padded(fit, tools), tools, mu, noise_lam)

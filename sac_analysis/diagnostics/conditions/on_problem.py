@@ -212,8 +212,8 @@ def diagnose(
     return completed(main, shape, tested, size, noise, features(problem), seed)
 
 
-def main_conditions(shape: Geometry, noise: Noise) -> MainConditions:
-    curved, problem, fit = curvature(shape), shape.problem, shape.fit
+def main_conditions(shape: Geometry, noise: Noise, bounds: bool = True) -> MainConditions:
+    curved, problem, fit = curvature(shape, bounds), shape.problem, shape.fit
     if isinstance(problem, ChoiceProblem):
         beta_min = choice_beta_min(problem, fit, fit.support, curved.high, noise.lam)
     else:
