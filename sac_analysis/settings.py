@@ -37,6 +37,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     max_tools: Count | None = None
     max_tokens: Count | None = None
     lam: Positive | None = None
+    cheapest: bool = False  # keep the list that costs least, whatever its coverage
     # What to drop
     risk: Annotated[float, Meta(gt=0, lt=1)] = 0.05
     offered_throughout: bool = False
@@ -47,7 +48,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     robust: bool = False
     # Prices, in the currency of the log's cost column
     success_value: Positive = 1.0  # of one unit of reward
-    token_price: Price = 0.0  # of a million definition tokens
+    model: str | None = None  # whose list prices to use; by default the log's own
+    token_price: Price | None = None  # of a million input tokens
+    cached_price: Price | None = None  # of a million read from the prompt cache
     call_price: Price = 0.0
     second_price: Price = 0.0  # of a second of tool latency
     # Belief error
@@ -76,6 +79,7 @@ class Keywords(TypedDict, total=False):
     max_tools: int | None
     max_tokens: int | None
     lam: float | None
+    cheapest: bool
     risk: float
     offered_throughout: bool
     dismiss_off_catalog: bool
@@ -83,7 +87,9 @@ class Keywords(TypedDict, total=False):
     client: str | None
     robust: bool
     success_value: float
-    token_price: float
+    model: str | None
+    token_price: float | None
+    cached_price: float | None
     call_price: float
     second_price: float
     states: str | None

@@ -40,6 +40,22 @@ with lazy_imports(globals()):
     from sac_analysis.arrays import Floats, Ints
     from sac_analysis.bill.prices import Prices, choose_prices
     from sac_analysis.bill.replay import Way
+    from sac_analysis.bill.results import CallCosts, ToolCosts, call_costs, tool_costs
+    from sac_analysis.bill.savings import Pricing
+    from sac_analysis.bill.ways import (
+        Bill,
+        Choices,
+        Lists,
+        Ways,
+        cheapest_size,
+        compare_ways,
+        definition_costs,
+        held_out_lists,
+        loading_of,
+        sample_bill,
+    )
+    from sac_analysis.clients.client import CAN_DEFER, CANNOT_DEFER
+    from sac_analysis.clients.registry import client_for
     from sac_analysis.compare.check import Check, check, load_verdict
     from sac_analysis.compare.comparison import Comparison, Held, compare
     from sac_analysis.compare.router_check import RouterCheck, check_router
@@ -65,15 +81,15 @@ with lazy_imports(globals()):
         Synergies,
     )
     from sac_analysis.diagnostics.value import gap
-    from sac_analysis.diagnostics.value.replay import Replay, replay_cuts
+    from sac_analysis.diagnostics.value.cuts import Cuts, replay_cuts
     from sac_analysis.features.choice import ChoiceDesign, choice_design, require_calls
     from sac_analysis.features.outcome import OutcomeDesign, outcome_design
     from sac_analysis.features.usage import Usage, build_usage
-    from sac_analysis.findings.costs import CallCosts, ToolCosts, call_costs, tool_costs, use_table
     from sac_analysis.findings.errors import error_causes
     from sac_analysis.findings.finding import Findings, ranked
     from sac_analysis.findings.findings import find, flags_of_findings
     from sac_analysis.findings.slips import Slips, find_slips
+    from sac_analysis.findings.use import use_table
     from sac_analysis.findings.waste import idle_settings
     from sac_analysis.logs.log import Log, during
     from sac_analysis.logs.read import read
@@ -105,7 +121,6 @@ with lazy_imports(globals()):
     from sac_analysis.simulate.scenario import Scenario
     from sac_analysis.verdict.off_catalog import OffCatalog, off_catalog
     from sac_analysis.verdict.reasons import tool_facts
-    from sac_analysis.verdict.savings import client_for
     from sac_analysis.verdict.unused import Unused, judge_unused
     from sac_analysis.verdict.verdict import (
         Verdict,
@@ -157,6 +172,7 @@ class Study:
         max_tokens: The most definition tokens to keep.
         hard_cut: Drop all that is over that budget, even if it is used.
         lam: Keep what has entered the path by this λ, whatever its coverage.
+        cheapest: Keep the list that costs least with tool search, whatever its coverage.
         client: The export target whose saving to show; by default the log's own.
         offered_throughout: The whole catalog was always on offer.
         aliases: A name that is not in the catalog -> the id of the tool that it means.
@@ -171,7 +187,9 @@ class Study:
         budget: The most tools that the choice model lets one step call.
         robust: Set aside episodes whose rewards look corrupt.
         success_value: What one unit of reward is worth, in the currency of the log's costs.
-        token_price: The price of a million definition tokens.
+        model: Whose list prices to use; by default, those of the log's own models.
+        token_price: The price of a million input tokens. Alone, it is paid at every turn.
+        cached_price: The price of a million tokens read from the prompt cache.
         call_price: The price of a tool call.
         second_price: The price of a second of tool latency.
         states: The label whose values are the kinds of task; by default, clusters of requests.
@@ -263,8 +281,8 @@ class Study:
         require_calls(self.usage())
         runs = (self.usage(), self.trusted_usage(), self.slips(), self.error_causes())
         use = (self._call_costs(), self.use(), self._unused(), self._tool_tests())
-        client = client_for(self.setting.client, self.log.formats)
-        found = find(*runs, *use, optional(self.changes), self.recent_use(), client)
+        client, ways = self._client(), self._own_ways()
+        found = find(*runs, *use, optional(self.changes), self.recent_use(), ways, client)
         depend_on(["servers"])
         return replace(found, items=ranked([*found, *idle_settings(self.usage(), self._servers)]))
 
@@ -309,7 +327,8 @@ class Study:
         s, usage, sweep, keep = self.settings, self.usage(), self.sweep(), self.keep()
         unknown, unused = self._off_catalog(), self._unused()
         facts, flags, rising = self._tool_facts(), self.flags(), self.recent_use()
-        return decide(usage, sweep, keep, facts, unused, unknown, flags, rising, s)
+        pricing = Pricing(self._bill(), self._lists(), keep.size)
+        return decide(usage, sweep, keep, facts, unused, unknown, flags, rising, pricing, s)
 
     @cached
     def _unused(self) -> Unused:
@@ -380,7 +399,12 @@ class Study:
         """The shortest list that meets the coverage target within the budget."""
         s = self.setting
         limits = (s.coverage, s.pins, s.max_tools, s.max_tokens, s.lam, s.hard_cut)
-        return choose_keep(self.usage(), self.sweep(), *limits)
+        cheapest = None if loading_of(self._client()).kind == CANNOT_DEFER else self._cheapest_size
+        return choose_keep(self.usage(), self.sweep(), *limits, cheapest, s.cheapest)
+
+    def _cheapest_size(self, pinned: Ints, most: int) -> int:
+        lists = held_out_lists(self.usage(), self.sweep(), pinned)
+        return cheapest_size(self._bill(), lists, most)
 
     # The outcome model
 
@@ -410,7 +434,7 @@ class Study:
     def flags(self) -> Flags:
         """The findings of a worse outcome or of frequent errors, by tool."""
         tested = (self.usage(), self.trusted_usage(), self._tool_tests())
-        client = client_for(self.setting.client, self.log.formats)
+        client = self._client()
         return flags_of_findings(*tested, lambda: (self.error_causes(), self._call_costs()), client)
 
     @stored
@@ -524,20 +548,76 @@ class Study:
 
     @cached
     def value(self) -> gap.Value:
-        """What pruning costs and saves."""
-        return gap.Value(self.replay(), self.utility(), self.value_bound())
+        """What each way of loading tools costs, and what pruning loses."""
+        return gap.Value(self.ways(), self.cuts(), self.utility(), self.value_bound())
 
     @stored
-    def replay(self) -> Replay:
-        """What each length of list would have lost and saved, on held-out tasks."""
-        return replay_cuts(self.usage(), self.sweep(), self.keep(), self.setting.seed)
+    def ways(self) -> Ways:
+        """The ways of loading tools side by side, in money, with the one to take."""
+        if (router := optional(self._router_way)) is None:
+            return self.plain_ways()
+        bill = sample_bill(
+            self.usage(), self.prices(), self._client(), self.setting.seed, router[0]
+        )
+        return self._compare_ways(self._choices(), (bill, router[1]))
+
+    @stored
+    def plain_ways(self) -> Ways:
+        """`ways` without the router, whose fit is slow."""
+        return self._compare_ways(self._choices())
+
+    def _own_ways(self) -> Ways:
+        """Those that the client can take. One that cannot load a list needs no fit."""
+        if loading_of(self._client()).kind == CAN_DEFER and (found := optional(self.plain_ways)):
+            return found
+        return self._compare_ways(None)
+
+    def _compare_ways(
+        self, choices: Choices | None, router: tuple[Bill, Way] | None = None
+    ) -> Ways:
+        dropped = self._unused().droppable.copy()
+        dropped[matching(self.usage(), self.setting.pins)] = False
+        return compare_ways(self.usage(), self._bill(), dropped, choices, router)
 
     @cached
-    def utility(self) -> gap.Utility:
-        """The replay at the user's prices."""
+    def _choices(self) -> Choices:
+        keep = self.keep()
+        return Choices(self._lists(), keep.size, self._cheapest_size(keep.pinned, keep.allowed))
+
+    @cached
+    def definition_costs(self) -> pd.DataFrame:
+        """What each tool's definition costs an episode, as logged."""
+        return definition_costs(self.usage(), self._bill())
+
+    @stored
+    def prices(self) -> Prices:
+        """The prices of tokens: the log's own model's, unless the settings give others."""
         s = self.setting
-        prices = gap.Prices(s.success_value, s.call_price, s.second_price)
-        return gap.net_utility(self.replay(), prices, s.token_price)
+        return choose_prices(self.log, s.model, s.token_price, s.cached_price)
+
+    @cached
+    def _bill(self) -> Bill:
+        return sample_bill(self.usage(), self.prices(), self._client(), self.setting.seed)
+
+    @cached
+    def _lists(self) -> Lists:
+        usage = self.usage()
+        return held_out_lists(usage, self.sweep(), matching(usage, self.setting.pins))
+
+    def _client(self) -> str | None:
+        return client_for(self.setting.client, self.log.formats)
+
+    @stored
+    def cuts(self) -> Cuts:
+        """What each length of list would have lost, on held-out tasks."""
+        return replay_cuts(self.usage(), self.sweep(), self.keep(), self.setting.seed)
+
+    @stored
+    def utility(self) -> gap.Utility:
+        """What each length of list gains or loses, in money."""
+        s = self.setting
+        stakes = gap.Stakes(s.success_value, s.call_price, s.second_price)
+        return gap.net_utility(self.cuts(), stakes, self._bill(), self._lists())
 
     @stored
     def value_bound(self) -> gap.ValueBound:
@@ -665,7 +745,7 @@ class Study:
             hold: Other labels to hold fixed, each at a value (``{"model": "gpt-4"}``) or, with
                 None, at all the values that both sides have.
         """
-        return compare(self.sides(by, a, b), hold)
+        return compare(self.sides(by, a, b), self.prices(), hold)
 
     def compare_with(self, other: Study, hold: Held | None = None) -> Comparison:
         """Whether another log did better than this one.
@@ -674,7 +754,7 @@ class Study:
             other: The study of side B.
             hold: As for `compare`.
         """
-        return compare(self.sides_with(other), hold)
+        return compare(self.sides_with(other), self.prices(), hold)
 
     @cached
     def sides(self, by: str, a: str, b: str) -> tuple[Side, Side]:
@@ -790,7 +870,9 @@ class Study:
     @stored
     def _router_loading(self) -> LoadingFit:
         fitted = (self._router_examples(), self._router_weights(), self._router_candidate())
-        prices = Prices() if self.log.turns.empty else choose_prices(self.log)
+        s = self.setting
+        given = any(price is not None for price in (s.model, s.token_price, s.cached_price))
+        prices = self.prices() if given or not self.log.turns.empty else Prices()
         return fit_loading(self.usage(), *fitted, prices, self.setting.seed)
 
     def _router_way(self) -> tuple[Ints, Way]:

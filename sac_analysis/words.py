@@ -120,6 +120,13 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}"
 
 
+def money(amount: float, currency: str = "$") -> str:
+    """An estimate: ``$1,416``, ``$20.10`` or ``−0.0041``. The user's own currency has no sign."""
+    size = abs(amount)
+    digits = f"{size:,.0f}" if size >= 100 else dollars(size).removeprefix("$")
+    return f"{'−' * bool(amount < 0)}{currency}{digits}"
+
+
 def short_repr(result: Any) -> str:
     """A dataclass's fields: numbers and short texts by value, and the rest by type and size."""
 

@@ -36,7 +36,7 @@ def value_trial(shape: Shape, seed: int) -> dict[str, float]:
     rng = np.random.default_rng(seed)
     past, future = shape(rng)
     study = sac.Study(read(with_outcomes(past, rng)))
-    replay, tools = study.replay(), future[["a", "b"]].to_numpy()
+    replay, tools = study.cuts(), future[["a", "b"]].to_numpy()
     row, untouched = replay.lists.iloc[replay.chosen], np.isin(tools, study.keep().tools).all(1)
     # Success does not depend on the tools, and its rate is that of a very long log.
     varying = [c for c in ("user_id", "day") if c in past and past[c].nunique() > 1]

@@ -14,6 +14,9 @@ import pandas as pd
 
 import sac_analysis as sac
 from benchmarks.claims.populations import population, print_table, sampled
+from sac_analysis.bill.prices import choose_prices
+from sac_analysis.bill.replay import Way, replay
+from sac_analysis.bill.workload import Workload, workload
 from sac_analysis.diagnostics.value.gap import interval_of, loss_gaps
 from sac_analysis.features.problems import ChoiceProblem
 from sac_analysis.logs.log import Log
@@ -61,10 +64,23 @@ def true_loss_gap(log: Log, study: sac.Study) -> float:
     return float(np.mean(gaps))
 
 
+@cache
+def _workload(log: Log) -> Workload:
+    prices = choose_prices(log, token_price=PRICES["token_price"])
+    return workload(sac.Study(log).usage(), np.arange(len(log.episodes)), prices)
+
+
+def true_saving(log: Log, study: sac.Study) -> float:
+    """Of the keep list with search, without the verdict's drops."""
+    work, verdicts = _workload(log), study.verdict().table["verdict"].to_numpy()
+    way = Way(verdicts == "keep", dropped=verdicts == "drop")
+    return float(np.mean(replay(work, Way(~work.deferred)).cost - replay(work, way).cost))
+
+
 def trial(log: Log, tasks: int, seed: int) -> dict[str, bool]:
     study = sampled(log, tasks, seed, **PRICES)
-    replay, keep = study.replay(), study.keep()
-    row = pd.concat([replay.lists, study.utility().lists], axis=1).iloc[replay.chosen]
+    cuts, keep = study.cuts(), study.keep()
+    row = pd.concat([cuts.lists, study.utility().lists], axis=1).iloc[cuts.chosen]
     row = pd.concat([row, loss_gaps(study.design(), study.held_out_loss()).iloc[keep.index]])
     true = truth(log, keep.tools) | {"loss_gap": true_loss_gap(log, study)}
     names = {
@@ -73,7 +89,8 @@ def trial(log: Log, tasks: int, seed: int) -> dict[str, bool]:
         "gain": "Net gain",
         "loss_gap": "Loss gap",
     }
-    return {
+    saving = study.plain_ways().priced["keep"].saving
+    return {"Saving covered": saving.low <= true_saving(log, study) <= saving.high} | {
         f"{name} covered": interval.low - 1e-12 <= true[key] <= interval.high + 1e-12
         for key, name in names.items()
         for interval in [interval_of(row, key)]

@@ -64,7 +64,8 @@ def choose_prices(
     Args:
         log: Its turns, or else its label ``model``, name the models.
         model: Use this model's list prices instead.
-        token_price: Of a million input tokens, in any currency. The other prices keep their ratios.
+        token_price: Of a million input tokens, in any currency. Alone, it is paid in full at
+            every turn. Output, and with ``cached_price`` a cache write, keep their ratios to it.
         cached_price: Of a million tokens read from the cache.
     """
     if model and not _model(model):
@@ -80,9 +81,9 @@ def choose_prices(
                 prices = Prices(new, write, read, output, name, logged=not model)
                 break
     if token_price is not None:
-        ratios = np.array([prices.write, prices.read, prices.output]) / prices.input
-        write, read, output = (token_price * ratios).tolist()
-        prices = Prices(token_price, write, read, output, prices.model, currency="")
+        scale, flat = token_price / prices.input, cached_price is None
+        write = token_price if flat else scale * prices.write
+        prices = Prices(token_price, write, token_price, scale * prices.output, prices.model, "")
     return prices if cached_price is None else replace(prices, read=cached_price, logged=False)
 
 

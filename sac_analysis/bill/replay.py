@@ -67,11 +67,12 @@ def replay(work: Workload, way: Way) -> Replayed:
         work: The episodes, from `workload`.
         way: What is loaded, and when.
     """
-    turns, n, n_tools = work.turns, len(work.episodes), len(work.tokens)
-    dropped = np.zeros(n_tools, dtype=bool) if way.dropped is None else way.dropped
-    fixed = (np.atleast_2d(way.fixed) & ~dropped) | work.builtin
+    turns, n = work.turns, len(work.episodes)
+    fixed, dropped = _loaded(work, way)
     fold = np.zeros(n, dtype=np.int64) if way.fold is None else way.fold[work.episodes]
-    prefix = _prefix(work, way, fixed, dropped)[np.arange(n), fold]
+    searching = work.on_offer((~fixed & ~dropped & way.search).T * 1.0) > 0
+    prefix = work.on_offer(prefix_tokens(work, way).T) + SEARCH_TOOL * searching
+    prefix = prefix[np.arange(n), fold]
 
     def absent(turn: Ints, tool: Ints) -> Bools:
         return ~fixed[fold[turns.episode[turn]], tool]
@@ -83,7 +84,7 @@ def replay(work: Workload, way: Way) -> Replayed:
     sought = _searches(work, np.flatnonzero(missing & ~lost))
     turn, tool = np.repeat(work.need_turn[sought], FOUND), work.found[sought].ravel()
     loads = work.offered(turns.episode[turn], tool) | (np.arange(len(tool)) % FOUND == 0)
-    loads &= absent(turn, tool) & ~dropped[tool]
+    loads &= absent(turn, tool)  # a dropped tool stands in for whichever would be found instead
     added = _Additions(work, np.append(ahead.turn, turn[loads]), np.append(ahead.tool, tool[loads]))
 
     sizes, early = work.tokens[added.tool], ahead.hold(added.turn, added.tool)
@@ -111,11 +112,16 @@ def replay(work: Workload, way: Way) -> Replayed:
     )
 
 
-def _prefix(work: Workload, way: Way, fixed: Bools, dropped: Bools) -> Floats:
-    """(n, K) the tokens of the fixed tools, of what stands for the others, and of the search."""
-    deferred = ~fixed & ~dropped & way.search
-    tokens = fixed * work.tokens + deferred * work.listed
-    return work.on_offer(tokens.T) + SEARCH_TOOL * (work.on_offer(deferred.T * 1.0) > 0)
+def prefix_tokens(work: Workload, way: Way) -> Floats:
+    """(K, M) what each tool takes in the cached prefix: its definition, its name, or nothing."""
+    fixed, dropped = _loaded(work, way)
+    return np.where(fixed, work.tokens, work.listed * (~dropped & way.search))
+
+
+def _loaded(work: Workload, way: Way) -> tuple[Bools, Bools]:
+    """The (K, M) tools in the prefix, and the (M,) dropped ones."""
+    dropped = np.zeros(len(work.tokens), dtype=bool) if way.dropped is None else way.dropped
+    return (np.atleast_2d(way.fixed) & ~dropped) | work.builtin, dropped
 
 
 def _appended(work: Workload, appended: Appended | None) -> tuple[Ints, Ints]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from sac_analysis.bill.prices import Prices
 from sac_analysis.bill.turns import SYSTEM, Turns, assumed_turns, logged_turns, seconds
 from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, SEARCHES, Loading
 from sac_analysis.clients.definitions import BYTES_PER_TOKEN
+from sac_analysis.clients.registry import CLIENTS, client_for
 from sac_analysis.features.calls import Calls, first_after, last_until
 from sac_analysis.features.incidence import indicator
 from sac_analysis.features.usage import Usage
@@ -35,32 +35,19 @@ class Workload:
 
     episodes: Ints  # (n,) rising rows of the log's episodes
     turns: Turns  # without definitions; its ``episode`` is a place among those
-    tools: pd.DataFrame  # the M rows of `Usage.tools`
+    builtin: Bools  # (M,)
     tokens: Floats  # (M,) of a definition; 0 for a built-in, which is part of the prompt
     listed: Floats  # (M,) the tokens that the client still sends of a deferred tool
     deferred: Bools  # (M,) as logged
     need_turn: Ints  # rising: the turn at which a conversation first calls a tool
     need_tool: Ints  # that tool; built-ins are left out
+    found: Ints  # (needs, FOUND) what a search for it loads: the tool, and those most like it
     offers: csr_array | None  # as `Usage.offers`; None lets every episode reach every tool
     offer: Ints  # (n,) rows of that
     prices: Prices
+    system: float  # the tokens assumed of a system prompt
     measured: bool  # the turns are logged ones, and not assumed
-
-    @cached_property
-    def builtin(self) -> Bools:
-        return self.tools["builtin"].to_numpy(dtype=bool)
-
-    @cached_property
-    def found(self) -> Ints:
-        """(needs, FOUND) what a search for each need loads: the tool, and those most like it."""
-        wanted, place = np.unique(self.need_tool, return_inverse=True)
-        others = np.setdiff1d(np.flatnonzero(~self.builtin)[:NEIGHBOURS], wanted)
-        pool = np.union1d(wanted, others[: max(NEIGHBOURS - len(wanted), 0)])
-        blocks = np.array_split(pool, -(-len(pool) // NEIGHBOURS) or 1)
-        found = [
-            block[_similar(self.tools.iloc[block], np.isin(block, wanted))] for block in blocks
-        ]
-        return np.concatenate(found)[place]
+    first_request: float  # the median tokens in an episode's first prompt, if this client logged it
 
     def on_offer(self, amounts: Floats) -> Floats:
         """(n, K) each episode's totals of (M, K) amounts, over the tools that it was offered."""
@@ -75,7 +62,13 @@ class Workload:
         return self.offers[self.offer[episode], tool] > 0
 
 
-def workload(usage: Usage, episodes: Ints, prices: Prices, loading: Loading = ANY_API) -> Workload:
+def workload(
+    usage: Usage,
+    episodes: Ints,
+    prices: Prices,
+    loading: Loading = ANY_API,
+    cache_by_offer: bool = False,
+) -> Workload:
     """Some episodes of a log, as the replay needs them.
 
     Args:
@@ -83,6 +76,7 @@ def workload(usage: Usage, episodes: Ints, prices: Prices, loading: Loading = AN
         episodes: The rows of those to replay. Their logged usage is taken if all have some.
         prices: From `choose_prices`, or ``Prices()`` for the assumed ones.
         loading: What the client puts in a request.
+        cache_by_offer: Without usage, only episodes with the same offer share a cached prefix.
     """
     episodes = np.unique(episodes)
     calls = Calls(_part(usage.log, episodes))
@@ -90,28 +84,41 @@ def workload(usage: Usage, episodes: Ints, prices: Prices, loading: Loading = AN
     if measured:
         turns = logged_turns(calls, prices)
     else:
-        turns = assumed_turns(calls, prices, _idle(usage, episodes), loading.own_tokens or SYSTEM)
+        turns = assumed_turns(
+            calls, prices, _idle(usage, episodes, cache_by_offer), _system(loading)
+        )
     maker = last_until(turns.thread, turns.step, calls.thread, calls.step)
-    opening = first_after(turns.thread, turns.step + 1, calls.thread, np.zeros_like(calls.step))
-    maker = np.where(maker < 0, opening, maker)
+    earliest = first_after(turns.thread, turns.step + 1, calls.thread, np.zeros_like(calls.step))
+    maker = np.where(maker < 0, earliest, maker)
     loadable = np.append(~usage.builtin, False)[np.minimum(calls.tool, usage.n_tools)]
     needs = np.flatnonzero(loadable & (maker >= 0))
     needs = needs[np.argsort(maker[needs], kind="stable")]
     needs = needs[~pd.Index(calls.thread[needs] * usage.n_tools + calls.tool[needs]).duplicated()]
     rows, offer = np.unique(usage.offer[episodes], return_inverse=True)
+    tokens, listed, deferred = sizes_in(usage.tools, loading)
+    writer = client_for(None, usage.log.formats)
+    is_own = writer is not None and CLIENTS[writer].loading == loading
+    if is_own and loading.kind == ALREADY_DEFERS:  # a transcript shows the client's searches
+        deferred &= ~_loaded_anyway(calls, needs)[: usage.n_tools]
+    if routed(usage.log)[episodes].all():  # its record does not say what the router loaded
+        deferred = ~usage.builtin
+    opening = np.unique(turns.episode, return_index=True)[1]
     work = Workload(
         episodes=episodes,
         turns=turns,
-        tools=usage.tools,
-        tokens=(tool_tokens(usage) + loading.added_tokens) * ~usage.builtin,
-        listed=_listed(usage.tools, loading) * ~usage.builtin,
-        deferred=_deferred(usage, calls, needs, loading),
+        builtin=usage.builtin,
+        tokens=tokens,
+        listed=listed,
+        deferred=deferred,
         need_turn=maker[needs],
         need_tool=calls.tool[needs].astype(np.int64),
+        found=_found(usage, calls.tool[needs]),
         offers=None if usage.offers is None else usage.offers[rows],
         offer=offer,
         prices=prices,
+        system=_system(loading),
         measured=measured,
+        first_request=float(np.median(turns.prompt[opening])) * (is_own and measured),
     )
     return replace(work, turns=_without_definitions(work, usage.log)) if measured else work
 
@@ -126,21 +133,46 @@ def _without_definitions(work: Workload, log: Log) -> Turns:
     return replace(turns, prompt=turns.prompt - sent, cost=turns.cost - sent * turns.prefix)
 
 
-def _deferred(usage: Usage, calls: Calls, needs: Ints, loading: Loading) -> Bools:
-    """(M,) which tools the agent had to search for, as logged. ``needs`` are first calls."""
-    definitions = usage.tools["definition"]
+def in_client(work: Workload, tools: pd.DataFrame, loading: Loading) -> Workload:
+    """The same episodes in a client that loads ``tools`` in another way."""
+    turns, more = work.turns, 0 if work.measured else _system(loading) - work.system
+    turns = replace(turns, prompt=turns.prompt + more, cost=turns.cost + more * turns.prefix)
+    tokens, listed, deferred = sizes_in(tools, loading)
+    return replace(work, turns=turns, tokens=tokens, listed=listed, deferred=deferred)
+
+
+def sizes_in(tools: pd.DataFrame, loading: Loading) -> tuple[Floats, Floats, Bools]:
+    """A workload's ``tokens`` and ``listed``, and the tools that this client defers.
+
+    A missing definition counts as the median one, or else as `DEFINITION`.
+    """
+    known, loadable = tools["tokens"], ~tools["builtin"].to_numpy(dtype=bool)
+    tokens = known.fillna(DEFINITION if known.isna().all() else known.median()).to_numpy(
+        dtype=float
+    )
+
+    def flagged(key: str) -> Bools:
+        return tools["definition"].str.contains(f'"{key}": ?true').to_numpy(dtype=bool)
+
+    deferred = np.full(len(tools), loading.kind == ALREADY_DEFERS)
     if loading.kind == CAN_DEFER:
-        return definitions.str.contains('"defer_loading": ?true').to_numpy(dtype=bool)
-    deferred = ~usage.builtin & (loading.kind == ALREADY_DEFERS)
-    if loading.always_key:
-        deferred &= ~definitions.str.contains(f'"{loading.always_key}": ?true').to_numpy(dtype=bool)
-    if deferred.any() and not usage.log.turns.empty:
-        # A transcript shows its searches, so a tool that is mostly called before any was loaded.
-        searches = np.flatnonzero(calls.log.tools["name"].isin(SEARCHES).to_numpy()[calls.tool])
-        at = (calls.thread[searches], calls.step[searches], calls.thread[needs], calls.step[needs])
-        votes = np.where(last_until(*at) < 0, 1, -1)
-        deferred &= np.bincount(calls.tool[needs], votes, usage.n_tools) <= 0
-    return deferred
+        deferred = flagged("defer_loading")
+    elif loading.always_key:
+        deferred &= ~flagged(loading.always_key)
+    sizes = (tokens + loading.added_tokens, _listed(tools, loading))
+    return sizes[0] * loadable, sizes[1] * loadable, deferred & loadable
+
+
+def _system(loading: Loading) -> float:
+    return loading.own_tokens or SYSTEM
+
+
+def _loaded_anyway(calls: Calls, needs: Ints) -> Bools:
+    """For each tool, whether a conversation's first call of it mostly came before any search."""
+    searches = np.flatnonzero(calls.log.tools["name"].isin(SEARCHES).to_numpy()[calls.tool])
+    at = (calls.thread[searches], calls.step[searches], calls.thread[needs], calls.step[needs])
+    votes = np.where(last_until(*at) < 0, 1, -1)
+    return np.bincount(calls.tool[needs], votes, len(calls.log.tools)) > 0
 
 
 def _listed(tools: pd.DataFrame, loading: Loading) -> Floats:
@@ -153,11 +185,11 @@ def _listed(tools: pd.DataFrame, loading: Loading) -> Floats:
     return (texts.str.encode("utf-8").str.len().to_numpy(dtype=float) + around) / BYTES_PER_TOKEN
 
 
-def tool_tokens(usage: Usage) -> Floats:
-    """(M,) a missing definition counts as the median one, or else as `DEFINITION`."""
-    tokens = usage.tools["tokens"]
-    typical = DEFINITION if tokens.isna().all() else tokens.median()
-    return tokens.fillna(typical).to_numpy(dtype=float)
+def routed(log: Log) -> Bools:
+    """(E,) whether SAC's router chose the episode's tools, by the label in its record."""
+    if "routing" not in log.labels:
+        return np.zeros(len(log.episodes), dtype=bool)
+    return (log.labels["routing"] == "routed").to_numpy()
 
 
 def with_usage(log: Log) -> Bools:
@@ -182,11 +214,30 @@ def _part(log: Log, episodes: Ints) -> Log:
     return replace(log, calls=own(log.calls), turns=own(log.turns), episodes=chosen)
 
 
-def _idle(usage: Usage, episodes: Ints) -> Floats:
-    """Seconds since the episode before each. A suite's times say nothing of real traffic."""
-    times = usage.log.episodes["time"]
-    gap = seconds(times.take(episodes)) - seconds(times.take(np.maximum(episodes - 1, 0)))
-    return np.zeros(len(episodes)) if usage.evidence.suite else np.nan_to_num(gap)
+def _idle(usage: Usage, episodes: Ints, by_offer: bool) -> Floats:
+    """Seconds since the last episode with the same prefix started; infinite if there is none.
+
+    A suite's times say nothing of real traffic, so there a prefix stays cached if it recurs.
+    """
+    times, before = usage.log.episodes["time"], np.maximum(episodes - 1, 0)
+    alone = np.zeros(len(episodes), dtype=bool)
+    if by_offer and usage.offers is not None:
+        rows = pd.Series(np.arange(usage.n_episodes)).groupby(usage.offer).shift()
+        before = rows.fillna(rows.index.to_series()).to_numpy(dtype=np.int64)[episodes]
+        tasks = pd.Series(usage.task).groupby(usage.offer).transform("nunique")
+        alone = tasks.to_numpy()[episodes] == 1
+    gap = np.nan_to_num(seconds(times.take(episodes)) - seconds(times.take(before)))
+    return np.where(alone, np.inf, 0 if usage.evidence.suite else gap)
+
+
+def _found(usage: Usage, needed: Ints) -> Ints:
+    """(needs, FOUND) in a large catalog, from blocks of the tools that were needed."""
+    wanted, place = np.unique(needed, return_inverse=True)
+    others = np.setdiff1d(np.flatnonzero(~usage.builtin)[:NEIGHBOURS], wanted)
+    pool = np.union1d(wanted, others[: max(NEIGHBOURS - len(wanted), 0)])
+    blocks = np.array_split(pool, -(-len(pool) // NEIGHBOURS) or 1)
+    found = [own[_similar(usage.tools.iloc[own], np.isin(own, wanted))] for own in blocks]
+    return np.concatenate(found)[place]
 
 
 def _similar(tools: pd.DataFrame, wanted: Bools) -> Ints:

@@ -11,6 +11,7 @@ from sac_analysis.cli.options import (
     Json,
     all_cores,
     any_study,
+    price,
     reading,
     uses,
     verdict_study,
@@ -98,20 +99,15 @@ def analyze(
         say(f"Wrote the report to {code(report)}.", error=True)
 
 
-def _price(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Prices, in the currency of the log's costs")
-
-
 def _belief(text: str, **options: Any) -> Any:
     return Option(help=text, rich_help_panel="Belief error", **options)
 
 
 def priced_study(
     study: Any = uses(verdict_study),
-    success_value: Annotated[float, _price("What one unit of reward is worth.")] = 1.0,
-    token_price: Annotated[float, _price("Of a million definition tokens.")] = 0.0,
-    call_price: Annotated[float, _price("Of one tool call.")] = 0.0,
-    second_price: Annotated[float, _price("Of one second of tool latency.")] = 0.0,
+    success_value: Annotated[float, price("What one unit of reward is worth.")] = 1.0,
+    call_price: Annotated[float, price("Of one tool call.")] = 0.0,
+    second_price: Annotated[float, price("Of one second of tool latency.")] = 0.0,
     states: Annotated[
         str | None, _belief("The label whose values are the kinds of task.", metavar="COLUMN")
     ] = None,

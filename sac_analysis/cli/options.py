@@ -120,6 +120,11 @@ def reading(
     }
 
 
+def price(text: str, **options: Any) -> Any:
+    panel = "Prices, in the currency of the log's costs"
+    return Option(help=text, rich_help_panel=panel, **options)
+
+
 def _model(*names: str, **options: Any) -> Any:
     return Option(*names, rich_help_panel="The model", **options)
 
@@ -203,6 +208,12 @@ def verdict_study(
     lam: Annotated[
         float | None, _verdict("--lambda", help="Keep what has entered the path by this λ.")
     ] = None,
+    cheapest: Annotated[
+        bool, _verdict("--cheapest", help="Keep the list that costs least with tool search.")
+    ] = False,
+    model: Annotated[str | None, price("Use this model's list prices.", metavar="NAME")] = None,
+    token_price: Annotated[float | None, price("Of a million input tokens.")] = None,
+    cached_price: Annotated[float | None, price("Of a million read from the cache.")] = None,
     rows: Annotated[str, _model(help="Fit on good episodes, all, or all by advantage.")] = "good",
     beta: Annotated[float, _model(help="Temperature of the advantage weights.")] = 1.0,
     history: Annotated[

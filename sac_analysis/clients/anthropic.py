@@ -88,6 +88,7 @@ API = Client(
     language="json",
     where="Send this as `tools` in each Messages request, in place of your array.",
     write=_tools_array,
+    takes_router=True,
     loading=Loading(CAN_DEFER),
 )
 

@@ -119,6 +119,7 @@ class Client:
     write: Callable[[Plan], Draft]
     loading: Loading = Loading()
     needs_server: bool = False  # its rules cannot name a tool whose server is unknown
+    takes_router: bool = False  # the user's own code makes its requests, so it can run a router
     spell: Callable[[str, str], str] | None = None  # a server and its tool -> what the model sees
     builtins: str = ""  # its own tools' names, with spaces between
     settings: McpSettings | None = None

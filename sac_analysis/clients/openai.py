@@ -55,6 +55,7 @@ CHAT = Client(
     language="json",
     where="Send this as `tools` in each Chat Completions request, in place of your array.",
     write=_chat_array,
+    takes_router=True,
 )
 
 
@@ -87,6 +88,7 @@ RESPONSES = Client(
     language="json",
     where="Send this as `tools` in each Responses request, in place of your array.",
     write=_responses_array,
+    takes_router=True,
     loading=Loading(CAN_DEFER, deferred_as="name and description"),
 )
 
@@ -140,6 +142,7 @@ AGENTS_SDK = Client(
     where="Save this beside your agent, and pass `tool_filter=TOOL_FILTERS.get(name)` to each MCP "
     "server. If a server already has a filter, add its `BLOCKED` names to that instead.",
     write=_tool_filters,
+    takes_router=True,
 )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from sac_analysis.clients import anthropic, google, mcp, openai
 from sac_analysis.clients.client import Transcripts
+from sac_analysis.errors import SacError
+from sac_analysis.words import code, listing
 
 CLIENTS = {
     client.name: client
@@ -30,6 +32,15 @@ TRANSCRIPTS = [
     Transcripts("OpenClaw", ".openclaw", ("agents/*/sessions",)),
 ]
 _SPELLERS = [client.spell for client in CLIENTS.values() if client.spell]
+
+
+def client_for(given: str | None, formats: tuple[str, ...]) -> str | None:
+    """The user's choice, else the client that wrote a log of these formats."""
+    if given is not None and given not in CLIENTS:
+        raise SacError(f"{code(given)} is not a client. Choose from {listing(list(CLIENTS), 20)}.")
+    logged = formats[0] if len(formats) == 1 else None
+    # MCP traffic looks the same whichever client sent it.
+    return given or (logged if logged in CLIENTS and logged != "mcp" else None)
 
 
 def client_spellings(server: str, name: str) -> set[str]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,18 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Floats
+from sac_analysis.bill.prices import Prices
+from sac_analysis.bill.replay import Way, replay
+from sac_analysis.bill.turns import turn_prices
+from sac_analysis.bill.workload import routed, with_usage, workload
+from sac_analysis.clients.client import SEARCHES
 from sac_analysis.compare.contrast import Contrast, paired, share_p_values, unpaired
 from sac_analysis.compare.sides import Side, as_suites, mostly_shared
 from sac_analysis.errors import SacError
 from sac_analysis.features.incidence import indicator
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import LEVEL
+from sac_analysis.logs.log import TOKENS as KINDS
 from sac_analysis.selection.keep import definition_tokens
 from sac_analysis.words import code
 
@@ -24,6 +31,8 @@ from sac_analysis.words import code
 LEAST_GAP, LABEL_LEVEL = 0.1, 0.0027  # three standard errors
 MOST_GROUPS = 12  # a label with more values gets no result for each
 TOKENS, TOOLS = "Definition tokens on offer", "Tools on offer"
+BILLED, REPLAYED, SEARCHED = "Model cost", "Model cost, estimated", "Searches"
+MOST_REPLAYED = 20_000  # episodes of a log without usage
 
 Held = Mapping[str, str | None]
 
@@ -50,10 +59,16 @@ class Comparison:
     outcome: Contrast | None  # None without outcomes on both sides
     is_rate: bool  # every reward is 0 or 1
     costs: dict[str, Contrast]  # what an episode takes, by name
+    currency: str  # of the model's cost
     moved: pd.DataFrame  # see `_moved_tools`
     mismatches: list[Mismatch]
     held: dict[str, list[str]]  # labels held alike, and the values that this kept
     groups: dict[str, dict[str, Contrast]]  # the outcome for each value of another label
+
+    @property
+    def bill(self) -> Contrast | None:
+        """The model's cost for an episode: by logged usage, or else by the replay."""
+        return self.costs.get(BILLED) or self.costs.get(REPLAYED)
 
     @property
     def unfair(self) -> list[Mismatch]:
@@ -95,8 +110,14 @@ class Comparison:
         }
 
 
-def compare(sides: tuple[Side, Side], hold: Held | None = None) -> Comparison:
-    """``hold`` fixes other labels: each at a value, or with None at those that both sides have."""
+def compare(sides: tuple[Side, Side], prices: Prices, hold: Held | None = None) -> Comparison:
+    """Side B against side A.
+
+    Args:
+        sides: A and B.
+        prices: Of tokens, for both sides.
+        hold: Other labels to fix: each at a value, or with None at those that both sides have.
+    """
     held = {}
     for label, value in (hold or {}).items():
         sides, held[label] = _held_alike(sides, label, value)
@@ -112,7 +133,8 @@ def compare(sides: tuple[Side, Side], hold: Held | None = None) -> Comparison:
     a, b = _on_shared_tasks(a, b) if is_paired else (a, b)
     rewards = np.concatenate([side.usage.reward[side.episodes] for side in (a, b)])
     outcome = _contrast((a, b), is_paired, _reward)
-    costs = {name: _contrast((a, b), is_paired, values) for name, values in _COSTS.items()}
+    measures = _money((a, b), prices) | _COSTS
+    costs = {name: _contrast((a, b), is_paired, values) for name, values in measures.items()}
     labels = {label: _shares_by_value(a, b, label) for label in _other_labels(a, b)}
     return Comparison(
         names=(a.name, b.name),
@@ -125,6 +147,7 @@ def compare(sides: tuple[Side, Side], hold: Held | None = None) -> Comparison:
         outcome=outcome,
         is_rate=bool(np.isin(rewards, (0, 1)).all()),
         costs={name: found for name, found in costs.items() if found and (found.a or found.b)},
+        currency=prices.currency,
         moved=_moved_tools(a, b, is_paired),
         mismatches=list(_mismatches(a, b, is_paired, labels)),
         held=held,
@@ -271,7 +294,59 @@ def _calls(usage: Usage) -> Floats:
     return np.bincount(usage.log.calls["episode"], minlength=usage.n_episodes).astype(float)
 
 
+def _of_turns(usage: Usage, amounts: Floats) -> Floats:
+    """Each episode's total over its turns; unknown where it has no usage."""
+    totals = np.bincount(usage.log.turns["episode"], amounts, usage.n_episodes)
+    return np.where(with_usage(usage.log), totals, np.nan)
+
+
+def _tokens(*kinds: str) -> Callable[[Usage], Floats]:
+    return lambda usage: _of_turns(usage, usage.log.turns[list(kinds)].to_numpy().sum(axis=1))
+
+
+def _money(sides: tuple[Side, Side], prices: Prices) -> dict[str, Callable[[Usage], Floats]]:
+    """The model's cost: by logged usage; else replayed, where the log shows what was loaded."""
+    if all(with_usage(side.usage.log)[side.episodes].any() for side in sides):
+        return {BILLED: cache(partial(_billed, prices))}
+    if all(s.usage.log.has_catalog and not routed(s.usage.log)[s.episodes].any() for s in sides):
+        return {REPLAYED: cache(partial(_replayed, prices))}
+    return {}
+
+
+def _billed(prices: Prices, usage: Usage) -> Floats:
+    tokens = usage.log.turns[list(KINDS)].to_numpy()
+    return _of_turns(usage, (tokens * turn_prices(usage.log, prices)).sum(axis=1))
+
+
+def _replayed(prices: Prices, usage: Usage) -> Floats:
+    """With all that was on offer loaded, and assumed sizes even if this side has usage."""
+    cost = np.full(usage.n_episodes, np.nan)
+    rows = np.random.default_rng(0).permutation(usage.n_episodes)[:MOST_REPLAYED]
+    bare = replace(usage, log=replace(usage.log, turns=usage.log.turns[:0]))
+    work = workload(bare, rows, prices, cache_by_offer=True)
+    cost[work.episodes] = replay(work, Way(~work.deferred)).cost
+    return cost
+
+
+def _recorded(usage: Usage, column: str) -> Floats:
+    """A column that only SAC's own record of a conversation has."""
+    return usage.log.episodes.reindex(columns=[column])[column].to_numpy(dtype=float)
+
+
+def _searches(usage: Usage) -> Floats:
+    """Those of SAC's search tool, and calls of a client's own."""
+    calls, own = usage.log.calls, usage.log.tools["name"].isin(SEARCHES).to_numpy()
+    called = np.bincount(calls["episode"], own[calls["tool"].to_numpy()], usage.n_episodes)
+    return np.nan_to_num(_recorded(usage, "searches")) + called
+
+
 _COSTS: dict[str, Callable[[Usage], Floats]] = {
+    SEARCHED: _searches,
+    "Missed a tool": lambda usage: _recorded(usage, "missed"),
+    "Uncached input tokens": _tokens("input"),
+    "Tokens written to the cache": _tokens("cache_write_5m", "cache_write_1h"),
+    "Tokens read from the cache": _tokens("cache_read"),
+    "Output tokens": _tokens("output"),
     TOKENS: lambda usage: _on_offer(usage, definition_tokens(usage)),
     TOOLS: lambda usage: _on_offer(usage, np.ones(usage.n_tools)),
     "Calls": _calls,

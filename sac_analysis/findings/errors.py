@@ -10,10 +10,10 @@ import pandas as pd
 from scipy.special import betainc
 
 from sac_analysis.arrays import Ints
+from sac_analysis.bill.results import CallCosts
 from sac_analysis.features.calls import Calls
 from sac_analysis.features.usage import Usage
 from sac_analysis.findings.actions import Setup
-from sac_analysis.findings.costs import CallCosts
 from sac_analysis.findings.finding import (
     FEWEST_TASKS,
     TRIVIAL,

@@ -12,7 +12,7 @@ import pandas as pd
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.features.usage import FEWEST_CLUSTERS, Usage
 from sac_analysis.intervals import Interval, clustered_interval, effective_size, wilson
-from sac_analysis.words import count, dollars, unmarked
+from sac_analysis.words import count, dollars, money, unmarked
 
 Kind = Literal[
     "confusion",
@@ -24,9 +24,10 @@ Kind = Literal[
     "large_results",
     "idle_server",
     "idle_skills",
+    "loading",
     "change",
 ]
-Unit = Literal["failed episode", "dollar", "call", "episode", "token", "unused name"]
+Unit = Literal["failed episode", "dollar", "money", "call", "episode", "token", "unused name"]
 
 EXAMPLES = 5
 FEWEST_TASKS = 3  # what happens in fewer does not recur
@@ -68,6 +69,8 @@ class Finding:
     def worth(self) -> str:
         """Such as "31 failed episodes" or "$212"."""
         size = self.size.estimate
+        if self.unit == "money":  # in the user's own currency
+            return money(size, "")
         return dollars(size) if self.unit == "dollar" else count(size, self.unit)
 
     def summary(self) -> dict[str, Any]:
@@ -165,7 +168,9 @@ def ranked(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     """Failed episodes and money by their share of the whole, then the rest by theirs."""
 
     def place(finding: Finding) -> tuple[int, float]:
-        weight = finding.share * {"failed episode": FAILURE, "dollar": 1}.get(finding.unit, 0)
+        weight = finding.share * {"failed episode": FAILURE, "dollar": 1, "money": 1}.get(
+            finding.unit, 0
+        )
         if weight >= TRIVIAL:
             return 0, -weight
         return 2 if finding.kind.startswith("idle") else 1, -finding.share

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sac_analysis.bill.results import CallCosts
+from sac_analysis.bill.ways import Ways
 from sac_analysis.diagnostics.drift.changes import Changes
 from sac_analysis.diagnostics.runs.flags import Flag, Flags, ToolTests
 from sac_analysis.features.usage import Usage
 from sac_analysis.findings import waste
 from sac_analysis.findings.actions import Setup
-from sac_analysis.findings.costs import CallCosts
 from sac_analysis.findings.errors import error_findings
 from sac_analysis.findings.finding import (
     MOST_OF_A_KIND,
@@ -28,6 +29,7 @@ from sac_analysis.findings.finding import (
     recurs,
     total,
 )
+from sac_analysis.findings.loading import loading
 from sac_analysis.findings.slips import Slips
 from sac_analysis.verdict.unused import Unused
 from sac_analysis.words import code, count, listing, percent
@@ -49,6 +51,7 @@ def find(
     tests: ToolTests,
     changes: Changes | None,
     rising: Mapping[int, str],
+    ways: Ways,
     client: str | None,
 ) -> Findings:
     """``judged`` has the episodes whose outcomes are trusted, from which ``slips`` come."""
@@ -65,6 +68,7 @@ def find(
         *waste.repeats(usage, costs, setup),
         *waste.idle_servers(usage, unused, costs, setup),
         *waste.idle_skills(usage, use, setup),
+        *loading(usage, ways),
         *_changes(usage, changes, rising),
     ]
     checked, unchecked = _scope(usage, slips, changes)
@@ -93,6 +97,7 @@ def _scope(
         "repeated calls": ("arguments" in log.calls, "the calls' arguments"),
         "large results": ("result_size" in log.calls, "the results or their sizes"),
         "idle servers": (log.has_catalog, "a catalog"),
+        "a cheaper way to load tools": (True, ""),
         "changes over time": (
             changes is not None and (changes.suite or not changes.few_days),
             "two weeks of timed episodes",

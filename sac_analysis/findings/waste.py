@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.bill.results import CallCosts
+from sac_analysis.bill.workload import sizes_in
 from sac_analysis.clients.client import ALREADY_DEFERS, Loading
 from sac_analysis.features.calls import Calls, first_after
 from sac_analysis.features.incidence import combined, largest_first
 from sac_analysis.features.usage import Usage
 from sac_analysis.findings.actions import Setup
-from sac_analysis.findings.costs import CallCosts
 from sac_analysis.findings.finding import (
     MOST_OF_A_KIND,
     TRIVIAL,
@@ -31,7 +32,6 @@ from sac_analysis.intervals import LEVEL
 from sac_analysis.logs.catalog.names import folded
 from sac_analysis.logs.records import SwitchedOn
 from sac_analysis.verdict.novelty import tasks_to_offer
-from sac_analysis.verdict.savings import saving_with
 from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, Unused
 from sac_analysis.words import at_most, code, count, dollars, listing, percent
 
@@ -178,8 +178,8 @@ def idle_servers(usage: Usage, unused: Unused, costs: CallCosts, setup: Setup) -
         own = idle.get_group(server)
         rows = own.index.to_numpy()
         offered = np.flatnonzero(_offered(usage, rows))
-        saving = saving_with(own.assign(verdict="drop"), loading)
-        tokens = (saving.before - saving.after) * (saving.unit == "tokens")
+        whole, listed, deferred = sizes_in(own.fillna({"tokens": 0}), loading)
+        tokens = float(np.where(deferred, listed, whole) @ own["offered_share"])
         if not len(offered):
             continue
         unit: Unit

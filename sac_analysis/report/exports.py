@@ -6,6 +6,7 @@ import csv
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from sac_analysis.bill.savings import Saving
 from sac_analysis.clients.client import (
     ALREADY_DEFERS,
     CAN_DEFER,
@@ -20,9 +21,8 @@ from sac_analysis.errors import SacError
 from sac_analysis.report.markdown import document
 from sac_analysis.report.pages.verdict import verdict_section
 from sac_analysis.report.plain import to_json
-from sac_analysis.verdict.savings import Saving, saving_for, saving_with
 from sac_analysis.verdict.verdict import Verdict
-from sac_analysis.words import code, count, listing, number, percent, unmarked
+from sac_analysis.words import code, count, listing, money, number, percent, unmarked
 
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
 _TEXT_COLUMNS = ["id", "server", "name", "verdict", "reason", "flags", "notes"]
@@ -134,9 +134,7 @@ def _effect(verdict: Verdict, client: str, spared: Sequence[str]) -> list[str]:
     """What a config will do in its client, as sentences."""
     table = verdict.table
     table = table.assign(verdict=table["verdict"].mask(table["id"].isin(spared), "keep"))
-    saving = saving_for(table, client)
-    if client == verdict.client:
-        saving = saving.within(verdict.savings[0].before)
+    saving = verdict.pricing.in_client(table, client)
     dropped = int((table["verdict"] == "drop").sum())
     waiting = int(table["verdict"].isin(["defer", "unknown"]).sum())
     deferred = waiting if saving.kind == CAN_DEFER else 0
@@ -144,20 +142,18 @@ def _effect(verdict: Verdict, client: str, spared: Sequence[str]) -> list[str]:
         found = ["This export changes nothing: it removes no tool and defers none."]
     else:
         found = [_saved(saving, dropped, deferred)]
-    if deferred:
-        found.append("The search tool, and each tool that it finds, add to that.")
-    elif saving.kind == ALREADY_DEFERS:
+    if saving.kind == ALREADY_DEFERS:
         found.append(
             "This client loads MCP tools on demand, so keep and defer need no rule, and a drop "
             "mainly keeps a tool out of the model's searches."
         )
-        upfront = saving_with(table, Loading())
+        upfront = verdict.pricing.saving(table, Loading())
         if upfront.unit == "tokens" and upfront.share > 0:
             found.append(
                 f"If {CLIENTS[client].loading.unless}, whole definitions are loaded, and this "
                 f"saves about {count(upfront.before - upfront.after, 'token')} a request."
             )
-    elif waiting:
+    elif waiting and not deferred:
         found.append(
             f"This target cannot defer, so {count(waiting, 'deferred or unknown tool')} must stay "
             "loaded."
@@ -175,10 +171,16 @@ def _saved(saving: Saving, dropped: int, deferred: int) -> str:
     what = "tokens (estimated)" if saving.unit == "tokens" else "tools"
     if saving.unit == "tokens" and not saving.fixed:
         what = f"definition {what}"
-    own = f" Prompts and built-in tools are about {number(saving.fixed)} of them."
+    before, after = (
+        money(1000 * c, saving.currency) for c in (saving.cost_before, saving.cost_after)
+    )
+    share = f"{percent(abs(saving.cost_share))} {'more' if saving.cost_share < 0 else 'less'}"
+    cost = f"{after} instead of {before}, {share}" if after != before else f"{before} still"
+    if saving.searches >= 0.005:
+        cost += f", with {number(round(saving.searches, 2))} more searches an episode"
+    own = f", of which prompts and built-in tools are about {number(saving.fixed)}"
     return (
-        f"It {change}. A request then starts with {number(saving.after)} {what} instead of "
-        f"{number(saving.before)}"
-        + (f": {percent(saving.share)} fewer." if saving.share > 0 else ", which saves nothing.")
-        + (own if saving.fixed else "")
+        f"It {change}. 1,000 episodes then cost about {cost}. "
+        f"A request starts with {number(saving.after)} {what} instead of {number(saving.before)}"
+        f"{own * bool(saving.fixed)}."
     )

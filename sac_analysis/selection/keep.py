@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -17,7 +17,7 @@ from sac_analysis.selection.coverage import held_out_coverage
 from sac_analysis.selection.sweep import Sweep, nearest
 from sac_analysis.words import code, count
 
-Basis = Literal["target", "best", "budget", "lambda"]
+Basis = Literal["target", "best", "budget", "lambda", "cheapest"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class KeepSet:
     allowed: int  # the most that the budget leaves room for
     index: int  # on the path: the first λ by which they have all entered
     lam: float
-    basis: Basis  # what set the size; "best" where the target is out of reach
+    basis: Basis  # what set the size; "best" where the target is out of reach and nothing is priced
     target: float
     coverage: Interval  # held out, pins included
     best_coverage: float  # of any fixed list
@@ -45,19 +45,28 @@ def choose_keep(
     max_tokens: int | None = None,
     lam: float | None = None,
     hard_cut: bool = False,
+    cheapest: Callable[[Ints, int], int] | None = None,
+    always_cheapest: bool = False,
 ) -> KeepSet:
-    """A ``hard_cut`` drops whatever is not kept, so its list goes as far as the budget allows."""
+    """The shortest list that reaches the ``target`` coverage, within the budget.
+
+    A ``hard_cut`` drops whatever is not kept, so its list goes as far as the budget allows. For a
+    client that can search, ``cheapest(pinned, allowed)`` gives the size that costs least. That is
+    taken where the target is out of reach, or with ``always_cheapest``.
+    """
     ranking, pinned = sweep.ranking, matching(usage, pins)
     curve = held_out_coverage(usage, sweep)
     size, basis = _smallest_reaching(curve.by_size, curve.tasks, target)
     # Strangers that no list serves are no reason to serve the known users worse.
     size = max(size, _smallest_reaching(curve.curves[0].by_size, curve.tasks, target)[0])
+    allowed = _within_budget(usage, ranking.order, pinned, max_tools, max_tokens)
     if not sweep.folds:
         size = len(ranking.order)
+    elif cheapest and (always_cheapest or basis == "best"):
+        size, basis = cheapest(pinned, allowed), "cheapest"
     if lam is not None:
         index = nearest(sweep.lambdas, lam)
         size, basis = int(ranking.entered[index]), "lambda"
-    allowed = _within_budget(usage, ranking.order, pinned, max_tools, max_tokens)
     if allowed < size or (hard_cut and lam is None):
         size, basis = allowed, "budget"
     if basis != "lambda":

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sac_analysis.arrays import Bools, Floats
+from sac_analysis.bill.savings import Pricing, Saving
 from sac_analysis.errors import SacError
 from sac_analysis.features.evidence import Scope
 from sac_analysis.features.spread import Spread, verdict_spreads
@@ -22,7 +23,6 @@ from sac_analysis.selection.sweep import Sweep
 from sac_analysis.settings import Settings, changed
 from sac_analysis.verdict.off_catalog import OffCatalog
 from sac_analysis.verdict.reasons import reasons
-from sac_analysis.verdict.savings import Saving, client_for, first_request, savings
 from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, Unused
 from sac_analysis.words import code, listing
 
@@ -72,7 +72,7 @@ class Verdict:
     touched: float | None  # under a hard cut, the share of held-out tasks that it touches
     unused: Unused
     off_catalog: OffCatalog
-    client: str | None
+    pricing: Pricing
     savings: tuple[Saving, ...]
     basis: Basis
     scope: Scope
@@ -80,6 +80,10 @@ class Verdict:
     spread: dict[str, dict[str, Spread]]  # for a later check
     warnings: tuple[str, ...] = ()
     stability: str = ""  # a clause on whether another log would give this list, once resampled
+
+    @property
+    def client(self) -> str | None:
+        return self.pricing.bill.client
 
     @property
     def coverage(self) -> Interval:
@@ -181,6 +185,7 @@ def decide(
     off_catalog: OffCatalog,
     flags: Flags,
     rising: Mapping[int, str],
+    pricing: Pricing,
     settings: Settings,
 ) -> Verdict:
     kept = np.zeros(usage.n_tools, dtype=bool)
@@ -195,7 +200,6 @@ def decide(
     table["reason"] = reasons(table, keep, unused, off_catalog, usage.evidence.scope)
     first = ["id", "verdict", "reason", "calls", "tasks", "tokens", "flags"]
     table = table[[*first, *table.columns.difference(first, sort=False)]]
-    client = client_for(settings.client, usage.log.formats)
     return Verdict(
         table=table,
         keep=keep,
@@ -203,8 +207,8 @@ def decide(
         touched=touched,
         unused=unused,
         off_catalog=off_catalog,
-        client=client,
-        savings=savings(table, client, first_request(usage.log, client)),
+        pricing=pricing,
+        savings=pricing.savings(table),
         basis=_basis(usage, sweep, flags),
         scope=usage.evidence.scope,
         settings=settings,
@@ -224,8 +228,7 @@ def with_earlier_use(verdict: Verdict, called: Bools) -> Verdict:
     earlier = called & table["verdict"].isin(["drop", "unknown"]).to_numpy()
     table.loc[earlier, ["verdict", "reason"]] = ["defer", "Called only before the change."]
     risk = verdict.unused.bound((table["verdict"] == "drop").to_numpy())
-    saved = savings(table, verdict.client, verdict.savings[0].before)
-    return replace(verdict, table=table, drop_risk=risk, savings=saved)
+    return replace(verdict, table=table, drop_risk=risk, savings=verdict.pricing.savings(table))
 
 
 def with_cut_warnings(

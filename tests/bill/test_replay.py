@@ -20,7 +20,8 @@ def work_of(log, prices=UNIT):
 
 
 def only(work, *ids):
-    return work.tools["id"].isin(ids).to_numpy()
+    """The first tools are s/a and s/b."""
+    return np.isin(np.arange(len(work.tokens)), [("s/a", "s/b").index(tool) for tool in ids])
 
 
 def test_by_hand():
@@ -69,15 +70,15 @@ def loop(steps, offered, tokens, found, fixed, appended, dropped, search, rewrit
 
     def turn(new_tools, new_text):
         nonlocal cost, tools, text
-        size = sum(tokens[t] for t in new_tools - have - dropped)
-        have.update(new_tools - dropped)
+        size = sum(tokens[t] for t in new_tools - have)
+        have.update(new_tools)
         price = 1.25 if rewrites and size else 0.1
         cost += 0.1 * tools + price * text + 1.25 * (size + new_text)
         tools, text = tools + size, text + new_text
 
     for at, step in enumerate([*steps, set()]):
-        turn({t for before, t in appended if before == at} & offered, 500)
-        missing = step - have
+        turn({t for before, t in appended if before == at} & offered - dropped, 500)
+        missing = step - (have - dropped)
         lost = missing & dropped if search else missing
         stranded |= bool(lost)
         if wanted := missing - lost:
@@ -157,13 +158,10 @@ def test_prices_are_the_most_used_priced_models_unless_given():
     log = by_hand.log([["a"]] * 4, model=["home-made", "home-made", "home-made", "gpt-4o"])
     own = choose_prices(log)
     assert (own.model, own.input, own.read, own.currency) == ("gpt-4o", 2.5, 1.25, "$")
-    given = choose_prices(log, "claude-sonnet-4-5", token_price=10)
-    assert (given.input, given.write, given.read, given.currency) == (
-        10,
-        12.5,
-        pytest.approx(1),
-        "",
-    )
+    given = choose_prices(log, "claude-sonnet-4-5", token_price=10, cached_price=2)
+    assert (given.input, given.write, given.read, given.currency) == (10, 12.5, 2, "")
+    flat = choose_prices(log, "claude-sonnet-4-5", token_price=10)
+    assert (flat.write, flat.read) == (10, 10)
     assert choose_prices(by_hand.log([["a"]]), cached_price=1) == Prices(read=1)
     with pytest.raises(sac.SacError, match="No price is known"):
         choose_prices(log, "home-made")

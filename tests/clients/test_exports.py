@@ -16,7 +16,6 @@ import sac_analysis as sac
 from sac_analysis.clients.definitions import legal_names
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.report.exports import TARGETS, export
-from sac_analysis.verdict.savings import saving_for
 
 LEGAL = re.compile(r"[A-Za-z0-9_-]{1,64}")
 SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
@@ -58,6 +57,10 @@ def odd(request):
     verdict = verdict_of(["find"], **{request.param: ODD})
     assert verdict.table["verdict"].tolist() == ["keep"] + [request.param] * len(ODD)
     return verdict
+
+
+def saving_for(verdict, client):
+    return verdict.pricing.in_client(verdict.table, client)
 
 
 def loaded(verdict, target):
@@ -186,15 +189,15 @@ def test_a_tool_without_a_server_gets_no_rule_and_claims_no_saving():
         made = export(verdict, target)
         assert "Bash" not in made.text
         assert "changes nothing" in made.notes[0]
-        assert saving_for(verdict.table, target).share == 0
+        assert saving_for(verdict, target).share == 0
 
 
 def test_the_saving_is_the_clients_own(shop):
     find, refund, purge = shop.table["tokens"]
-    after = {client: saving_for(shop.table, client).after for client in CLIENTS}
+    after = {client: saving_for(shop, client).after for client in CLIENTS}
     assert (after["anthropic"], after["openai-chat"]) == (find, find + refund)
     assert after["openai-responses"] == find + len('{"name":"refund","description":"Does it."}') / 4
-    claude, codex = (saving_for(shop.table, client) for client in ("claude-code", "codex"))
+    claude, codex = (saving_for(shop, client) for client in ("claude-code", "codex"))
     assert claude.before - claude.after == len("mcp__shop__purge\n") / 4
     assert claude.share < 0.001
     assert codex.before == codex.after
@@ -255,7 +258,7 @@ def test_the_command_keeps_text_and_sentences_apart_and_overwrites_nothing(sac_c
 def test_what_was_deferred_already_is_no_saving():
     waiting = {"name": "refund", "input_schema": SCHEMA, "defer_loading": True}
     verdict = verdict_of([{"name": "find", "input_schema": SCHEMA}], [waiting])
-    assert saving_for(verdict.table, "anthropic").share == 0
+    assert saving_for(verdict, "anthropic").share == 0
     assert export(verdict, "anthropic").notes[0].endswith("saves nothing.")
 
 
@@ -275,7 +278,7 @@ def test_a_hosted_servers_credentials_and_approvals_are_never_copied():
 
 def test_claude_codes_saving_needs_no_definitions():
     find, purge = ({"server": "shop", "name": name} for name in ("find", "purge"))
-    saving = saving_for(verdict_of([find], drop=[purge]).table, "claude-code")
+    saving = saving_for(verdict_of([find], drop=[purge]), "claude-code")
     assert (saving.unit, saving.before - saving.after) == ("tokens", 17 / 4)
 
 

@@ -70,7 +70,7 @@ def test_workbench_gives_the_known_figures_and_an_action(sac_command, shared, wo
     assert "Keep the change" in words(workbench.compare(*BY_VARIANT, hold={"model": "gpt-4"}))
     claude = words(workbench.compare(*BY_VARIANT, hold={"model": "claude-2"}))
     assert claude.startswith("No difference is shown")
-    assert "72% fewer definition tokens" in claude
+    assert "`task_toolkits_only` costs an estimated" in claude and "less, and at worst" in claude
 
 
 def test_sides_that_differ_in_model_get_no_advice_until_it_is_held(workbench):

@@ -38,11 +38,11 @@ def test_only_a_harmful_tool_is_flagged():
 
 
 def test_value_and_belief_are_for_new_users(ten_users):
-    replay, routing = ten_users.replay(), ten_users.belief().routing
+    replay, routing = ten_users.cuts(), ten_users.belief().routing
     assert replay.held_out == routing.unit == "user"
     assert replay.lists["untouched"].iloc[-1] == pytest.approx(0.5)
     assert routing.reachable == pytest.approx(0.5)
-    assert ten_users.replace(same_users=True).replay().lists["untouched"].iloc[-1] == 1
+    assert ten_users.replace(same_users=True).cuts().lists["untouched"].iloc[-1] == 1
 
 
 def test_belief_is_tested_on_later_periods_as_the_verdict_is():
@@ -62,7 +62,7 @@ def test_value_allows_for_the_next_period_being_unlike_the_last_four():
     episodes = [[f"new{n}" if is_new else "usual"] for n, is_new in enumerate(new)]
     times = pd.Timestamp("2026-03-02", tz="UTC") + pd.to_timedelta(np.arange(800) * 0.06, "D")
     study = sac.Study(by_hand.log(episodes, timestamp=times))
-    replay = study.replay()
+    replay = study.cuts()
     low, variance = replay.lists["untouched_low"][replay.chosen], 0.02  # of 1, 0.9, 1 and 0.7
     assert low == pytest.approx(0.9 - 3.182 * np.sqrt(1.25 * variance - 0.09 / 100), abs=1e-3)
     assert low < study.keep().coverage.low  # which is one-sided
@@ -89,8 +89,8 @@ def test_a_scheduled_prompt_weighs_as_much_as_its_traffic():
     texts = np.where(job, "run the nightly report", own).tolist()
     episodes = [["report"] if j else [f"rare{n}"] for n, j in enumerate(job)]
     study = sac.Study(by_hand.log(episodes, task_text=texts, reward=np.arange(200) % 4 != 1))
-    assert study.replay().lists["untouched"].iloc[-1] == pytest.approx(0.75)
-    assert study.replay().outcome == pytest.approx(0.75)
+    assert study.cuts().lists["untouched"].iloc[-1] == pytest.approx(0.75)
+    assert study.cuts().outcome == pytest.approx(0.75)
     once = study.repeatability().outcomes.pass_k[0]
     assert once.estimate == pytest.approx(2 / 3)
     assert 0.1 < once.high - once.low < 0.2  # as for 150 runs

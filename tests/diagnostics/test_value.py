@@ -7,9 +7,10 @@ from scipy.special import log_softmax
 
 import sac_analysis as sac
 from benchmarks.claims import value as claims
-from sac_analysis.diagnostics.value import replay
+from sac_analysis.diagnostics.value import cuts
 from sac_analysis.diagnostics.value.gap import policy_gradients
-from sac_analysis.report.pages.value import cut_section, utility_section
+from sac_analysis.report.markdown import document
+from sac_analysis.report.pages.value import gap_section, sections
 from tests import logs_by_hand as by_hand
 
 TOOLS = [f"tool{number:02}" for number in range(12)]
@@ -33,8 +34,8 @@ def cut_calls(study, size):
 
 
 def test_the_replay_matches_a_count_by_hand(study):
-    tokens, order = study.log.tools["tokens"], study.sweep().ranking.order
-    for row in study.replay().lists.itertuples():
+    order = study.sweep().ranking.order
+    for row in study.cuts().lists.itertuples():
         cut, kept = cut_calls(study, row.size), {*order[: row.size], 9}
         assert row.tools == len(kept)
         assert row.untouched == pytest.approx(np.mean(cut == 0))
@@ -42,23 +43,36 @@ def test_the_replay_matches_a_count_by_hand(study):
         assert (row.calls, row.seconds, row.cost) == pytest.approx(
             cut.mean() * np.array([1, 2, 0.01])
         )
-        assert row.tokens == pytest.approx(3 * tokens.drop(list(kept)).sum())  # three turns
 
 
 def test_net_utility_is_reward_less_costs_at_the_prices(study):
     priced = study.replace(success_value=5, token_price=100, call_price=0.1, second_price=0.02)
-    assert study.replay() is priced.replay()
+    assert study.cuts() is priced.cuts()
     tokens, keep = study.log.tools["tokens"], study.keep()
     cut, per_call = cut_calls(study, keep.size), 0.1 + 2 * 0.02 + 0.01
-    net = 5 * REWARD * (cut == 0) - per_call * (2 - cut) - 3e-4 * tokens[keep.tools].sum()
-    assert priced.utility().lists["net"][study.replay().chosen] == pytest.approx(net.mean())
+    loaded = tokens[keep.tools].sum()
+    prompts = 2500 + 3000 + 3500  # of the three turns, each with the definitions
+    net = 5 * REWARD * (cut == 0) - per_call * (2 - cut) - 1e-4 * (prompts + 3 * loaded)
+    assert priced.utility().lists["net"][study.cuts().chosen] == pytest.approx(net.mean())
     assert priced.utility().uncut == pytest.approx(
-        5 * REWARD.mean() - 2 * per_call - 3e-4 * tokens.sum()
+        5 * REWARD.mean() - 2 * per_call - 1e-4 * (prompts + 3 * tokens.sum())
     )
 
 
+def test_a_cost_column_is_never_added_to_dollars_nor_shown_as_dollars(study):
+    own = study.replace(token_price=3, cached_price=0.3)  # the assumed prices, in its currency
+    spared = study.cuts().lists["cost"].to_numpy()
+    assert own.utility().lists["saved"].to_numpy() == pytest.approx(
+        study.utility().lists["saved"] + spared
+    )
+    assert spared.any()
+    for priced, signed in ((study, True), (own, False)):
+        page = document({title: step() for title, step in sections(priced, False).items()})
+        assert ("$" in page) == signed
+
+
 def test_dearer_tokens_make_the_best_list_shorter(study):
-    uncut = len(study.replay().lists)
+    uncut = len(study.cuts().lists)
     priced = [study.replace(token_price=price).utility() for price in np.geomspace(1, 1e6, 40)]
     best = [0 if at.unprofitable else uncut if at.best is None else at.best for at in priced]
     assert best == sorted(best, reverse=True)
@@ -83,15 +97,16 @@ def test_the_best_list_is_the_one_that_its_lambda_or_its_name_gives():
 def test_tools_that_cost_more_than_they_earn_have_no_best_list(study):
     dear = study.replace(pins=(), token_price=1e6)
     assert dear.value().summary()["best"] is None
-    assert "cost more than they earn" in utility_section(dear.replay(), dear.utility()).answer
+    assert "cost more than they earn" in repr(gap_section(dear.cuts(), dear.utility()))
 
 
 def test_the_lowest_success_shown_is_the_lower_limit_rounded_down():
     """No episode of 100 is touched. Wilson's upper limit for 0 of 40 is z² / (40 + z²) = 8.8%."""
-    found = sac.Study(by_hand.log([["a"]] * 100, reward=[1] * 99 + [0.0])).replay()
+    study = sac.Study(by_hand.log([["a"]] * 100, reward=[1] * 99 + [0.0]))
+    found = study.cuts()
     assert found.lowest_outcome == pytest.approx(0.99 - 1.96**2 / (40 + 1.96**2), abs=1e-4)
     lists = found.lists.assign(untouched_low=0.8951, gap_high=0.0949)
-    metrics = repr(cut_section(replace(found, lists=lists)).blocks[1])
+    metrics = repr(gap_section(replace(found, lists=lists), study.utility()).blocks[1])
     assert "89% to 100%" in metrics
     assert "as low as 89%" in metrics
 
@@ -99,14 +114,15 @@ def test_the_lowest_success_shown_is_the_lower_limit_rounded_down():
 def test_only_tools_on_offer_save_tokens():
     offered = pd.DataFrame({"team": ["x", "x", "y"], "tool": ["a", "idle", "a"]})
     log = by_hand.log([["a"]] * 8, ["a", "idle"], offered, team=list("xyyy") * 2)
-    found = sac.Study(log).replay()
-    assert found.lists["tokens"][found.chosen] == pytest.approx(2 * log.tools["tokens"][1] / 4)
+    study = sac.Study(log, token_price=1e6)
+    saved = study.utility().lists["saved"][study.cuts().chosen]
+    assert saved == pytest.approx(2 * log.tools["tokens"][1] / 4)
 
 
 def test_a_sample_of_tasks_widens_the_interval(study, monkeypatch):
-    monkeypatch.setattr(replay, "MOST_TASKS", 15)
-    some = replay.replay_cuts(study.usage(), study.sweep(), study.keep(), 0)
-    widths = [(r.lists["gap_high"] - r.lists["gap_low"])[0] for r in (some, study.replay())]
+    monkeypatch.setattr(cuts, "MOST_TASKS", 15)
+    some = cuts.replay_cuts(study.usage(), study.sweep(), study.keep(), 0)
+    widths = [(r.lists["gap_high"] - r.lists["gap_low"])[0] for r in (some, study.cuts())]
     assert (some.sampled, some.tasks) == (True, 15)
     assert widths[0] > 1.5 * widths[1]
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import sac_analysis as sac
+from sac_analysis.bill.results import call_costs
 from sac_analysis.findings.actions import Setup
-from sac_analysis.findings.costs import call_costs
 from sac_analysis.findings.errors import error_causes, error_findings
 from sac_analysis.findings.finding import Action, total
 from sac_analysis.findings.waste import idle_skills
@@ -96,7 +96,7 @@ def test_every_flag_of_the_example_has_a_finding_and_failures_come_first():
     flagged = set(study.usage().ids[list(study.flags().by_tool)])
     assert flagged
     assert flagged <= {f.tools[0] for f in study.findings() if f.tools}
-    assert study.findings()[0].unit == "failed episode"
+    assert next(f.unit for f in study.findings() if f.kind != "loading") == "failed episode"
 
 
 @pytest.mark.parametrize(

@@ -41,9 +41,11 @@ def test_servers_come_before_tools_and_built_in_ones_are_folded_away():
     source = log([["Bash", *tools] for tools in routine(TOOLS[:3], 200)], ["Bash", *TOOLS, "old/a"])
     source = replace(source, tools=source.tools.assign(builtin=source.tools["id"] == "Bash"))
     section = verdict_section(sac.Study(source, offered_throughout=True, coverage=0.3).verdict())
-    assert section.answer.startswith("Keep 3 (1 built in), defer 1 (load on demand), drop 18")
+    assert section.answer.startswith(
+        "Switch off `old`. Keep 3 (1 built in), defer 1 (load on demand)"
+    )
     assert "of new episodes like these would miss" in section.blocks[0].text
-    assert "Switch off `old`: that drops 1 tool." in words(section)
+    assert "Switching off 1 server drops 1 tool." in words(section)
     chart, tools = (block for block in section.blocks if isinstance(block, Chart | Table))
     assert list(chart.figure.layout.yaxis.ticktext) == ["shop", "old"]
     assert set(tools.frame["Tool"]) == {*TOOLS, "old/a"}

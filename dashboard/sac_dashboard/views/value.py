@@ -1,35 +1,92 @@
-"""What does pruning cost?"""
+"""What does each way of loading cost, and what does pruning lose?"""
+
+from contextlib import suppress
+from typing import Any
 
 import streamlit as st
 
+from sac_analysis.bill.prices import Prices
+from sac_analysis.bill.ways import Ways
+from sac_analysis.errors import Lacks, SacError
 from sac_analysis.report.pages import findings, value
-from sac_dashboard import state, widgets
+from sac_analysis.study import Study
+from sac_analysis.words import count
+from sac_dashboard import jobs, state, widgets
 
-PRICES = {
-    "success_value": (
-        "A success is worth",
-        "Or one unit of reward. Use the currency of the log's costs.",
-    ),
-    "token_price": ("A million input tokens cost", "With prompt caching, give the cached price."),
+TOKEN_PRICES = {"token_price": "A million input tokens", "cached_price": "A million cached tokens"}
+STAKES = {
+    "success_value": ("A success is worth", "Or one unit of reward."),
     "call_price": ("A tool call costs", "On top of the log's cost column, if it has one."),
     "second_price": ("A second of waiting costs", "Needs the log's latency_ms column."),
 }
-PRICED = "At your prices"
+LIMITS: dict[str, Any] = {"max_value": 1e9, "step": 0.5, "format": "%g"}
 
-widgets.heading("What does pruning cost?")
-study = state.current_study()
-sections = value.sections(study)
-cost, prices = st.container(), st.container()
-# The controls come before any work, so that they stay while it runs.
-with prices:
-    widgets.topic(PRICED)
-    for column, (name, (label, hint)) in zip(st.columns(len(PRICES)), PRICES.items(), strict=True):
+
+def set_model() -> None:
+    model = st.session_state["model"].strip() or None
+    state.update(model=model, token_price=None, cached_price=None)
+
+
+def set_token_prices() -> None:
+    state.update(**{name: st.session_state[name] for name in TOKEN_PRICES})
+
+
+def price_controls(study: Study) -> None:
+    """Filled in with the prices in force."""
+    prices = Prices(model=study.settings.model or "")
+    with suppress(SacError):  # the page itself says that the model is unknown
+        prices = study.prices()
+    st.session_state.update(model=prices.model, token_price=prices.input, cached_price=prices.read)
+    st.text_input("The list prices of", key="model", on_change=set_model, placeholder="A model")
+    for name, label in TOKEN_PRICES.items():
+        st.number_input(label, 0.0, key=name, on_change=set_token_prices, **LIMITS)
+    for name, (label, hint) in STAKES.items():
         least = 1e-6 if name == "success_value" else 0.0
-        limits = {"min_value": least, "max_value": 1e9, "step": 0.5, "format": "%g"}
-        state.setting(column.number_input, name, f"{label} (\\$)", help=hint, **limits)
-titles = list(sections)
-with cost:
-    done = widgets.answers({title: sections.pop(title) for title in titles[: titles.index(PRICED)]})
-if done and widgets.answers(sections) and "result_size" in study.log.calls:
-    by_tool = study.step(lambda s: findings.costs_section(s.tool_costs()))
-    widgets.answers({"Where the bill goes": by_tool}, first=False)
+        state.setting(st.number_input, name, label, help=hint, min_value=least, **LIMITS)
+    st.button("Use the log's own prices", on_click=state.reset, args=("model", *TOKEN_PRICES))
+
+
+def actions(ways: Ways) -> None:
+    if ways.advice == "router":
+        st.page_link("views/router.py", label="Open the Router →")
+    elif ways.advice in ("keep", "drop"):
+        st.page_link("views/verdict.py", label="Get the config →")
+    if (best := ways.priced.get("cheapest")) and best.available:
+        st.button(
+            f"Keep the cheapest list ({count(best.tools or 0, 'tool')})",
+            type="primary" if ways.advice == "cheapest" else "secondary",
+            on_click=state.update,
+            kwargs={"cheapest": True, "lam": None, "hard_cut": False},
+        )
+    elif state.settings().cheapest:
+        st.button("Undo “Keep the cheapest list”", on_click=state.reset, args=("cheapest",))
+
+
+widgets.heading("What is the cheapest way to load tools?")
+study = state.current_study()
+with_router = study.step(Study.ways)
+routed = with_router.ready
+sections = value.sections(study, routed)
+top = st.container()
+# The controls come before any work, so that they stay while it runs.
+row = st.container(horizontal=True, vertical_alignment="center")
+buttons = row.container(horizontal=True, vertical_alignment="center", width="content")
+if (fold := row.popover("Change the prices", key="prices", on_change="rerun")).open:
+    with fold:
+        price_controls(study)
+with top:
+    if not widgets.answer(sections.pop(value.WAYS), value.WAYS):
+        st.stop()
+with buttons, suppress(Lacks):
+    actions(study.ways() if routed else study.plain_ways())
+if "result_size" in study.log.calls:
+    sections["What results cost"] = study.step(lambda s: findings.costs_section(s.tool_costs()))
+rest = st.container()
+with rest:
+    done = widgets.answers({"The value gap": sections.pop("The value gap")}, first=False)
+if done and not routed:
+    with top, suppress(Lacks):
+        if jobs.result(with_router, "Pricing the router") is not None:
+            st.rerun()
+if done:
+    widgets.answers(sections, first=False)

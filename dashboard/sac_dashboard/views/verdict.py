@@ -39,8 +39,11 @@ def next_steps(verdict: Verdict) -> None:
             _answer("Those names are not catalog tools", dismiss_off_catalog=True)
         if verdict.settings.lam is not None:
             _answer("Let the coverage target choose λ again", lam=None)
+        if verdict.settings.cheapest:
+            _answer("Let the coverage target choose the list again", cheapest=False)
         if verdict.settings.risk > state.DEFAULTS.risk:
             _answer(f"Go back to a {percent(state.DEFAULTS.risk)} risk", risk=state.DEFAULTS.risk)
+        st.page_link("views/value.py", label="Is there a cheaper way? →")
         st.page_link("views/stability.py", label="Is the list stable? →")
         st.page_link("views/conditions.py", label="Is it the only right list? →")
     if advice.blocked_by_off_catalog(verdict):

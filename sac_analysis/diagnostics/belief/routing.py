@@ -11,7 +11,7 @@ import pandas as pd
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.diagnostics.belief.states import DIRECTIONS, BeliefModel, Misreading, States
-from sac_analysis.diagnostics.value.replay import TaskTotals
+from sac_analysis.diagnostics.value.cuts import TaskTotals
 from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.evidence import renumbered

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from sac_analysis.arrays import Floats
+from sac_analysis.bill.replay import Way, replay
+from sac_analysis.bill.ways import Bill, Lists, Ways
 from sac_analysis.diagnostics.conditions.on_log import Checked
-from sac_analysis.diagnostics.value.replay import Replay, TaskTotals
+from sac_analysis.diagnostics.value.cuts import Cuts, TaskTotals
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.intervals import Interval
 from sac_analysis.selection.keep import KeepSet
@@ -23,8 +25,8 @@ MOST_TASKS = 5_000  # behind the policy gradient
 
 
 @dataclass(frozen=True)
-class Prices:
-    """In the currency of the log's cost column."""
+class Stakes:
+    """The prices other than those of tokens."""
 
     success: float = 1.0  # of one unit of reward
     call: float = 0.0
@@ -33,40 +35,50 @@ class Prices:
 
 @dataclass(frozen=True, eq=False)
 class Utility:
-    """Per episode. ``lists`` has the rows of `Replay.lists`, and these columns.
+    """Per episode. ``lists`` has the rows of `Cuts.lists`, and these columns.
 
-    saved (money not spent, which is the gain if no outcome changes); gain (over no cut, if every
-    touched episode fails), with gain_low and gain_high; net (utility, on the same assumption).
+    with_search and removed (the model's cost, where the other tools are deferred and where they
+    are gone); saved (money not spent, which is the gain if no outcome changes); gain (over no cut,
+    if every touched episode fails), with gain_low and gain_high; net (utility, in that case).
     """
 
     lists: pd.DataFrame
     uncut: float  # net utility as logged
     best: int | None  # the row of greatest gain; None if no cut pays, or if ``unprofitable``
     unprofitable: bool  # the best list is empty, or loses money
-    prices: Prices
-    token_price: float  # of a million
+    stakes: Stakes
+    logged: float  # the model's cost as logged
+    currency: str  # "$" at list prices, or "" for the user's own
 
 
-def net_utility(replay: Replay, prices: Prices, token_price: float) -> Utility:
-    lists = replay.lists
-    rates = {"tokens": token_price / 1e6, "calls": prices.call, "seconds": prices.second, "cost": 1}
-    saved = sum(rate * lists[name] for name, rate in rates.items())
-    margin = sum(rate * lists[f"{name}_margin"] for name, rate in rates.items())
-    gain = saved - prices.success * lists["gap"]
-    spent = sum(rate * replay.spent[name] for name, rate in rates.items())
-    uncut = prices.success * replay.outcome - spent
+def net_utility(cuts: Cuts, stakes: Stakes, bill: Bill, ranked: Lists) -> Utility:
+    """What each list gains if the other tools are removed, with tokens priced by the replay."""
+    lists, work = cuts.lists, bill.work
+    logged = replay(work, bill.as_logged).cost
+    searching = [bill.mean(replay(work, ranked.way(size)).cost) for size in lists["size"]]
+    # Without search the cost follows from the list alone, so nothing need be held out.
+    kept = (ranked.fixed(size) for size in lists["size"])
+    removed = (replay(work, Way(fixed, search=False)).cost for fixed in kept)
+    tokens = pd.DataFrame([vars(bill.interval(logged - cost)) for cost in removed])
+    # The log's cost column names no currency, so it is never added to dollars.
+    rates = {"calls": stakes.call, "seconds": stakes.second, "cost": not work.prices.currency}
+    saved = tokens["estimate"] + sum(rate * lists[name] for name, rate in rates.items())
+    margin = tokens["high"] - tokens["estimate"]
+    margin += sum(rate * lists[f"{name}_margin"] for name, rate in rates.items())
+    spent = bill.mean(logged) + sum(rate * cuts.spent[name] for name, rate in rates.items())
+    gain, uncut = saved - stakes.success * lists["gap"], stakes.success * cuts.outcome - spent
     # The gap's interval is asymmetric, so each side is combined separately (the MOVER method).
-    below = np.hypot(margin, prices.success * (lists["gap_high"] - lists["gap"]))
-    above = np.hypot(margin, prices.success * (lists["gap"] - lists["gap_low"]))
+    below = np.hypot(margin, stakes.success * (lists["gap_high"] - lists["gap"]))
+    above = np.hypot(margin, stakes.success * (lists["gap"] - lists["gap_low"]))
     table = pd.DataFrame({"saved": saved, "gain": gain, "net": uncut + gain})
     table = table.assign(gain_low=gain - below, gain_high=gain + above)
+    table = table.assign(with_search=searching, removed=bill.mean(logged) - tokens["estimate"])
     best = int(gain[::-1].idxmax())  # of equal gains, the longest list
     pays = bool(gain[best] > 0)
-    unprofitable = pays and bool(
-        lists["tools"][best] == 0 or uncut + gain[best] < 0 < replay.outcome
-    )
+    unprofitable = pays and bool(lists["tools"][best] == 0 or uncut + gain[best] < 0 < cuts.outcome)
     chosen = best if pays and not unprofitable else None
-    return Utility(table, uncut, chosen, unprofitable, prices, token_price)
+    cost, currency = bill.mean(logged), work.prices.currency
+    return Utility(table, uncut, chosen, unprofitable, stakes, cost, currency)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,27 +107,29 @@ class ValueBound:
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    replay: Replay
+    ways: Ways
+    cuts: Cuts
     utility: Utility
     theory: ValueBound
 
     def summary(self) -> dict[str, Any]:
-        replay, utility = self.replay, self.utility
-        kept, money = replay.lists.iloc[replay.chosen], utility.lists.iloc[replay.chosen]
+        cuts, utility = self.cuts, self.utility
+        kept, money = cuts.lists.iloc[cuts.chosen], utility.lists.iloc[cuts.chosen]
         best = None
         if utility.best is not None:
-            row, ids = replay.lists.iloc[utility.best], replay.tools_of(utility.best)
+            row, ids = cuts.lists.iloc[utility.best], cuts.tools_of(utility.best)
             best = {"tools": len(ids), "lam": row["lam"] if row["on_path"] else None, "ids": ids}
-        outcome = {"logged": replay.outcome, "worst_case": replay.outcome - kept["gap"]}
+        outcome = {"logged": cuts.outcome, "worst_case": cuts.outcome - kept["gap"]}
         return {
+            **self.ways.summary(),
             "tools": int(kept["tools"]),
             "untouched": vars(interval_of(kept, "untouched")),
-            "outcome": outcome if replay.has_outcomes else None,
+            "outcome": outcome if cuts.has_outcomes else None,
             "gap": vars(interval_of(kept, "gap")),
             "net_gain": vars(interval_of(money, "gain")),
             "best": best,
             "unprofitable": utility.unprofitable,
-            "held_out": replay.held_out,
+            "held_out": cuts.held_out,
             "loss_gap": self.theory.path["loss_gap"][self.theory.index],
             "bound": self.theory.bound,
             "bound_says_something": self.theory.says_something,

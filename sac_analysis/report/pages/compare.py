@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from sac_analysis.bill.ways import WORTH_CHANGING
 from sac_analysis.compare.check import Check, Test
-from sac_analysis.compare.comparison import TOKENS, TOOLS, Comparison, Mismatch
+from sac_analysis.compare.comparison import BILLED, REPLAYED, SEARCHED, Comparison, Mismatch
 from sac_analysis.compare.contrast import Contrast
 from sac_analysis.compare.router_check import RouterCheck
 from sac_analysis.intervals import Interval
@@ -27,9 +28,8 @@ from sac_analysis.report.blocks import (
     Table,
     Text,
 )
-from sac_analysis.words import at_most, code, count, hint, listing, number, percent
+from sac_analysis.words import at_most, code, count, hint, listing, money, number, percent
 
-WORTH_SAVING = 0.05
 FEWEST_TASKS = 6  # fewer can hardly show anything
 
 _SHOWN = ("no difference shown", "B is higher", "B is lower")
@@ -83,6 +83,8 @@ class Units:
 def headline(comparison: Comparison) -> str:
     (a, b), outcome = map(code, comparison.names), comparison.outcome
     if outcome is None:
+        if (cost := _cost(comparison)) and not comparison.unfair:
+            return f"{b} {cost} than {a}. Without outcomes, the log cannot say which did better."
         return f"Without outcomes, the log cannot say whether {b} did better than {a}."
     units = Units(comparison.is_rate)
     levels = f"{units.name.lower()} went from {units.level(outcome.a)} to {units.level(outcome.b)}"
@@ -93,11 +95,12 @@ def headline(comparison: Comparison) -> str:
         )
     scope = _and([_these(n, unit) for unit, n in outcome.too_few.items()])
     scope = f", for {scope} only" if scope else ""
+    cost = f" {b} {_cost(comparison)}." * bool(_cost(comparison))
     if not outcome.direction:
-        return (
-            f"No difference is shown between {a} and {b}{scope}: {levels}, which is within noise."
-        )
-    return f"{b} did {'better' if outcome.direction > 0 else 'worse'} than {a}{scope}: {levels}."
+        same = f"No difference is shown between {a} and {b}{scope}"
+        return f"{same}: {levels}, which is within noise.{cost}"
+    verb = "better" if outcome.direction > 0 else "worse"
+    return f"{b} did {verb} than {a}{scope}: {levels}.{cost}"
 
 
 def _these(n: int, unit: str) -> str:
@@ -161,10 +164,14 @@ def command_line(comparison: Comparison) -> list[Text]:
 
 def _action(comparison: Comparison, outcome: Contrast) -> str:
     b, units = code(comparison.names[1]), Units(comparison.is_rate)
-    (low, high), saving = units.limits(outcome.difference), _saving(comparison)
+    (low, high), cost = units.limits(outcome.difference), _cost(comparison)
+    dearer = bool(cost and comparison.bill and comparison.bill.direction > 0)
     if outcome.direction > 0:
         gain = f"{b} gains {units.size(low).removesuffix(' points')} to {units.size(high)}"
-        gain += f", and {saving}" if saving else ""
+        if dearer:
+            gain += f", but {cost}.{_exceptions(comparison)}"
+            return f"Keep the change if it is worth its price: {gain}"
+        gain += f", and {cost}" if cost else ""
         return f"Keep the change: {gain}.{_exceptions(comparison)}"
     if outcome.direction < 0:
         moved = comparison.moved
@@ -182,16 +189,37 @@ def _action(comparison: Comparison, outcome: Contrast) -> str:
         f"This log can show a difference of about {units.size(outcome.detectable)}; half that "
         f"takes four times as many {outcome.limited_by}s."
     )
-    if saving:
-        return f"{b} {saving}, and {worst}. Keep the change if you can accept that. {more}"
+    if dearer:
+        return f"Undo the change: {b} {cost}, and shows no gain for it. {more}"
+    if cost:
+        return f"{b} {cost}, and {worst}. Keep the change if you can accept that. {more}"
     return f"The outcome gives no reason to prefer {b}, and {worst}. {more}"
 
 
-def _saving(comparison: Comparison) -> str:
-    for name, what in ((TOKENS, "definition tokens"), (TOOLS, "tools")):
-        if (cost := comparison.costs.get(name)) and cost.b < (1 - WORTH_SAVING) * cost.a:
-            return f"is offered {percent(1 - cost.b / cost.a)} fewer {what}"
-    return ""
+def _cost(comparison: Comparison) -> str:
+    """Such as "costs 12% less"; empty where the difference is noise or trivial."""
+    bill = comparison.bill
+    if not (bill and bill.direction and bill.a) or abs(bill.b / bill.a - 1) < WORTH_CHANGING:
+        return ""
+    about = "an estimated " * (REPLAYED in comparison.costs)
+    return (
+        f"costs {about}{percent(abs(bill.b / bill.a - 1))} {'more' if bill.b > bill.a else 'less'}"
+    )
+
+
+def _bill(comparison: Comparison) -> list[Block]:
+    if (bill := comparison.bill) is None:
+        return []
+    a, b, low, high = (
+        money(1000 * amount, comparison.currency)
+        for amount in (bill.a, bill.b, bill.difference.low, bill.difference.high)
+    )
+    basis = "By logged usage" if BILLED in comparison.costs else "Estimated, as on the Value page"
+    items = [Metric("Cost of 1,000 episodes", f"{a} → {b}", f"{basis}. B less A: {low} to {high}")]
+    if searches := comparison.costs.get(SEARCHED):
+        change = f"{number(searches.a)} → {number(searches.b)}"
+        items.append(Metric("Searches an episode", change, "Each is one more turn of the model"))
+    return [Metrics(items)]
 
 
 def _exceptions(comparison: Comparison) -> str:
@@ -211,7 +239,7 @@ def compare_section(comparison: Comparison, with_options: bool = True) -> Sectio
             _figures(comparison, outcome, units),
             Chart(f"{units.name}: B minus A", partial(draw_differences, rows, units), caption),
         ]
-    blocks += _moved(comparison)
+    blocks += [*_bill(comparison), *_moved(comparison)]
     blocks.append(Table("What an episode takes", _costs(comparison)))
     for label, groups in comparison.groups.items():
         blocks.append(Details(f"For each {code(label)}", [_group_table(groups, units)]))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from sac_analysis.findings.costs import ToolCosts
+from sac_analysis.bill.results import ToolCosts
 from sac_analysis.findings.finding import Finding, Findings
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Code, Details, Section, Sections, Table, Text

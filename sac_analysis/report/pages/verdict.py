@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from sac_analysis.bill.savings import Saving
 from sac_analysis.cache import optional
 from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, CANNOT_DEFER
 from sac_analysis.clients.registry import CLIENTS
@@ -31,13 +32,13 @@ from sac_analysis.report.pages.verdict_advice import (
     advice,
     answer,
     command_line,
+    future,
     promise,
     trust,
 )
 from sac_analysis.verdict.reasons import tool_index
-from sac_analysis.verdict.savings import Saving
 from sac_analysis.verdict.verdict import VERDICTS, Verdict
-from sac_analysis.words import at_least, at_most, code, count, number, percent, unmarked
+from sac_analysis.words import at_least, at_most, code, count, money, number, percent, unmarked
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -57,9 +58,10 @@ def verdict_section(verdict: Verdict) -> Section:
 
 
 def summary_section(verdict: Verdict) -> Section:
-    """The answer, its three figures, how far to trust it, and what to do next."""
-    blocks: list[Block] = [_figures(verdict), Text(trust(verdict)), *advice(verdict)]
-    return Section(answer(verdict), [*map(Text, filter(None, [promise(verdict)])), *blocks])
+    """The answer, servers first; its figures; and what to do next."""
+    promised = " ".join(filter(None, [promise(verdict), trust(verdict)]))
+    blocks: list[Block] = [*[Text(promised)] * bool(promised), _figures(verdict), *advice(verdict)]
+    return Section(answer(verdict), blocks)
 
 
 def server_blocks(verdict: Verdict) -> list[Block]:
@@ -75,10 +77,10 @@ def server_blocks(verdict: Verdict) -> list[Block]:
         f"The {MOST_SERVERS} largest of {len(shares):,} servers. The others hold "
         f"{percent(rest)} of the {unit}." * (len(shares) > MOST_SERVERS),
     )
-    if not sentence:
+    if not verdict.table["server"].any():
         return [chart]
     totals = Details("Totals per server", [Table("", _server_table(verdict))])
-    return [Text(sentence), chart, totals]
+    return [*[Text(sentence)] * bool(sentence), chart, totals]
 
 
 def tool_blocks(verdict: Verdict) -> list[Block]:
@@ -118,8 +120,13 @@ def _figures(verdict: Verdict) -> Metrics:
     served = Metric(
         "Coverage",
         percent(coverage.estimate),
-        "Good episodes that need only kept tools; "
-        + ("no promise" if verdict.scope.short else f"at least {at_least(coverage.low)}"),
+        "Good episodes that need only kept tools. "
+        + (
+            "Under a week of traffic promises nothing"
+            if verdict.scope.short
+            else f"At least {at_least(coverage.low)} of {future(verdict.scope)}, judging by "
+            + count(verdict.keep.tasks, "task")
+        ),
     )
     if verdict.keep.tasks < 2:
         served = Metric("Coverage", "Unknown", "It takes more than one task")
@@ -137,9 +144,13 @@ def _saving(saving: Saving, client: str | None) -> Metric:
     way, habit = _SAVINGS[saving.kind]
     who = f"{CLIENTS[client].title} {habit}" if client else f"If your client {habit}"
     return Metric(
-        f"{saving.unit.capitalize()}, {way}",
-        f"{number(saving.before)} → {number(saving.after)}",
-        f"Per request{', estimated' * (saving.unit == 'tokens')}. {who}",
+        f"Cost of 1,000 episodes, {way}",
+        " → ".join(
+            money(1000 * c, saving.currency) for c in (saving.cost_before, saving.cost_after)
+        ),
+        f"{who}. A request starts with {number(saving.after)} {saving.unit} "
+        + "of definitions " * (saving.unit == "tokens" and not saving.fixed)
+        + (f"instead of {number(saving.before)}" if saving.after != saving.before else "as now"),
     )
 
 
@@ -223,6 +234,7 @@ def _method(verdict: Verdict) -> list[Block]:
         f"that is within {percent(verdict.settings.risk)}"
         + f", and so is the like bound for new {groups}" * bool(others)
         + ". The risk ignores how much a rare task matters: pin any tool that must stay.",
+        "Costs come from the replay on the Value page, which states its prices and assumptions.",
         basis.outcome_note,
     ]
     if basis.simplified:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 
-from sac_analysis.clients.client import CANNOT_DEFER
+import pandas as pd
+
+from sac_analysis.clients.client import CAN_DEFER, CANNOT_DEFER, Loading
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.features.evidence import Scope
 from sac_analysis.report.blocks import Text
 from sac_analysis.verdict.novelty import tasks_to_offer
 from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, GroupRisk
 from sac_analysis.verdict.verdict import NextDrop, Verdict
-from sac_analysis.words import at_least, at_most, code, count, listing, percent
+from sac_analysis.words import at_most, code, count, listing, percent
 
 MOST_NAMED = 5
 MOST_RISK = 0.25  # a higher one is never suggested, though it can be set
+NOTICEABLE = 0.005  # of the bill
 WIDE = 0.2  # a coverage interval wider than this makes the list a first guess
 
 _NEWCOMERS = {"task": "New tasks", "user": "New users", "period": "Later weeks"}
@@ -35,22 +38,25 @@ def answer(verdict: Verdict) -> str:
     counts = verdict.counts
     if verdict.keep.tasks < 2:
         return f"One task cannot show what new tasks need, so log more. {_split(verdict)}"
+    gone = _servers(verdict).query("`drop` == tools")["server"].tolist()
+    first = f"Switch off {listing(gone, MOST_NAMED)}. " * bool(gone)
     if not verdict.reachable and verdict.touched is None and len(verdict.table) > counts["keep"]:
-        return f"No fixed list reaches {percent(verdict.keep.target)} coverage. {_split(verdict)}"
-    return _split(verdict)
+        first += f"No fixed list reaches {percent(verdict.keep.target)} coverage. "
+    return first + _split(verdict)
 
 
 def _split(verdict: Verdict) -> str:
-    counts, saving = verdict.counts, verdict.savings[0]
+    counts, saving = verdict.counts, min(verdict.savings, key=lambda own: own.cost_after)
     builtins = int(verdict.table["builtin"].sum())
     keep = f"Keep {counts['keep']:,}" + f" ({builtins:,} built in)" * bool(builtins)
     defer = f"defer {counts['defer']:,}" + " (load on demand)" * bool(counts["defer"])
     split = f"{keep}, {defer}, drop {counts['drop']:,}"
-    if saving.share <= 0:
+    if saving.cost_share < NOTICEABLE:
         return f"{split}."
-    needs_deferral = not verdict.client and verdict.savings[-1].after != saving.after
-    proviso = ", if your client can defer" * needs_deferral
-    return f"{split}: {percent(saving.share)} fewer {saving.noun}{proviso}."
+    proviso = ""
+    if verdict.savings[0].cost_after != verdict.savings[-1].cost_after:
+        proviso = ", if your client can defer" if saving.kind == CAN_DEFER else " by dropping alone"
+    return f"{split}: about {percent(saving.cost_share)} off the bill{proviso}."
 
 
 def promise(verdict: Verdict) -> str:
@@ -76,18 +82,22 @@ def promise(verdict: Verdict) -> str:
     return "There is nothing to drop." if len(verdict.keep.pinned) else "No tool goes unused."
 
 
-def about_servers(verdict: Verdict) -> str:
-    """Which whole servers can go, and which others went unused; "" where no server is named."""
+def _servers(verdict: Verdict) -> pd.DataFrame:
+    """The named servers, the largest first."""
     servers = verdict.servers[verdict.servers["server"] != ""]
-    if servers.empty:
+    return servers.sort_values(["tokens", "tools"], ascending=False, kind="stable")
+
+
+def about_servers(verdict: Verdict) -> str:
+    """What the `answer` leaves unsaid of whole servers; "" where no server is named."""
+    if (servers := _servers(verdict)).empty:
         return ""
-    servers = servers.sort_values(["tokens", "tools"], ascending=False, kind="stable")
     gone = servers["drop"] == servers["tools"]
     idle = (servers["calls"] == 0) & (servers["keep"] == 0) & ~gone
     sentences = []
     if gone.any():
         sentences.append(
-            f"Switch off {listing(servers['server'][gone].tolist(), MOST_NAMED)}: that drops "
+            f"Switching off {count(gone.sum(), 'server')} drops "
             f"{count(servers['tools'][gone].sum(), 'tool')}."
         )
     if idle.any():
@@ -120,23 +130,12 @@ def _duration(scope: Scope) -> str:
 
 
 def trust(verdict: Verdict) -> str:
-    """One line, resting on the coverage interval and selection stability."""
-    coverage, scope = verdict.coverage, verdict.scope
-    if verdict.keep.tasks < 2:
-        return "How far to trust it: there was no other task to check the keep list on."
-    if scope.short:
-        claim = f"the kept tools served {percent(coverage.estimate)} of good runs in those "
-        claim += f"{_duration(scope)}, which promises nothing for a whole week"
-    else:
-        claim = (
-            f"judging by {count(verdict.keep.tasks, 'task')}, the kept tools alone will serve "
-            f"at least {at_least(coverage.low)} of {future(scope)}, failed runs aside"
-        )
-    if coverage.high - coverage.low > WIDE or not verdict.reachable:
-        claim = f"treat the keep list as a first guess; {claim}"
-    stability = verdict.stability.rstrip(".")
-    ending = f". {stability[:1].upper()}{stability[1:]}." if stability else "."
-    return f"How far to trust it: {claim}{ending}"
+    """What the figures do not show: a list that is only a guess, and its selection stability."""
+    coverage, stability = verdict.coverage, verdict.stability.rstrip(".")
+    vague = verdict.keep.tasks >= 2 and coverage.high - coverage.low > WIDE
+    guess = vague and verdict.keep.basis != "cheapest"
+    sentences = ["Treat the keep list as a first guess"] * guess + [stability] * bool(stability)
+    return " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences)
 
 
 def advice(verdict: Verdict) -> list[Text]:
@@ -172,13 +171,17 @@ def _hard_cut(verdict: Verdict) -> list[str]:
 def _list_advice(verdict: Verdict) -> list[str]:
     keep, found = verdict.keep, []
     if needs_router(verdict):
+        rest = "So the keep list is the one that costs least, and the agent searches for the rest."
         found.append(
             f"{_NEWCOMERS[keep.held_out]} often need a tool that no earlier one did: keeping every "
-            f"tool that good runs called would cover only {percent(keep.best_coverage)}. Let your "
-            "client load the rest on demand, or try the Router, which picks tools for each request."
+            f"tool that good runs called would cover only {percent(keep.best_coverage)}. "
+            + f"{rest} " * (keep.basis == "cheapest")
+            + "Try the Router, which picks tools for each request."
             if verdict.touched is None
             else f"No fixed list reaches the {percent(keep.target)} target. Try the Router."
         )
+    elif keep.basis == "cheapest":
+        found.append("The keep list is the one that costs least, whatever its coverage.")
     elif keep.basis in ("budget", "lambda") and keep.coverage.estimate < keep.target:
         cause = "Your budget" if keep.basis == "budget" else "The λ that you picked"
         found.append(
@@ -186,6 +189,13 @@ def _list_advice(verdict: Verdict) -> list[str]:
             f"{percent(keep.target)} target."
         )
     saving, table = verdict.savings[0], verdict.table
+    if saving.kind == CAN_DEFER:
+        loaded = verdict.pricing.saving(table, Loading()) if verdict.client else verdict.savings[1]
+        if (more := saving.cost_after / (loaded.cost_after or 1) - 1) >= NOTICEABLE:
+            found.append(
+                f"Deferring these tools costs {percent(more)} more than leaving them loaded, since "
+                "each search is one more turn. Value compares the ways of loading."
+            )
     if budget := verdict.settings.max_tokens:
         kept = table["tokens"][(table["verdict"] == "keep") & ~table["builtin"]].sum()
         if round(kept) != round(saving.after):

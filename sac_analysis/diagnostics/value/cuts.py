@@ -1,4 +1,4 @@
-"""The log replayed with only the first k entrants on offer: what is lost, and what is not spent.
+"""The log with only the first k entrants on offer: what is lost, and which calls are spared.
 
 This is cross-validation: each episode is replayed with a list that was ranked without it. An
 episode is *touched* if it called a tool outside that list.
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Floats, Ints
+from sac_analysis.bill.ways import WORTH
 from sac_analysis.errors import Lacks
 from sac_analysis.features.evidence import renumbered
 from sac_analysis.features.incidence import largest_first, membership
@@ -20,24 +20,20 @@ from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import LEVEL, clustered_interval, effective_size, wilson_limits
 from sac_analysis.selection.coverage import list_lengths, longest
 from sac_analysis.selection.holdout import holdouts, next_period
-from sac_analysis.selection.keep import KeepSet, definition_tokens
+from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.sweep import Sweep
 
 MOST_TASKS = 20_000
-# The folds' lists are not the one that is kept, and its length was chosen on these same tasks.
-# Plain 95% intervals over tasks therefore cover about 85% of the time. They cover 95% with the
-# sample size multiplied by this.
-WORTH = 0.4
 
 
 @dataclass(frozen=True, eq=False)
-class Replay:
+class Cuts:
     """Means are per episode, weighted by `Usage.weights`.
 
     ``lists`` has a row for each length of list, shortest first. Columns: size (entrants), tools
     (with pins and built-ins), lam (the first λ by which they have entered), on_path (that λ gives
     exactly this list); untouched (the share of episodes with a call) and gap (the fall in mean
-    outcome if every touched episode fails), each with ``_low`` and ``_high``; and the tokens,
+    outcome if every touched episode fails), each with ``_low`` and ``_high``; and the
     calls, seconds and cost that are saved, each with its ``_margin`` of error.
     """
 
@@ -46,7 +42,7 @@ class Replay:
     outcome: float  # as logged; 1 where the log has no outcomes
     is_rate: bool  # outcomes are 0 or 1
     has_outcomes: bool
-    spent: dict[str, float]  # the same four, as logged
+    spent: dict[str, float]  # the same three, as logged
     tasks: int
     sampled: bool
     held_out: str  # what the estimates hold out: "task", "user" or "period"
@@ -69,14 +65,8 @@ class Replay:
         lowest = float(self.outcome - self.lists["gap_high"][self.chosen])
         return max(lowest, 0.0) if self.is_rate else lowest
 
-    @property
-    def break_even_tokens(self) -> float:
-        """Tokens that the keep list saves for each unit of outcome that it puts at risk."""
-        kept = self.lists.iloc[self.chosen]
-        return float(kept["tokens"] / kept["gap"]) if kept["gap"] else np.inf
 
-
-def replay_cuts(usage: Usage, sweep: Sweep, keep: KeepSet, seed: int) -> Replay:
+def replay_cuts(usage: Usage, sweep: Sweep, keep: KeepSet, seed: int) -> Cuts:
     if not sweep.folds:
         raise Lacks(
             "Only one task has a good run with a call, so nothing can be held out. With more, "
@@ -119,7 +109,7 @@ def replay_cuts(usage: Usage, sweep: Sweep, keep: KeepSet, seed: int) -> Replay:
         columns[name] = judged.tasks.means(by_task)
         columns[f"{name}_margin"] = judged.tasks.margins(by_task)
     listed = np.argsort(lengths, kind="stable")[: np.isfinite(lengths).sum()]
-    return Replay(
+    return Cuts(
         lists=pd.DataFrame(columns),
         chosen=int(np.searchsorted(sizes, keep.size)),
         outcome=judged.mean(every, reward),
@@ -227,14 +217,10 @@ class _Tally:
         """(tasks, lists) the amounts of the items that need a longer list than each."""
         own = self.episodes[episode]
         episode, weighted = episode[own], self.weights[episode[own]] * amount[own]
-        return self.beyond(self.row[episode], needed[own], weighted, self.n_tasks)
-
-    def beyond(self, row: Ints, needed: Floats, amount: Floats, n_rows: int) -> Floats:
         width = len(self.sizes) + 1
-        cells = np.bincount(
-            row * width + np.searchsorted(self.sizes, needed), amount, n_rows * width
-        )
-        return np.cumsum(cells.reshape(n_rows, width)[:, :0:-1], axis=1, dtype=float)[:, ::-1]
+        cell = self.row[episode] * width + np.searchsorted(self.sizes, needed[own])
+        cells = np.bincount(cell, weighted, self.n_tasks * width).reshape(-1, width)
+        return np.cumsum(cells[:, :0:-1], axis=1, dtype=float)[:, ::-1]
 
 
 def _narrowed(episodes: Bools, *filters: Bools) -> Bools:
@@ -273,23 +259,6 @@ def _resources(
         "seconds": calls["latency_ms"].fillna(0).to_numpy(dtype=float) / 1000,
         "cost": calls["cost"].fillna(0).to_numpy(dtype=float),
     }
-    turns = np.ones(usage.n_episodes)  # the last turn answers, and calls nothing
-    np.maximum.at(turns, episode, calls["step"].to_numpy() + 2.0)
-    saved_tokens, spent_tokens = _tokens(usage, lengths, turns, tally)
     saved = {name: tally.cut(episode, needed, amount) for name, amount in amounts.items()}
     spent = {name: tally.mean(episode, amount) for name, amount in amounts.items()}
-    return {"tokens": saved_tokens, **saved}, {"tokens": spent_tokens, **spent}
-
-
-def _tokens(usage: Usage, lengths: Floats, turns: Floats, tally: _Tally) -> tuple[Floats, float]:
-    """Definitions on offer are sent again at every turn."""
-    tokens, episodes = np.nan_to_num(definition_tokens(usage)), np.flatnonzero(tally.episodes)
-    seen, offer = np.unique(usage.offer[episodes], return_inverse=True)
-    offers = csr_array(np.ones((1, usage.n_tools))) if usage.offers is None else usage.offers[seen]
-    row, tool = offers.nonzero()
-    removed = tally.beyond(row, lengths[tool], tokens[tool], len(seen))
-    sent = csr_array(
-        ((tally.weights * turns)[episodes], (tally.row[episodes], offer)),
-        shape=(tally.n_tasks, len(seen)),
-    )
-    return sent @ removed, float(tally.tasks.means(sent @ (offers @ tokens)))
+    return saved, spent

@@ -1,0 +1,78 @@
+"""A cheaper way to load the tools, in the words that the Value page uses too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sac_analysis.bill.ways import Ways
+from sac_analysis.features.usage import Usage
+from sac_analysis.findings.finding import Action, Finding, examples
+from sac_analysis.intervals import Interval
+from sac_analysis.words import count, hint, money, number, percent
+
+_NEXT_STEP = {
+    "all": "Take `defer_loading` off your tools' definitions.",
+    "drop": "Take the config for your client from the Verdict.",
+    "search": "Turn on the client's tool search, and let no server load up front.",
+    "keep": "Take the config for your client from the Verdict.",
+    "cheapest": "Choose that list on the Value page, then take its config from the Verdict."
+    + hint("sac export SOURCE --cheapest --to TARGET"),
+    "router": "Take the line of code for your framework from the Router page." + hint("sac router"),
+}
+
+
+def change(ways: Ways) -> str:
+    """The recommended way, as an order."""
+    tools = ways.priced[ways.advice].tools or 0
+    listed = f"Load {count(tools, 'tool')} and let the agent search for the rest"
+    return {
+        "all": "Load every tool up front",
+        "drop": "Drop the unused tools",
+        "router": "Use the router",
+        "search": "Let the agent search for its tools",
+    }.get(ways.advice, listed if tools else "Let the agent search for its tools")
+
+
+def next_step(ways: Ways) -> str:
+    """How to apply the recommended way."""
+    unknown = not ways.bill.client and ways.advice in ("keep", "cheapest")
+    return "Your client must have tool search. " * unknown + _NEXT_STEP[ways.advice]
+
+
+def evidence(ways: Ways) -> str:
+    """What the recommended way costs beside the logged one."""
+    logged, way = ways.priced["logged"], ways.priced[ways.advice]
+    before, after, low, high = (
+        money(1000 * amount, ways.bill.work.prices.currency)
+        for amount in (logged.cost, way.cost, way.saving.low, way.saving.high)
+    )
+    more = way.searches - logged.searches
+    return (
+        f"1,000 episodes would cost {after} instead of {before} (a saving of {low} to {high})"
+        + f", with {number(round(more, 2))} more turns an episode for searches" * (more >= 0.005)
+        + "."
+    )
+
+
+def loading(usage: Usage, ways: Ways) -> Iterator[Finding]:
+    """The recommended way, unless that is to change nothing."""
+    if ways.advice == "logged":
+        return
+    work, share = ways.bill.work, ways.share(ways.advice)
+    saving = np.array(list(vars(ways.priced[ways.advice].saving).values())) * ways.bill.episodes
+    basis = (
+        "" if work.measured else " The log has no token usage, so the prompts' sizes are assumed."
+    )
+    yield Finding(
+        "loading",
+        f"Loading the tools another way would cut the bill by {percent(share)}.",
+        evidence(ways) + basis,
+        Action(f"{change(ways)}. {next_step(ways)}", undo="Put your earlier config back."),
+        Interval(*saving.tolist()),
+        "dollar" if work.prices.currency else "money",
+        share,
+        tools=ways.best_list if ways.advice == "cheapest" else (),
+        episodes=examples(usage, work.episodes),
+    )

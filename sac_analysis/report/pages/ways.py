@@ -1,0 +1,159 @@
+"""The ways of loading tools side by side, which open the Value page."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from sac_analysis.bill.replay import QUERY
+from sac_analysis.bill.turns import CACHE_SECONDS, STEP
+from sac_analysis.bill.ways import WORTH_CHANGING, Bill, Ways
+from sac_analysis.bill.workload import DEFINITION, FOUND
+from sac_analysis.clients.registry import CLIENTS
+from sac_analysis.findings.loading import change, next_step
+from sac_analysis.report import charts
+from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Text
+from sac_analysis.words import code, count, listing, money, percent
+
+MOST_BARS = 15
+_TITLES = {
+    "logged": "As logged",
+    "all": "All tools",
+    "drop": "Unused tools dropped",
+    "search": "Search alone",
+    "keep": "Keep list, with search",
+    "cheapest": "Cheapest list, with search",
+    "router": "The router",
+    "keep_only": "Keep list, without search",
+}
+
+
+def ways_section(ways: Ways) -> Section:
+    blocks: list[Block] = [ways_table(ways)]
+    if ways.advice != "logged":
+        blocks.append(Text(f"{_best_list(ways)}{next_step(ways)}"))
+    method: list[Block] = [Text(sentence) for sentence in _method(ways.bill)]
+    if ways.best_list:
+        method.append(Table("The cheapest list", pd.DataFrame({"Tool": ways.best_list})))
+    return Section(
+        answer(ways), [*blocks, Details("The assumptions, and the cheapest list", method)]
+    )
+
+
+def answer(ways: Ways) -> str:
+    price = partial(money, currency=ways.bill.work.prices.currency)
+    logged, way = (price(1000 * ways.priced[name].cost) for name in ("logged", ways.advice))
+    if ways.bill.routed:
+        return "These episodes already ran with a router. Compare measures it against a control."
+    if ways.advice == "logged":
+        who = f" that {CLIENTS[client].title} has" if (client := ways.bill.client) else ""
+        return f"Change nothing: 1,000 episodes cost {logged}, and no way{who} is clearly cheaper."
+    share = percent(ways.share(ways.advice))
+    return f"{change(ways)}: 1,000 episodes would cost {way} instead of {logged}, {share} less."
+
+
+def _best_list(ways: Ways) -> str:
+    named = ways.advice == "cheapest" or (ways.advice == "keep" and "cheapest" not in ways.priced)
+    return f"The list: {listing(ways.best_list, 5)}. " * bool(named and ways.best_list)
+
+
+def ways_table(ways: Ways) -> Table:
+    """A row for each way, with the recommended one marked."""
+    price, rows = partial(money, currency=ways.bill.work.prices.currency), {}
+    names = [name for name in _TITLES if name in ways.priced]
+    if "search" in names and ways.priced.get("cheapest", ways.priced["search"]).tools == 0:
+        # An empty list is search alone, and the client can take it as a list.
+        names = [name for name in names if name != "search" or "cheapest" not in names]
+    for name in names:
+        way, title = ways.priced[name], _TITLES[name]
+        if name == "logged" and not ways.bill.work.deferred.any():
+            title += ": all tools"
+        title = _TITLES["search"] if name == "cheapest" and not way.tools else title
+        low, high = (price(1000 * end) for end in (way.saving.low, way.saving.high))
+        bounded = np.isfinite(way.saving.low) and low != high
+        rows[name] = {
+            "Way": "✓ " * (name == ways.advice) + title + " *" * _out_of_reach(ways, name),
+            "Tools fixed": way.tools,
+            "1,000 episodes": price(1000 * way.cost),
+            "Saves": ""
+            if name == "logged"
+            else price(1000 * way.saving.estimate) + f" ({low} to {high})" * bool(bounded),
+            "Extra turns": round(way.searches, 2),
+            "Left without a tool": way.stranded,
+        }
+    frame = pd.DataFrame(list(rows.values())).astype({"Tools fixed": "Int64"})
+    caption = f"{_prices(ways.bill)} Extra turns are an episode's searches."
+    if ways.bill.work.offers is not None and len(set(ways.bill.work.offer)) > 1:
+        caption += " An episode loads only the tools that were on offer to it."
+    if ways.bill.client and any(_out_of_reach(ways, name) for name in names):
+        caption += f" * SAC cannot set this up in {CLIENTS[ways.bill.client].title}."
+    marked = [names.index(ways.advice)]
+    return Table("", frame, caption, ["Left without a tool"], marked=marked, whole=True)
+
+
+def _out_of_reach(ways: Ways, name: str) -> bool:
+    priced = ways.priced
+    as_a_list = name == "search" and "keep" in priced and priced["keep"].available
+    usable = priced[name].available or as_a_list or name == "keep_only"
+    return bool(ways.bill.client) and not (usable or ways.bill.routed)
+
+
+def _prices(bill: Bill) -> str:
+    prices, price = bill.work.prices, partial(money, currency=bill.work.prices.currency)
+    rates = f"{price(prices.input)} for a million input tokens, " + (
+        f"{price(prices.read)} cached" if prices.read != prices.input else "with no cache discount"
+    )
+    sizes = "the log's own usage" if bill.work.measured else "assumed sizes of prompts"
+    if not prices.currency:
+        return f"From {sizes}, at your prices: {rates}."
+    if not prices.model:
+        return f"From {sizes}, at assumed prices: {rates}."
+    if prices.logged and bill.work.measured:
+        return f"From {sizes}, at each model's list prices; for {code(prices.model)}, {rates}."
+    return f"From {sizes}, at the prices of {code(prices.model)}: {rates}."
+
+
+def _method(bill: Bill) -> list[str]:
+    work, n = bill.work, len(bill.weights)
+    sample = f"A sample of {n:,} of the " if n < bill.episodes else "The "
+    sizes = (
+        f"The log has no token usage, so a system prompt is taken as "
+        f"{work.system:,.0f} tokens, and a step as {STEP} or its results' size. "
+        f"The model's answers are left out. The cache expires after {CACHE_SECONDS // 60} minutes."
+    )
+    return [
+        f"{sample}{count(bill.episodes, 'episode')} made the same calls under each way, with lists "
+        "ranked without their tasks. Savings have 95% intervals, which take the assumptions as "
+        f"true. A way is recommended if it saves {percent(WORTH_CHANGING)} of the bill beyond "
+        "noise, and leaves no episode without a tool. A drop has the risk that the Verdict states.",
+        "The sizes of prompts and the cache hits are the log's own." if work.measured else sizes,
+        f"A search is one more turn over the whole context, with a query of {QUERY} tokens. It "
+        f"always finds its tool, and loads {FOUND - 1} similar ones too. A tool with no "
+        f"definition counts as the median one, or as {DEFINITION} tokens if none has any.",
+    ]
+
+
+def definitions_section(costs: pd.DataFrame, currency: str) -> Section:
+    """``costs`` is from `definition_costs`."""
+    if costs.empty:
+        return Section("No tool's definition is in the prompts as logged.", quiet=True)
+    costs, share = costs.assign(cost=1000 * costs["cost"]), costs["share"].sum()
+    answer = (
+        f"Tools' definitions are {percent(share)} of the bill. The dearest is that of "
+        f"{code(costs['tool'][0])}: {money(costs['cost'][0], currency)} in 1,000 episodes."
+    )
+    chart = Chart("Each definition, in 1,000 episodes", partial(_draw, costs[:MOST_BARS], currency))
+    table = costs.round({"tokens": 0}).rename(columns=str.capitalize)
+    every = Details("Every tool", [Table("", table, percent=["Share"])])
+    return Section(answer, [chart, every], quiet=share < WORTH_CHANGING)
+
+
+def _draw(costs: pd.DataFrame, currency: str) -> go.Figure:
+    chart, hover = charts.figure(), "%{x}<extra></extra>"
+    chart.add_bar(x=costs["cost"], y=costs.index, orientation="h", hovertemplate=hover)
+    chart.update_xaxes(tickformat=f"{currency},.3~r")
+    charts.name_rows(chart, costs["tool"])
+    return chart
