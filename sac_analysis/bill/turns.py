@@ -167,7 +167,7 @@ def cached_tokens(
     opens: Bools,
     gap: Floats,
     system: float,
-    lifetime: float = CACHE_SECONDS,
+    lifetime: float | Floats = CACHE_SECONDS,
 ) -> Floats:
     """What each turn reads from the cache: the last prompt, or the system's, unless that expired.
 

@@ -19,7 +19,7 @@ from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, Loading
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.features.evidence import renumbered
 from sac_analysis.features.usage import Usage
-from sac_analysis.intervals import Z, Interval, clustered_interval
+from sac_analysis.intervals import Interval, Z, clustered_interval
 from sac_analysis.selection.sweep import Sweep
 
 MOST_EPISODES, MOST_CALLS, FEWEST_EPISODES = 3_000, 50_000, 200  # in the sample

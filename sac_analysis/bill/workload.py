@@ -100,8 +100,6 @@ def workload(
     is_own = writer is not None and CLIENTS[writer].loading == loading
     if is_own and loading.kind == ALREADY_DEFERS:  # a transcript shows the client's searches
         deferred &= ~_loaded_anyway(calls, needs)[: usage.n_tools]
-    if routed(usage.log)[episodes].all():  # its record does not say what the router loaded
-        deferred = ~usage.builtin
     opening = np.unique(turns.episode, return_index=True)[1]
     work = Workload(
         episodes=episodes,

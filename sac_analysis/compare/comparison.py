@@ -277,7 +277,7 @@ def _on_offer(usage: Usage, size: Floats) -> Floats:
     if not usage.log.has_catalog:
         return np.full(usage.n_episodes, np.nan)
     totals = np.array([size.sum()]) if usage.offers is None else usage.offers @ size
-    return totals[usage.offer]
+    return totals[usage.offer] * np.nan_to_num(_recorded(usage, "loaded"), nan=1)
 
 
 def _total(usage: Usage, column: str) -> Floats:

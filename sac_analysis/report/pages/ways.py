@@ -70,12 +70,14 @@ def ways_table(ways: Ways) -> Table:
     for name in names:
         way, title = ways.priced[name], _TITLES[name]
         if name == "logged" and not ways.bill.work.deferred.any():
-            title += ": all tools"
+            title = _TITLES["all"] if ways.bill.routed else f"{title}: all tools"
         title = _TITLES["search"] if name == "cheapest" and not way.tools else title
         low, high = (price(1000 * end) for end in (way.saving.low, way.saving.high))
         bounded = np.isfinite(way.saving.low) and low != high
         rows[name] = {
-            "Way": "✓ " * (name == ways.advice) + title + " *" * _out_of_reach(ways, name),
+            "Way": "✓ " * (name == ways.advice and not ways.bill.routed)
+            + title
+            + " *" * _out_of_reach(ways, name),
             "Tools fixed": way.tools,
             "1,000 episodes": price(1000 * way.cost),
             "Saves": ""
@@ -90,7 +92,7 @@ def ways_table(ways: Ways) -> Table:
         caption += " An episode loads only the tools that were on offer to it."
     if ways.bill.client and any(_out_of_reach(ways, name) for name in names):
         caption += f" * SAC cannot set this up in {CLIENTS[ways.bill.client].title}."
-    marked = [names.index(ways.advice)]
+    marked = [names.index(ways.advice)] * (not ways.bill.routed)
     return Table("", frame, caption, ["Left without a tool"], marked=marked, whole=True)
 
 
