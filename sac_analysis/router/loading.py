@@ -19,8 +19,8 @@ LEAST_DOUBT = 0.02  # keeps the worth of a certain tool finite
 # being called at all. Every fit starts here: one rounded fit to four public logs.
 USUAL_WEIGHTS = np.array(
     [
-        [[-0.8, 2.0, 2.0, 3.0, -1.5, 0.0, 0.0, 0.0], [-0.2, 2.4, 1.7, 0.3, -0.3, 0.0, 0.0, 0.0]],
-        [[-0.6, 1.2, 1.6, 1.5, 0.4, 0.6, 0.4, -1.5], [0.5, 1.9, 1.0, 0.0, 1.5, 0.3, 0.4, -1.5]],
+        [[-0.2, 1.8, 2.3, 3.7, -2.0, 0.0, 0.0, 0.0], [0.0, 2.3, 1.7, 0.3, -0.3, 0.0, 0.0, 0.0]],
+        [[-0.4, 1.2, 1.6, 1.8, 0.5, 0.6, 0.5, -0.8], [0.5, 2.0, 0.9, 0.0, 2.0, 0.3, 0.3, -1.0]],
     ]
 )
 # For a router that was saved with no record of what follows what.

@@ -31,7 +31,7 @@ MOST_COUNTED, MOST_TOOLS = 10_000, 32  # episodes, and tools of each, for what f
 MOST_FOLLOWERS = 64  # of one tool
 MOST_FITTED = 30_000  # rows for the weights
 # The choices, each as a multiple of where costs break even. The first is the one to beat.
-BARS, FIXING = (0.7, 0.35, 1.4), (1.15, 0.7, 1.8)
+BARS, FIXING = (0.85, 0.4, 1.7), (1.3, 0.7, 2.2)
 NEVER = 100.0  # a bar that no tool reaches
 
 
@@ -51,6 +51,12 @@ class _Points(NamedTuple):
     kind: Ints  # 0 at a message, 1 after a step, and 2 for a tool that the message names
     evidence: Floats  # (rows, 8)
     called: Bools  # (rows, 2) as the next new tool, and at all
+
+
+class _Choice(NamedTuple):
+    bar: float
+    way: Way  # the last row of its fixed lists is from every fold
+    replayed: Replayed
 
 
 def fit_loading(
@@ -81,9 +87,10 @@ def fit_loading(
     odds = np.einsum("rf,rcf->rc", points.evidence, weights[np.minimum(points.kind, 1)])
     worths = np.where(points.kind == 2, np.inf, worth(odds, work.tokens[points.tool]))
     choices = _Choices(work, points, worths, weight[work.episodes], fold, candidate)
-    bar, fixed, way, replayed = choices.best(usage, chosen, examples.has_text)
+    bar, way, replayed = choices.best(usage, chosen, examples.has_text)
     expected = _expected(usage, chosen, replayed, candidate)
-    loading = Loading(fixed.nonzero()[0], follows[-1], weights, work.tokens, bar, expected)
+    fixed = way.fixed[-1].nonzero()[0]
+    loading = Loading(fixed, follows[-1], weights, work.tokens, bar, expected)
     return LoadingFit(loading, work.episodes, way)
 
 
@@ -218,33 +225,31 @@ class _Choices:
     fold: Ints  # (E,)
     candidate: Candidate
 
-    def best(
-        self, usage: Usage, chosen: Bools, appends: bool
-    ) -> tuple[float, Bools, Way, Replayed]:
-        """The bar and the fixed list that cost least, with their held-out way and its replay.
+    def best(self, usage: Usage, chosen: Bools, appends: bool) -> _Choice:
+        """The thresholds that cost least, or every tool in the prefix where that is no dearer.
 
-        A choice must beat the first by a standard error, or noise would decide on a small log.
+        Others must clearly beat the first, or noise would decide on a small log.
         """
         pinned = self.candidate.pinned
         search, carry = self._unit_costs()
-        ways = []
-        for bar in np.multiply(BARS, carry / search) if appends else [NEVER]:
+        tried = []
+        for bar in [share * carry / search for share in BARS] if appends else [NEVER]:
             gains = self._gains(self._way(bar, pinned[None]), search)
-            ways += [(bar, self._fixed(gains / margin)) for margin in FIXING]
+            tried += [self._choice(bar, self._fixed(gains / margin)) for margin in FIXING]
+
+        def excess(choice: _Choice) -> float:
+            extra = np.zeros(usage.n_episodes)
+            extra[chosen] = choice.replayed.cost - tried[0].replayed.cost
+            return usage.mean(extra, chosen).high
+
+        best = [min(tried, key=excess)]
         if (self.candidate.max_tools or len(pinned)) >= len(pinned):
-            ways.append((ways[0][0], np.ones_like(ways[0][1])))
-        tried = [
-            (bar, fixed[-1], way := self._way(bar, fixed), replay(self.work, way))
-            for bar, fixed in ways
-        ]
-        extra = np.zeros(usage.n_episodes)
+            best.insert(0, self._choice(best[0].bar, np.ones((1, len(pinned)), dtype=bool)))
+        return min(best, key=lambda choice: self.weight @ choice.replayed.cost)
 
-        def excess(choice: tuple[float, Bools, Way, Replayed]) -> float:
-            extra[self.work.episodes] = choice[3].cost - tried[0][3].cost
-            found = usage.mean(extra, chosen)
-            return found.estimate + (found.high - found.estimate) / 2
-
-        return min(tried, key=excess)
+    def _choice(self, bar: float, fixed: Bools) -> _Choice:
+        way = self._way(bar, fixed)
+        return _Choice(bar, way, replay(self.work, way))
 
     def _unit_costs(self) -> tuple[float, float]:
         """What a search costs beyond its own tool, and what carrying a token costs, on average."""
