@@ -304,7 +304,7 @@ class _Choices:
 
 
 def _expected(usage: Usage, chosen: Bools, replayed: Replayed, candidate: Candidate) -> Expected:
-    """Where held-out users or later periods miss more than held-out tasks do, so will these."""
+    """Where held-out users or later periods miss more than held-out tasks do, the promise allows it."""
     searches = np.zeros(usage.n_episodes)
     searches[chosen] = replayed.searches
     missed, mean = usage.share(searches > 0, chosen), usage.mean(searches, chosen)
@@ -313,5 +313,4 @@ def _expected(usage: Usage, chosen: Bools, replayed: Replayed, candidate: Candid
     more = max([0, *(usual - trial.coverage(cutoff) for trial in candidate.holdouts)])
     each = mean.estimate / missed.estimate if missed.estimate else 1  # of those that miss
     high = min(missed.high + more, 1)
-    most = max(mean.high + more * each, high * each)
-    return Expected(mean.estimate + more * each, most, min(missed.estimate + more, 1), high)
+    return Expected(mean.estimate, max(mean.high + more * each, high * each), missed.estimate, high)

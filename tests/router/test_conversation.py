@@ -1,0 +1,167 @@
+"""What a conversation loads, and what that costs."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sac_analysis as sac
+from benchmarks.claims import conversation as claims
+from sac_analysis.router.fit import loading as fitting
+from tests.logs_by_hand import frame, log, sentences
+from tests.router.conftest import SHOP
+
+IDS = [f"{server}/{name}" for server, name, _, _ in SHOP]
+TOPICS = 30
+WORDS = [text.split()[0] for text in sentences(TOPICS, seed=9)]
+TOOLS = [f"s{n}/{verb}_{n}" for n in range(TOPICS) for verb in ("open", "close")] + ["base/login"]
+
+
+def generated(tasks, seed, told=True):
+    """Requests, and calls: a login, then one topic's two tools. One in ten goes off its topic."""
+    rng = np.random.default_rng(seed)
+    topics = rng.integers(TOPICS, size=tasks)
+    said = np.where(rng.random(tasks) < (0.9 if told else 0), topics, rng.permutation(topics))
+    texts = [f"{WORDS[n]} {rest}" for n, rest in zip(said, sentences(tasks, seed), strict=True)]
+    return texts, [["base/login", *TOOLS[2 * n : 2 * n + 2]] for n in topics]
+
+
+def study_of(texts, episodes, **settings):
+    catalog = [
+        {"server": key.split("/")[0], "name": key.split("/")[1], "description": "x" * 760}
+        for key in TOOLS
+    ]
+    return sac.Study(sac.read(frame(episodes, task_text=texts), catalog=catalog), **settings)
+
+
+@pytest.fixture(scope="module")
+def topical():
+    return study_of(*generated(300, seed=0))
+
+
+@given(
+    allowed=st.none() | st.lists(st.sampled_from([*IDS, "gone/tool"])),
+    events=st.lists(
+        st.tuples(st.sampled_from(["request", "search"]), st.text(max_size=20))
+        | st.tuples(st.just("request"), st.sampled_from(["please refund order", "use send_email"]))
+        | st.tuples(st.just("called"), st.lists(st.sampled_from([*IDS, "gone/tool"]), max_size=3)),
+        max_size=6,
+    ),
+)
+def test_a_conversation_only_adds_and_only_what_is_allowed(router, allowed, events):
+    chat, reachable = router.conversation(allowed), set(IDS if allowed is None else allowed)
+    assert chat.loaded == chat.fixed == [t for t in router.conversation().fixed if t in reachable]
+    for method, argument in events:
+        before, returned = chat.loaded, getattr(chat, method)(argument)
+        assert chat.loaded == before + [tool for tool in returned if tool not in before]
+        if method == "search":
+            assert len(set(returned)) == min(5, len(reachable & set(IDS)))
+        else:
+            assert not set(returned) & set(before)
+    assert len(set(chat.loaded)) == len(chat.loaded) and set(chat.loaded) <= reachable
+
+
+def test_what_nearly_all_need_is_fixed_and_each_message_adds_its_own(topical):
+    chat = topical.router().conversation()
+    assert chat.fixed == ["base/login"]
+    for topic in (3, 17):
+        added = chat.request(f"please {WORDS[topic]}") + chat.called(["base/login"])
+        assert TOOLS[2 * topic] in added and len(added) <= 4
+        chat.called([TOOLS[2 * topic]])
+        assert TOOLS[2 * topic + 1] in chat.loaded
+
+
+def test_what_follows_a_call_is_loaded_though_no_request_could_tell():
+    chat = study_of(*generated(300, seed=0, told=False)).router().conversation()
+    chat.request("do the usual")
+    assert "s7/close_7" not in chat.loaded
+    assert chat.called(["s7/open_7"]) == ["s7/close_7"]
+
+
+def test_a_tool_that_a_message_names_is_loaded_even_past_the_limit(topical):
+    chat = topical.replace(max_tools=2).router().conversation()
+    for word in WORDS:
+        chat.request(word)
+    assert len(chat.loaded) == 2
+    assert chat.request("Now call close_29, nothing else") == ["s29/close_29"]
+
+
+def test_pins_are_fixed_and_a_tool_added_later_is_loaded_by_its_description(topical):
+    router = topical.replace(pins="s5/*").router()
+    router = router.with_tools([{"name": "translate", "description": "Translate text to Polish"}])
+    chat = router.conversation()
+    assert chat.fixed == ["s5/open_5", "s5/close_5", "base/login"]
+    assert "translate" in chat.request("say this in Polish")
+    assert "translate" not in chat.called(["translate"])
+
+
+def test_a_few_small_tools_that_are_all_used_are_all_fixed():
+    tools = ["shop/a", "shop/b", "shop/c"]
+    episodes = [[tools[n]] for n in np.random.default_rng(0).integers(3, size=60)]
+    router = sac.Study(log(episodes, tools, task_text=sentences(60))).router()
+    assert router.conversation().fixed == tools and router.expected.searches == 0
+
+
+def test_without_request_text_it_is_a_fixed_list_and_a_search():
+    """As an MCP server's own record is, which can add nothing after a call either."""
+    texts, episodes = generated(200, seed=0)
+    router = study_of([""] * len(texts), episodes).router()
+    chat = router.conversation()
+    assert chat.fixed == ["base/login"]
+    assert chat.request(WORDS[1]) == chat.called(["s1/open_1"]) == []
+    assert chat.search("close_1")[0] == "s1/close_1" and router.expected.missed == 1
+
+
+def test_the_replay_loads_what_a_conversation_would(topical, monkeypatch):
+    """With nothing held out, the fit's table of additions is what the runtime gives."""
+    usage, examples = topical.usage(), topical._router_examples()
+    weighting, candidate = topical._router_weights(), topical._router_candidate()
+    knowledge, follows = type(examples.knowledge), fitting._follows
+    signals = knowledge.signals
+    monkeypatch.setattr(knowledge, "signals", lambda self, text, without=(): signals(self, text))
+    monkeypatch.setattr(fitting, "_follows", lambda *given: [follows(*given)[-1]] * 6)
+    same = replace(weighting, held_out=dict.fromkeys(weighting.held_out, weighting.scoring))
+    fit = fitting.fit_loading(usage, examples, same, candidate, fitting.Prices(), 0)
+    router = replace(topical.router(), loading=fit.loading)
+    table = pd.DataFrame(fit.way.appended._asdict()).sort_values("step")
+    table = table[~table["tool"].isin(fit.loading.fixed)].drop_duplicates(["episode", "tool"])
+    for episode, (text, calls) in enumerate(list(zip(*generated(300, 0), strict=True))[:40]):
+        chat = router.conversation()
+        added = [chat.request(text), *(chat.called([tool]) for tool in calls)]
+        own = table[table["episode"] == episode]
+        assert {(step, tool) for step, tools in enumerate(added) for tool in tools} == set(
+            zip(own["step"], usage.ids[own["tool"]], strict=True)
+        )
+
+
+def test_fresh_tasks_search_about_as_often_as_was_stated(topical):
+    texts, episodes = generated(400, seed=1)
+    traces = frame(episodes, task_text=texts)
+    router = topical.router()
+    made = claims.searches(router, traces.assign(tool=traces["server"] + "/" + traces["tool"]))
+    assert 0.05 < made.mean() < router.expected.searches_high < 0.25
+    assert np.mean(made > 0) == pytest.approx(router.expected.missed, abs=0.05)
+
+
+@pytest.mark.parametrize("kind", ["habits", "turnover"])
+def test_new_users_and_the_next_week_search_no_more_than_was_promised(kind):
+    found = claims.trial(kind, seed=0, episodes=300, fresh=200)
+    assert found["stated"] < found["searched"] < found["promised"] < 1
+
+
+def test_a_router_of_format_1_holds_a_conversation():
+    chat = sac.load_router(Path(__file__).with_name("version_1.router")).conversation()
+    chat.request("please refund order 17")
+    assert {"orders/find_order", "orders/refund_order"} <= set(chat.loaded)
+    assert "files/compress" not in chat.loaded and chat.search("compress")[0] == "files/compress"
+
+
+def test_ids_come_as_a_list_and_a_message_as_text(router):
+    with pytest.raises(sac.SacError, match="list of tool ids"):
+        router.conversation().called("mail/send_email")
+    with pytest.raises(sac.SacError, match="is text"):
+        router.conversation().request(None)
