@@ -15,12 +15,15 @@ CANDIDATES = 32  # tools that are weighed at one point of a conversation
 FADING = 1.0  # the log-odds that a message's tools lose at each later message
 LEAST_DOUBT = 0.02  # keeps the worth of a certain tool finite
 
-# Log-odds for `Outlook.evidence`: at a message and after a step; of being the next new tool, and of
-# being called at all. Every fit starts here: one rounded fit to four public logs.
+OPENING, AFTER_STEP, LATER_MESSAGE = range(3)  # the points at which a conversation loads
+# For each of those, the weights of `Outlook.evidence` in the log-odds of being the next new tool,
+# and of being called at all. Every fit starts here: one rounded fit to four public logs. A later
+# message may skip the usual first steps, so whatever it is likely to call may be next.
 USUAL_WEIGHTS = np.array(
     [
         [[-0.2, 1.8, 2.3, 3.7, -2.0, 0.0, 0.0, 0.0], [0.0, 2.3, 1.7, 0.3, -0.3, 0.0, 0.0, 0.0]],
         [[-0.4, 1.2, 1.6, 1.8, 0.5, 0.6, 0.5, -0.8], [0.5, 2.0, 0.9, 0.0, 2.0, 0.3, 0.3, -1.0]],
+        [[0.0, 2.3, 1.7, 0.0, 0.0, 0.0, 0.0, 0.0]] * 2,
     ]
 )
 # For a router that was saved with no record of what follows what.
@@ -69,7 +72,7 @@ class Loading:
         tools, evidence = outlook.evidence(self.follows)
         # A tool that was added after the fit counts as large as the last one that was known.
         tokens = self.tokens.take(tools, mode="clip")
-        worths = worth(evidence @ self.weights[min(outlook.steps, 1)].T, tokens)
+        worths = worth(evidence @ self.weights[outlook.point].T, tokens)
         return tools[largest(worths * (worths >= self.bar), len(tools))]
 
 
@@ -91,27 +94,29 @@ class Outlook:
         self._knowledge, self._uncalled = knowledge, candidates.copy()
         self._latest = self._odds = np.full(len(candidates), -30, dtype=np.float32)
         self._last: Ints = NOTHING
-        self.steps = 0  # since the latest message, that called a new tool
+        self._steps = 0  # since the latest message, that called a new tool
+        self.point = OPENING
 
     def request(self, odds: Floats) -> None:
         """Take in a user's message, as each tool's log-odds for it."""
         self._latest = odds.clip(-30, 20)
         self._odds = np.maximum(self._latest, self._odds - FADING)
-        self._last, self.steps = NOTHING, 0
+        self._last, self._steps = NOTHING, 0
+        self.point = OPENING if self.point == OPENING else LATER_MESSAGE
 
     def called(self, tools: Ints) -> bool:
         """Take in a step. False if it called nothing new, and so changes nothing."""
         if not len(new := tools[self._uncalled[tools]]):
             return False
         self._uncalled[new] = False
-        self._last, self.steps = new, self.steps + 1
+        self._last, self._steps, self.point = new, self._steps + 1, AFTER_STEP
         return True
 
     def evidence(self, follows: Rows) -> tuple[Ints, Floats]:
         """The k likeliest tools that were not called yet, and (k, 8) what speaks for each."""
         knowledge, last = self._knowledge, self._last
-        odds, group = self._odds if self.steps else self._latest, knowledge.tools.group
-        rows = last[last < len(follows) - 1] + 1 if self.steps else np.zeros(1, dtype=np.intp)
+        odds, group = self._odds if self._steps else self._latest, knowledge.tools.group
+        rows = last[last < len(follows) - 1] + 1 if self._steps else np.zeros(1, dtype=np.intp)
         shares = np.zeros((len(odds), 2), dtype=np.float32)
         shares.reshape(-1)[: follows.width] = follows.combine(rows, np.ones(len(rows)))
         in_use = np.zeros(len(knowledge.tools.group_sizes), dtype=np.float32)
@@ -127,5 +132,5 @@ class Outlook:
             knowledge.descriptions.kin.combine(last, np.ones(len(last)))[tools]
         )
         evidence[:, 6] = in_use[group[tools]]
-        evidence[:, 7] = np.log1p(self.steps) / 2
+        evidence[:, 7] = np.log1p(self._steps) / 2
         return tools, evidence

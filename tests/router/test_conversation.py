@@ -30,12 +30,12 @@ def generated(tasks, seed, told=True):
     return texts, [["base/login", *TOOLS[2 * n : 2 * n + 2]] for n in topics]
 
 
-def study_of(texts, episodes, **settings):
+def study_of(texts, episodes, **columns):
     catalog = [
         {"server": key.split("/")[0], "name": key.split("/")[1], "description": "x" * 760}
         for key in TOOLS
     ]
-    return sac.Study(sac.read(frame(episodes, task_text=texts), catalog=catalog), **settings)
+    return sac.Study(sac.read(frame(episodes, task_text=texts, **columns), catalog=catalog))
 
 
 @pytest.fixture(scope="module")
@@ -147,10 +147,18 @@ def test_fresh_tasks_search_about_as_often_as_was_stated(topical):
     assert np.mean(made > 0) == pytest.approx(router.expected.missed, abs=0.05)
 
 
-@pytest.mark.parametrize("kind", ["habits", "turnover"])
-def test_new_users_and_the_next_week_search_no_more_than_was_promised(kind):
-    found = claims.trial(kind, seed=0, episodes=300, fresh=200)
-    assert found["stated"] < found["searched"] < found["promised"] < 1
+def test_the_promise_allows_for_new_users_unless_none_will_come():
+    """Each user has a topic of their own, so a new one must always search."""
+    users = np.random.default_rng(0).integers(20, size=300)
+    texts = [f"{WORDS[n]} {rest}" for n, rest in zip(users, sentences(300), strict=True)]
+    study = study_of(texts, [[TOOLS[2 * n]] for n in users], user_id=users)
+    new, same = study.router().expected, study.replace(same_users=True).router().expected
+    assert new.missed == same.missed <= same.missed_high < 0.15 and new.missed_high > 0.9
+
+
+def test_the_next_week_searches_no_more_than_was_promised():
+    found = claims.trial("steady", seed=0, episodes=300, fresh=200)
+    assert found["searched"] < found["promised"] < found["searched"] + 0.3
 
 
 def test_a_router_of_format_1_holds_a_conversation():

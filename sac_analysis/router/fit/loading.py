@@ -32,6 +32,7 @@ MOST_FOLLOWERS = 64  # of one tool
 MOST_FITTED = 30_000  # rows for the weights
 # The choices, each as a multiple of where costs break even. The first is the one to beat.
 BARS, FIXING = (0.85, 0.4, 1.7), (1.3, 0.7, 2.2)
+NAMED = -1  # a tool that a message names, which is loaded in any case
 NEVER = 100.0  # a bar that no tool reaches
 
 
@@ -48,7 +49,7 @@ class _Points(NamedTuple):
     episode: Ints
     step: Ints  # before which it would load
     tool: Ints
-    kind: Ints  # 0 at a message, 1 after a step, and 2 for a tool that the message names
+    kind: Ints  # `Outlook.point`, or `NAMED`
     evidence: Floats  # (rows, 8)
     called: Bools  # (rows, 2) as the next new tool, and at all
 
@@ -84,8 +85,8 @@ def fit_loading(
     weights = _calibrated(points, weight)
     # The router chooses from the whole catalog, whatever each logged episode was offered.
     work = replace(workload(usage, episodes, prices), offers=None)
-    odds = np.einsum("rf,rcf->rc", points.evidence, weights[np.minimum(points.kind, 1)])
-    worths = np.where(points.kind == 2, np.inf, worth(odds, work.tokens[points.tool]))
+    odds = np.einsum("rf,rcf->rc", points.evidence, weights[points.kind])
+    worths = np.where(points.kind == NAMED, np.inf, worth(odds, work.tokens[points.tool]))
     choices = _Choices(work, points, worths, weight[work.episodes], fold, candidate)
     bar, way, replayed = choices.best(usage, chosen, examples.has_text)
     expected = _expected(usage, chosen, replayed, candidate)
@@ -182,9 +183,9 @@ def _walk(
                     outlook.request(read[text][0])
                     if len(asked := read[text][1]):
                         blank = np.zeros((len(asked), USUAL_WEIGHTS.shape[-1]))
-                        found.append((episode, step, 2, asked, blank))
+                        found.append((episode, step, NAMED, asked, blank))
                 seen = outlook.evidence(follows[fold[episode]])
-                found.append((episode, step, min(outlook.steps, 1), *seen))
+                found.append((episode, step, outlook.point, *seen))
     *points, tools, evidence = zip(*found, strict=True)
     episode, step, kind = (np.repeat(part, [*map(len, tools)]) for part in points)
     tool = np.concatenate(tools)
@@ -204,7 +205,7 @@ def _called(firsts: pd.DataFrame, episode: Ints, step: Ints, tool: Ints, n_tools
 def _calibrated(points: _Points, weight: Floats) -> Floats:
     """Logistic regressions, drawn towards the usual weights."""
     found = USUAL_WEIGHTS.copy()
-    for kind, question in np.ndindex(2, 2):
+    for kind, question in np.ndindex(found.shape[:2]):
         rows, usual = np.flatnonzero(points.kind == kind), USUAL_WEIGHTS[kind, question]
         rows = rows[:MOST_FITTED]  # whole tasks, which are in random order
         called = points.called[rows, question] * 1.0
