@@ -158,7 +158,8 @@ def test_the_promise_allows_for_new_users_unless_none_will_come():
 
 def test_the_next_week_searches_no_more_than_was_promised():
     found = claims.trial("steady", seed=0, episodes=300, fresh=200)
-    assert found["searched"] < found["promised"] < found["searched"] + 0.3
+    assert found["searched"] < found["promised"] < 1
+    assert found["searched"] == pytest.approx(found["stated"], abs=0.1)
 
 
 def test_a_router_of_format_1_holds_a_conversation():

@@ -17,7 +17,7 @@ from sac_analysis.bill.prices import Prices
 from sac_analysis.bill.replay import Appended, Replayed, Way, replay
 from sac_analysis.bill.workload import Workload, workload
 from sac_analysis.features.usage import Usage
-from sac_analysis.router.fit.calibration import ROUTER, Candidate
+from sac_analysis.router.fit.calibration import ROUTER, Candidate, Trial
 from sac_analysis.router.fit.examples import Examples
 from sac_analysis.router.fit.weights import Weighting, logistic
 from sac_analysis.router.loading import USUAL_WEIGHTS, Expected, Loading, Outlook, worth
@@ -305,13 +305,20 @@ class _Choices:
 
 
 def _expected(usage: Usage, chosen: Bools, replayed: Replayed, candidate: Candidate) -> Expected:
-    """Where held-out users or later periods miss more than held-out tasks do, the promise allows it."""
+    """The promise also allows for what `select` loses on held-out users and later periods."""
     searches = np.zeros(usage.n_episodes)
     searches[chosen] = replayed.searches
     missed, mean = usage.share(searches > 0, chosen), usage.mean(searches, chosen)
-    cutoff = candidate.trials[ROUTER].cutoff(1 - missed.estimate)
-    usual = candidate.trials[ROUTER].coverage(cutoff)
-    more = max([0, *(usual - trial.coverage(cutoff) for trial in candidate.holdouts)])
+    by_task = candidate.trials[ROUTER]
+    cutoff = by_task.cutoff(1 - missed.estimate)
+    others = [_coverage_with(trial, by_task.mean_shown(cutoff)) for trial in candidate.holdouts]
+    more = by_task.coverage(cutoff) - min([by_task.coverage(cutoff), *others])
     each = mean.estimate / missed.estimate if missed.estimate else 1  # of those that miss
     high = min(missed.high + more, 1)
     return Expected(mean.estimate, max(mean.high + more * each, high * each), missed.estimate, high)
+
+
+def _coverage_with(trial: Trial, tools: float) -> float:
+    """The share of episodes that are served where a request sees so many tools on average."""
+    cutoffs = [trial.cutoff(share) for share in np.linspace(0, 1, 51)]
+    return max([0, *(trial.coverage(c) for c in cutoffs if trial.mean_shown(c) <= tools)])
