@@ -22,7 +22,7 @@ EMPHASIS = np.array([2, 1, 1])  # of each kind in a stored vector, since a word 
 MOST_FEATURES = 96  # of one request: its strongest
 MOST_POSTINGS = 300  # requests for one feature
 BUDGET = 4_000  # postings read for one request, strongest features first
-SLICE = 384  # columns in a general product that BLAS leaves on one thread; more are slower
+SLICE = 384  # features in a matrix product that BLAS leaves on one thread; more are slower
 LEAST_TASKS = 5  # that must use a word, or a pair, for it to be kept; unless the catalog has it
 
 
@@ -99,21 +99,21 @@ class Memory:
         """Between the requests and, last, the new one. The diagonal is not meaningful."""
         row, features, stored = self.vectors.entries(requests)
         row = np.concatenate([row, np.full(len(places), len(requests))])
-        features, stored = np.concatenate([features, places]), np.concatenate([stored, values])
-        # Without sorting: each entry finds one entry of its feature, which gets a column if shared.
-        numbers, owner = np.arange(len(features)), np.empty(len(self.features), dtype=np.intp)
-        owner[features] = numbers
-        owner = owner.take(features)
-        shared = np.zeros(len(features), dtype=bool)
-        shared[owner[owner != numbers]] = True
-        kept = shared.take(owner).nonzero()[0]
-        column = shared.cumsum().take(owner.take(kept)) - 1
-        block = np.zeros((len(requests) + 1, np.count_nonzero(shared)), dtype=np.float32)
-        block[row.take(kept), column] = stored.take(kept)
-        cosines = np.zeros((len(block), len(block)), dtype=np.float32)
-        for start in range(0, block.shape[1], SLICE):
-            part = block[:, start : start + SLICE]
-            cosines += part @ part.T.copy()
+        features = np.concatenate([features, places])
+        stored = np.concatenate([stored, values], dtype=np.float32)
+        # Without sorting: each entry finds one entry of its feature, which gets a line if shared.
+        owner = np.empty(len(self.features), dtype=np.int32)
+        owner[features] = np.arange(len(features))
+        owner = owner.take(features).astype(np.intp)
+        shared, n = (np.bincount(owner) > 1).nonzero()[0], len(requests) + 1
+        line = np.full(len(owner), len(shared))  # the last line takes what is not shared
+        line[shared] = np.arange(len(shared))
+        block = np.zeros((len(shared) + 1, n), dtype=np.float32)
+        block.reshape(-1)[line.take(owner) * n + row] = stored
+        cosines = np.zeros((n, n), dtype=np.float32)
+        for start in range(0, len(shared), SLICE):
+            part = block[:-1][start : start + SLICE]
+            cosines += part.T.copy() @ part
         return cosines
 
 
