@@ -30,6 +30,12 @@ from sac_analysis.router.integrations.recording import part
 Adding = Literal["inline", "text", "tools"]
 
 ANTHROPIC_BETA = "inline-tools-2026-09-15"
+_STRICT_SEARCH = {
+    "name": SEARCH,
+    "description": SEARCH_TOOL["description"],
+    "parameters": SEARCH_TOOL["inputSchema"] | {"additionalProperties": False},
+    "strict": True,
+}
 
 
 class Result(NamedTuple):
@@ -81,6 +87,8 @@ class Api:
         forced = entries.keys() & set(_names(request.get("tool_choice")))
         prefix = {*offer.fixed, *forced}
         own = [SEARCH_TOOL, DISPATCH_TOOL] if adding == "text" else [SEARCH_TOOL]
+        if any(definitions.inner(entry).get("strict") for entry in entries.values()):
+            own[0] = _STRICT_SEARCH  # OpenAI's ``parse`` takes only strict tools.
         tools = [tool for tool in given if _name(tool) in prefix or not _name(tool)]
         tools += [definitions.definition(tool, tool["name"], self.dialect) for tool in own]
         items = self.items(request)

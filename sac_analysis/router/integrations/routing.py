@@ -106,8 +106,13 @@ class Routing:
             return "all"
         return "routed" if int(digest(key), 16) < self.share * 16**16 else "control"
 
-    def refuse(self, model: tuple[str, str], ways: Sequence[Adding], accepted: Adding) -> None:
+    def refuse(
+        self, model: tuple[str, str], ways: Sequence[Adding], accepted: Adding | None
+    ) -> None:
         """Remember that a model, in one API, takes no tools in these ways."""
+        if accepted is None:  # The cause may lie in this one request.
+            self.warn("The provider refused the routed request, so the agent gets all its tools")
+            return
         self.refused[model] = self.refused.get(model, set()) | set(ways)
         level = logging.WARNING if accepted == "tools" else logging.INFO  # That costs the cache.
         logger.log(level, "%s refused tools added as %r; using %r.", model[1], ways[-1], accepted)
@@ -248,17 +253,22 @@ class Chat:
         with self.routing.guarded(_ROUTER_FAILED):
             history, _ = api.history(api.items(request), self._kept_by_provider(request))
             offer = self.offer(request.get("tools") or (), history)
-        streams = bool(request.get("stream")) or getattr(create, "__name__", "") == "stream"
+        method = getattr(create, "__name__", "")
+        streams = bool(request.get("stream")) or method == "stream"
         # A stream reaches the application as it is, so it must hold no call of the dispatcher.
         unfit = {"text"} if streams else {"inline"} if self._gap else set()
+        if method == "parse" and api.dialect != "anthropic":  # It looks calls up in ``tools``.
+            unfit = {"inline", "text"}
         unfit |= self.routing.refused.get(model, set())
-        ways = [adding] if adding else [w for w in api.ways if w not in unfit or w == "tools"]
+        fit = [way for way in api.ways if way not in unfit]
+        # None is the request as it was given, which is the last resort.
+        ways = [None] if not offer.routed else [adding] if adding else [*fit, None]
 
         def attempt(tried: int) -> Any:
             sent = request
-            if offer.routed:
+            if way := ways[tried]:
                 with self.routing.guarded(_ROUTER_FAILED):
-                    sent = api.routed(request, offer, ways[tried])
+                    sent = api.routed(request, offer, way)
             try:
                 reply = create(**sent)
             except Exception as error:
@@ -274,14 +284,14 @@ class Chat:
 
         def again(tried: int, error: Exception) -> Any:
             """Which models take which way changes with each release, so the provider is asked."""
-            if offer.routed and part(error, "status_code") == 400 and tried + 1 < len(ways):
+            if part(error, "status_code") == 400 and tried + 1 < len(ways):
                 return attempt(tried + 1)
             raise error
 
         def done(tried: int, reply: Any) -> Any:
             if tried:
-                self.routing.refuse(model, ways[:tried], ways[tried])
-            if offer.routed and ways[tried] == "text":
+                self.routing.refuse(model, fit[:tried], ways[tried])
+            if ways[tried] == "text":
                 with self.routing.guarded(_ROUTER_FAILED):
                     api.undispatch(reply, [t.name for t in live_tools(request["tools"])])
             if not streams:

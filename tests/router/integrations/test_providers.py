@@ -298,6 +298,39 @@ def test_a_stream_never_shows_the_dispatcher(model, office, tmp_path):
     assert sac.read(tmp_path).turns["output"].sum() == sum(e.usage.output for e in model.exchanges)
 
 
+def test_the_sdks_parse_method_gets_strict_tools_and_parses_a_found_ones_call(model, office):
+    class Parsing(Agent):
+        def send(self, chat, history):
+            tools = [
+                {**tool, "function": tool["function"] | {"strict": True}} for tool in self.tools
+            ]
+            parse = self.client.chat.completions.parse
+            reply = chat.openai(parse, model="m", messages=history, tools=tools)
+            assert all(
+                c.function.parsed_arguments for c in reply.choices[0].message.tool_calls or []
+            )
+            return reply
+
+    model.learn(VAGUE)
+    chat, agent = sac.Routing(office).conversation(), Parsing()
+    assert agent.talk(lambda: chat, VAGUE) == [DONE, DONE] and SEARCH in agent.ran
+
+
+def test_a_provider_that_refuses_every_way_gets_the_request_as_given(office, caplog):
+    class Refusal(Exception):
+        status_code = 400
+
+    def create(**request):
+        if SEARCH in json.dumps(request):
+            raise Refusal
+        return request
+
+    tools = [definition(tool, name, "anthropic") for name, tool in world.TOOLS.items()]
+    request = {"model": "m", "messages": HELLO, "tools": tools}
+    assert sac.Routing(office).conversation().anthropic(create, **request) == request
+    assert "gets all its tools" in caplog.text
+
+
 def test_a_broken_router_gives_all_tools(model, tmp_path, caplog):
     model.learn(VAGUE)
     (path := tmp_path / "tools.router").write_bytes(b"PK damaged")
