@@ -187,6 +187,7 @@ def test_from_no_logs_to_proof(kind, model, mcp_tools, tmp_path):
     assert SEARCH not in set(log.tools["id"]) and (log.offers.sum(axis=1) == len(world.TOOLS)).all()
     summary = sac.Study(log).compare("routing", "control", "routed").summary()
     assert summary["a"] == summary["b"] == 1 and not summary["also_differs_in"]
+    assert "Missed a tool" in summary["per_episode"] and "Model cost" in summary["per_episode"]
     routed = [SEARCH in model.of(requests)[-1].prompt.tools for requests in trial]
     assert routed == list(log.labels["routing"] == "routed") and 0 < sum(routed) < len(trial)
 
