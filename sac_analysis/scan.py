@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +33,10 @@ with lazy_imports(globals()):
     from sac_analysis.logs.catalog.mcp_config import read_servers
     from sac_analysis.logs.incremental import read_transcripts
     from sac_analysis.logs.store.datasets import Imported, import_dataset
-    from sac_analysis.selection.resample import each
+    from sac_analysis.selection.resample import each, start_workers
 
 COSTLIEST = 3  # sessions that are named
+_BYTES_TO_SHARE = 60e6  # of transcripts, which take as long to read as a worker to start
 _CACHES = "scans"
 _SERVERS = "servers.json"
 
@@ -161,6 +164,19 @@ class Scan:
                 yield {**finding.summary(), "agent": found.agent.name}
 
 
+def _has_much_to_read(agents: Sequence[Agent]) -> bool:
+    """A quick guess, made before the libraries load so that the workers load theirs meanwhile."""
+    folders = [folder for agent in agents if not agent.cache.exists() for folder in agent.folders]
+    sizes = (file.lstat().st_size for folder in folders for file in folder.rglob("*.json*"))
+    with suppress(OSError):
+        return any(total > _BYTES_TO_SHARE for total in accumulate(sizes))
+    return False
+
+
+def _load_readers(*_: object) -> None:
+    import_module("sac_analysis.logs.incremental")
+
+
 def _in_parallel(work: Callable[[Any], Any], batches: Sequence[Any]) -> list[Any]:
     return each(lambda batch, _: work(batch), batches, 0, "Reading transcripts")
 
@@ -177,6 +193,8 @@ def scan() -> Scan:
             f"No coding agent's transcripts are in {listing(homes, len(homes))}. For a log "
             f"somewhere else, run {code('sac findings SOURCE')}."
         )
+    if _has_much_to_read(agents):
+        start_workers(_load_readers)
     result = Scan()
     for agent in agents:
         try:

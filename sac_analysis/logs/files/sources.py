@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
 from pathlib import Path, PurePosixPath
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 import webencodings
 from backports import zstd
@@ -153,7 +153,11 @@ def on_disk(path: Path) -> SourceFile:
     # As in git's index. An editor can restore the time of modification, but not that of change.
     state = (name, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
     stamp = blake2b(repr(state).encode(), digest_size=12).hexdigest()
-    return SourceFile(name, status.st_size, lambda: path.open("rb"), stamp)
+    return SourceFile(name, status.st_size, partial(_open, str(path)), stamp)
+
+
+def _open(path: str) -> IO[bytes]:
+    return open(path, "rb")  # noqa: PTH123 (text and functions are quick to send to a worker)
 
 
 def _is_clutter(name: str) -> bool:
