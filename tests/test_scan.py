@@ -1,11 +1,14 @@
 """``sac scan`` on a home folder made for the test."""
 
 import json
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from sac_analysis import read
 from sac_analysis.logs.store.datasets import datasets
 from tests.dashboard.test_pages import APP, AppTest, finished
 from tests.logs.formats.writers import NATIVE, Run, Use
@@ -137,6 +140,23 @@ def test_real_transcripts_give_their_cost_and_idle_servers(shared, scanned, sac_
     idle = {f["server"] for f in found["findings"] if f["kind"] == "idle_server"}
     assert {"ccd_directory", "mcp-registry", "scheduled-tasks"} <= idle
     assert sac_command("scan")[1].startswith("Claude Code: 41 sessions and 4,025 calls")
+
+
+def test_workers_give_the_same_scan_and_no_solver_or_database_is_loaded():
+    for number, text in enumerate(sentences(30)):
+        run = Run(number, [[Use("mcp__shop__find", error=True)]], text)
+        write(f".claude/projects/shop/{number}.jsonl", NATIVE["claude-code"]([run]))
+    program = """
+import sys
+from sac_analysis import scan
+from sac_analysis.logs import incremental
+scan._BYTES_TO_SHARE = incremental._LEAST_BYTES = 1
+(found,) = scan.scan().agents
+assert not {"numba", "duckdb"} & set(sys.modules)
+print(found.study.log.fingerprint)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.strip() == read(Path.home() / ".claude/projects").fingerprint
 
 
 def test_the_costliest_sessions_are_named(scanned, sac_command):

@@ -6,7 +6,7 @@ Every way is replayed on the same sample of episodes, so its difference from ano
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,9 @@ from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.features.evidence import renumbered
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import Interval, Z, clustered_interval
-from sac_analysis.selection.sweep import Sweep
+
+if TYPE_CHECKING:
+    from sac_analysis.selection.sweep import Sweep
 
 MOST_EPISODES, MOST_CALLS, FEWEST_EPISODES = 3_000, 50_000, 200  # in the sample
 WORTH_CHANGING = 0.05  # of the bill

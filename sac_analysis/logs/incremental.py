@@ -27,9 +27,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from backports.zstd.zipfile import ZipFile
+from scipy.sparse import coo_array
 
 from sac_analysis.cache import code_version
 from sac_analysis.errors import SacError
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.logs.catalog import definitions as catalogs
 from sac_analysis.logs.catalog.names import name_table, text
 from sac_analysis.logs.files.json_values import Json
@@ -56,6 +58,9 @@ from sac_analysis.logs.store.contents import (
 from sac_analysis.logs.store.dataset_files import hash_key
 from sac_analysis.logs.store.reduction import masked_remarks, reduced
 from sac_analysis.logs.store.streams import Packer, described
+
+with lazy_imports(globals()):  # A worker process needs none.
+    from scipy.sparse.csgraph import connected_components
 
 _LEAST_BYTES = 3 << 23  # of transcripts in a batch, to outweigh the fixed cost of making tables
 _MOST_BYTES = 1 << 27  # so that progress shows
@@ -198,13 +203,11 @@ def _to_read_again(parts: Sequence[_Part]) -> list[list[str]]:
     owner = np.repeat(np.arange(len(groups)), [len(group.links) // 8 for group in groups])
     ordered = np.sort(links)
     shared = pd.Series(links).isin(ordered[1:][ordered[1:] == ordered[:-1]]).to_numpy()
-    owners, codes = pd.Series(owner[shared]), pd.factorize(links[shared])[0]
-    root = pd.Series(np.arange(len(groups)))
-    while len(owners):  # Connected components, by passing on the lowest number.
-        lowest = root[owners].groupby(codes).transform("min").groupby(level=0).min()
-        if (lowest == root[lowest.index]).all():
-            break
-        root[lowest.index] = lowest
+    # A graph of groups and of the links that they share.
+    link = len(groups) + pd.factorize(links[shared])[0]
+    size = link.max(initial=len(groups)) + 1
+    graph = coo_array((np.ones(len(link)), (owner[shared], link)), shape=(size, size))
+    root = pd.Series(connected_components(graph, directed=False)[1][: len(groups)])
     names = _definitions(groups).keys()
     is_stale = [not (part.find_mentions or names <= set(part.searched)) for part in parts]
     again = root.duplicated(keep=False) | np.repeat(is_stale, [len(p.groups) for p in parts])
@@ -277,6 +280,7 @@ def _joined(parts: list[_Part], files: Collection[str]) -> _Part:
     parts.clear()
     rows = np.argsort(places, kind="stable")[places.count(-1) :]
     contents = tidy(contents.take(rows[time_order(contents.episodes.take(rows))]))
+    pa.default_memory_pool().release_unused()
     labels = contents.labels.sort_index(axis="columns", ascending=False)
     formats = tuple(sorted({name for group in groups for name in group.formats}))
     contents = replace(contents, labels=labels.loc[:, (labels != "").any()], formats=formats)
