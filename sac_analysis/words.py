@@ -66,6 +66,12 @@ def unmarked(sentence: str) -> str:
     return "".join(piece for piece, _ in spans(sentence))
 
 
+def short_id(tool: str) -> str:
+    """A tool's id without its server, where its name repeats that: ``mail/mail.send``."""
+    server, _, name = tool.partition("/")
+    return name if name.startswith((f"{server}.", f"{server}_", f"{server}-")) else tool
+
+
 def listing(items: Sequence[object], most: int = 3) -> str:
     """``a``, ``a and b``, or ``a, b, c and 4 more``, each item marked by `code`."""
     shown = [code(item) for item in items[:most]]

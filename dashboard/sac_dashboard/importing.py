@@ -93,10 +93,10 @@ def _uploads(form: Form) -> Files:
         "traces": (
             "Traces",
             "A table with a row for each call (`episode_id`, `tool`), an export from a tracing "
-            "service, or transcripts. Zip a folder.",
+            "service, or transcripts. Several files or a zipped folder will do.",
         ),
         "catalog": (
-            "Tool catalog",
+            "Tool catalog (optional)",
             "The tools on offer: an MCP `tools/list` result, a `tools` array, or a CSV of names.",
         ),
         "offered": ("Offered tools (optional)", "Which episodes saw which tools, if not all."),
@@ -120,6 +120,11 @@ def _ask(form: Form, files: Files) -> None:
         # Without traces, the files are meant for the open dataset.
         default = free_name(traces[0].name) if traces else state.dataset()
         name = st.text_input("Dataset name", default, key=f"name_{form.key}_{default}").strip()
+        keep = bool(traces) and st.checkbox(
+            "Keep arguments and results", key=f"content_{form.key}",
+            help="Runs then show their values. They stay on this computer, credentials masked.",
+        )  # fmt: skip
+        options = replace(options, keep_content=keep)
         clicked = st.button("Import", type="primary", key="import", disabled=bool(form.job))
     if name in [dataset.name for dataset in datasets()]:
         st.caption(markdown(f"This adds to {code(name)}."))

@@ -118,6 +118,7 @@ class Log:
     messages: pd.DataFrame = field(default_factory=no_messages)
     unreadable: tuple[Unreadable, ...] = ()
     matched: Mapping[str, str] = field(default_factory=dict)  # a log's other spelling -> tool id
+    dataset: str = ""  # the saved dataset that it came from, which may have its calls' content
 
     @property
     def n_tools(self) -> int:

@@ -1,6 +1,7 @@
 """Files, DataFrames or a saved dataset, to a Log."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -45,7 +46,8 @@ def read(
     """
     options = Options(columns or {}, score, dispatch or {}, dates)
     contents = read_contents(source, catalog, offered, outcomes, options)
-    return assemble(contents, store.saved_name(source) or title(source)).where(where or {})
+    saved = store.saved_name(source) or ""
+    return replace(assemble(contents, saved or title(source)), dataset=saved).where(where or {})
 
 
 @masking_errors()

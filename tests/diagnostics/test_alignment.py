@@ -9,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sac_analysis as sac
+from sac_analysis.diagnostics.runs import alignment
 from sac_analysis.diagnostics.runs.alignment import Call, align, reruns, worst_runs
+from sac_analysis.logs.store.datasets import import_dataset
 from sac_analysis.report.pages.calls import runs_section
 
 
@@ -64,6 +66,24 @@ def test_long_runs_differ_just_where_they_were_edited():
     assert changed == [(10, None), (None, 19_999)]
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_runs_that_differ_all_along_are_matched_as_well_in_windows(seed, monkeypatch):
+    rng, sizes = random.Random(seed), []
+    calls = [call(rng.choice("abcde"), n=n) for n in range(2_000)]
+    first, second = ([each for each in calls if rng.random() < 0.9] for _ in "ab")
+    best = kinds(first, second).count(("none",))
+    opcodes = alignment.Levenshtein.opcodes
+    monkeypatch.setattr(alignment, "MOST_EDITS", 64)
+    monkeypatch.setattr(
+        alignment.Levenshtein, "opcodes", lambda a, b, **k: sizes.append(len(a)) or opcodes(a, b)
+    )
+    rows = list(align(first, second))
+    assert max(sizes) == 64
+    assert [row.first for row in rows if row.first is not None] == list(range(len(first)))
+    assert [row.second for row in rows if row.second is not None] == list(range(len(second)))
+    assert sum(row.difference == "none" for row in rows) >= 0.99 * best
+
+
 @pytest.fixture
 def traces(tmp_path):
     rows = [
@@ -95,6 +115,16 @@ def test_show_gives_the_calls_and_the_argument_that_differs(traces, sac_command)
     assert status == 2 and "no run `nobody`" in error
 
 
+def test_values_are_shown_only_where_the_dataset_keeps_them(traces, sac_command):
+    import_dataset(traces, "kept", keep_content=True)
+    import_dataset(traces, "hashed")
+    assert 'card: "A" → "B"' in sac_command("show", "kept", "bad", "good")[1]
+    assert '{"sum": 5, "card": "B"}' in sac_command("show", "kept", "good")[1]
+    assert '"B"' not in sac_command("show", "hashed", "bad", "good")[1]
+    filtered = sac.Study(sac.read("kept")).where({"task_id": "t"})
+    assert filtered.show("good").runs[0].values(1) == {"sum": "5", "card": '"B"'}
+
+
 def test_the_terminal_shows_every_call_of_a_long_run(tmp_path, sac_command):
     rows = pd.DataFrame({"episode_id": "e", "tool": [f"tool{n}" for n in range(40)]})
     rows.to_csv(tmp_path / "t.csv", index=False)
@@ -108,7 +138,7 @@ def test_the_runs_to_open_come_worst_first_and_another_outcome_is_offered_first(
     paying = worst_runs(study.log, "pay")
     assert (paying.runs, paying.with_errors, ids[paying.table["episode"][0]]) == (3, 1, "bad")
     assert runs_section(shown).answer == (
-        "This run failed after 2 calls. One returned an error: call 2, `pay`."
+        "This run failed after 2 calls, with an error at call 2, `pay`."
     )
 
 

@@ -5,21 +5,26 @@ Nothing here needs a fitted model, so a run opens at once however large the log 
 
 from __future__ import annotations
 
+import json
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby, zip_longest
+from itertools import groupby, pairwise, zip_longest
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from rapidfuzz.distance import Levenshtein
 
 from sac_analysis.arrays import Bools, Ints
 from sac_analysis.errors import Lacks, SacError
 from sac_analysis.logs.log import Log
+from sac_analysis.logs.store.datasets import kept_content
 from sac_analysis.words import code, listing
 
 MOST_LISTED = 200
+MOST_EDITS = 8_192  # runs that differ in more calls are aligned a window at a time
 Difference = Literal["none", "tool", "arguments", "error", "only_first", "only_second"]
 
 
@@ -41,6 +46,16 @@ class Run:
     labels: dict[str, str]
     calls: list[Call]
     details: pd.DataFrame  # the same calls, as rows of `Log.calls`
+    content: list[tuple[str | None, str | None]]  # their arguments and results, if those were kept
+
+    def values(self, call: int) -> dict[str, str]:
+        """A call's arguments by name, as JSON. Those that are no object count as one, named ""."""
+        if not self.content or (text := self.content[call][0]) is None:
+            return {}
+        with suppress(ValueError, RecursionError):
+            if isinstance(given := json.loads(text), dict):
+                return {name: json.dumps(own, ensure_ascii=False) for name, own in given.items()}
+        return {"": text}
 
     def summary(self) -> dict[str, Any]:
         errors = {"ok": False, "error": True}
@@ -100,20 +115,30 @@ def open_run(log: Log, episode_id: str) -> Run:
     details, row = log.calls.iloc[start:end].reset_index(drop=True), log.episodes.iloc[at]
     labels = {name: value for name, value in log.labels.iloc[at].items() if value}
     about = (row["task_text"], float(row["reward"]), outcomes(log, found[:1])[0], labels)
-    return Run(episode_id, at, *about, list(_calls(log, details)), details)
+    content = kept_content(log.dataset, episode_id) if log.dataset else []
+    if len(content) != len(details):  # The dataset has changed since the log was read.
+        content = []
+    return Run(episode_id, at, *about, _calls(log, details), details, content)
 
 
-def _calls(log: Log, rows: pd.DataFrame) -> Iterator[Call]:
+def _calls(log: Log, rows: pd.DataFrame) -> list[Call]:
     tools = log.tools["id"].take(rows["tool"]).tolist()
-    given = rows["arguments"].tolist() if "arguments" in rows else [None] * len(rows)
-    for tool, listed, error, declined in zip(
-        tools, given, rows["error"], rows["declined"], strict=True
-    ):
-        arguments = None
-        if isinstance(listed, list | np.ndarray):
-            arguments = tuple((each["name"], each["hash"]) for each in listed)
-        status: Any = "declined" if declined else {0: "ok", 1: "error"}.get(error)
-        yield Call(tool, arguments, status)
+    ended = [rows["declined"], rows["error"] == 0, rows["error"] == 1]
+    statuses = np.select(ended, ["declined", "ok", "error"], "").tolist()
+    return list(map(Call, tools, _arguments(rows), (status or None for status in statuses)))
+
+
+def _arguments(rows: pd.DataFrame) -> list[tuple[tuple[str, Hashable], ...] | None]:
+    if "arguments" not in rows or rows.empty:
+        return [None] * len(rows)
+    lists = pa.chunked_array(pa.array(rows["arguments"])).combine_chunks()
+    names, hashes = (field.to_numpy(False).tolist() for field in lists.flatten().flatten())
+    items = list(zip(names, hashes, strict=True))
+    ends = np.cumsum([0, *lists.value_lengths().fill_null(0).to_numpy().tolist()]).tolist()
+    return [
+        tuple(items[start:end]) if known else None
+        for (start, end), known in zip(pairwise(ends), rows["arguments"].notna(), strict=True)
+    ]
 
 
 def outcomes(log: Log, episodes: Ints) -> list[str]:
@@ -130,8 +155,7 @@ def outcomes(log: Log, episodes: Ints) -> list[str]:
 def align(first: Sequence[Call], second: Sequence[Call]) -> Iterator[Row]:
     """Match identical calls, and then, between those, calls of the same tool.
 
-    Both passes minimise the Levenshtein distance. RapidFuzz searches a band that widens only as
-    far as the runs differ, in linear memory.
+    Both passes minimise the Levenshtein distance; see `_edits`.
     """
     shared = 0
     for a, b in zip(first, second, strict=False):
@@ -158,11 +182,28 @@ def _stretches(
     codes: dict[Hashable, int] = {}
     a = [codes.setdefault(first[i], len(codes)) for i in left]
     b = [codes.setdefault(second[j], len(codes)) for j in right]
-    edits = Levenshtein.opcodes(a, b, score_hint=32)
-    for same, group in groupby(edits, lambda edit: edit.tag == "equal"):
+    for same, group in groupby(_edits(a, b), lambda edit: edit[0]):
         run = list(group)
-        start, end = run[0], run[-1]
-        yield same, left[start.src_start : end.src_end], right[start.dest_start : end.dest_end]
+        yield same, left[run[0][1] : run[-1][2]], right[run[0][3] : run[-1][4]]
+
+
+def _edits(a: list[int], b: list[int]) -> Iterator[tuple[bool, int, int, int, int]]:
+    """Whether a stretch is equal, with its start and end in ``a`` and then in ``b``.
+
+    The best alignment takes time in proportion to length times edits. To keep that linear, runs
+    with over `MOST_EDITS` are aligned in windows, of which only the first half is trusted.
+    """
+    size = max(len(a), len(b))
+    if size > MOST_EDITS and Levenshtein.distance(a, b, score_cutoff=MOST_EDITS) > MOST_EDITS:
+        size = MOST_EDITS
+    i = j = 0
+    while i < len(a) or j < len(b):
+        is_last = i + size >= len(a) and j + size >= len(b)
+        edits = Levenshtein.opcodes(a[i : i + size], b[j : j + size], score_hint=32)
+        trusted = [e for e in edits if is_last or max(e.src_start, e.dest_start) < size // 2]
+        for e in trusted:
+            yield e.tag == "equal", i + e.src_start, i + e.src_end, j + e.dest_start, j + e.dest_end
+        i, j = i + trusted[-1].src_end, j + trusted[-1].dest_end
 
 
 def _difference(a: Call, b: Call) -> tuple[Difference, tuple[str, ...]]:

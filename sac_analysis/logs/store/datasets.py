@@ -233,7 +233,27 @@ def datasets() -> list[Dataset]:
 
 
 def open_dataset(name: str) -> Log:
-    return assemble(open_contents(name), name)
+    return replace(assemble(open_contents(name), name), dataset=name)
+
+
+def kept_content(name: str, episode_id: str) -> list[tuple[str | None, str | None]]:
+    """The arguments and result of each of an episode's calls; empty if the dataset keeps none."""
+
+    def content(path: Path) -> list[Any]:
+        if not _keeps_content(path, path.stat().st_mtime_ns):
+            return []
+        with connect(path) as database:
+            sql = "SELECT arguments, result FROM calls WHERE episode_id = ? ORDER BY position"
+            return database.rows(sql, episode_id)
+
+    return dataset_files.latest(name, content)
+
+
+@lru_cache(maxsize=64)
+def _keeps_content(path: Path, _modified: int) -> bool:
+    sql = "SELECT 1 FROM stored.calls WHERE coalesce(argument_text, result_text) NOT NULL LIMIT 1"
+    with connect(path) as database:
+        return database.format_version == FORMAT_VERSION and bool(database.rows(sql))
 
 
 def open_contents(name: str, *, whole: bool = False) -> Contents:

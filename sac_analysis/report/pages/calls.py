@@ -2,28 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+import pyarrow as pa
+import pyarrow.compute as pc
+from rapidfuzz.distance import Prefix
 
 from sac_analysis.arrays import Ints
 from sac_analysis.diagnostics.runs.alignment import Alignment, Listed, Row, Run, outcomes
 from sac_analysis.logs.log import Log
 from sac_analysis.report import charts
-from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Text
+from sac_analysis.report.blocks import Beside, Block, Chart, Code, Details, Section, Table, Text
 from sac_analysis.words import code, count, listing, one_line
 
 CONTEXT = 3  # shared calls that are shown before the first difference
 CHART_FROM = 12  # calls; a shorter run is quicker to read as a table
 MOST_LABELS, MOST_CHARTED = 4, 12
+MOST_MARKS = 400  # side by side in one row of a run's chart
+LONGEST_VALUE = 4_000  # characters of an argument that are shown in full
+MOST_REPORTED = 100  # calls of a run
 _STATUSES = {
     "ok": ("Call", "circle", charts.BLUE),
     "error": ("Error", "x", charts.RUST),
     "declined": ("Declined by the user", "diamond", charts.ORANGE),
 }
+_DIFFERENCES = {
+    "none": "",
+    "tool": "another tool",
+    "arguments": "arguments",
+    "error": "another result",
+    "only_first": "only in A",
+    "only_second": "only in B",
+}
+_DECLINED = "declined by the user"
 _ENDED = {"ok": "worked", "error": "returned an error", "declined": "was declined"}
 
 
@@ -32,19 +49,40 @@ def runs_section(found: Alignment) -> Section:
     return _one(*found.runs) if len(found.runs) == 1 else _two(found)
 
 
-def _one(run: Run) -> Section:
-    failed = [at for at, call in enumerate(run.calls) if call.status == "error"]
+def bare_run(run: Run) -> Section:
+    """Only its first tools and their errors, for a report that others will read."""
+    calls = replace(run, calls=run.calls[:MOST_REPORTED], details=run.details[:MOST_REPORTED])
+    table = {"Tool": [call.tool for call in calls.calls], "Error": _errors(calls)}
+    frame = pd.DataFrame({"Call": range(1, len(calls.calls) + 1), **table})
+    caption = f"The first {MOST_REPORTED} calls." * (len(run.calls) > MOST_REPORTED)
+    return Section(_headline(run), [Table("", frame, caption)])
+
+
+def _failed(run: Run) -> list[int]:
+    return [at for at, call in enumerate(run.calls) if call.status == "error"]
+
+
+def _headline(run: Run) -> str:
     answer = f"This run {f'{run.outcome} after' if run.outcome else 'made'} "
-    answer += count(len(run.calls), "call") + "."
-    if failed:
-        which = "One returned an error:" if len(failed) == 1 else "returned errors, first"
-        answer += f" {len(failed):,}" * (len(failed) > 1)
-        answer += f" {which} call {failed[0] + 1:,}, {code(run.calls[failed[0]].tool)}."
+    answer += count(len(run.calls), "call")
+    if failed := _failed(run):
+        errors = "an error at" if len(failed) == 1 else f"{len(failed):,} errors. The first is"
+        answer += f", with {errors} call {failed[0] + 1:,}, {code(run.calls[failed[0]].tool)}"
+    return f"{answer}."
+
+
+def _one(run: Run) -> Section:
     blocks: list[Block] = [*_request(run), Text(_about(run), "aside")]
     if len(run.calls) >= CHART_FROM:
         caption = "A larger mark is a larger result." * ("result_size" in run.details)
         blocks.append(Chart("", partial(_draw_run, run), caption))
-    return Section(answer, [*blocks, Table("", _call_table(run), marked=failed, whole=True)])
+    table = Table("", _call_table(run), marked=_failed(run), whole=True)
+    return Section(_headline(run), [*blocks, table])
+
+
+def private_table(title: str, runs: pd.DataFrame, caption: str = "") -> Table:
+    """A table of runs, whose requests a report leaves out."""
+    return Table(title, runs, caption, private=[name for name in runs if name == "Request"])
 
 
 def _request(run: Run, whose: str = "Request") -> Iterator[Block]:
@@ -67,17 +105,26 @@ def _call_table(run: Run) -> pd.DataFrame:
     if rows["step"].duplicated().any():
         table["Step"] = rows["step"] + 1
     table["Error"] = _errors(run)
+    if run.content:
+        table["Arguments"] = [_start(given or "") for given, _ in run.content]
     for header, column in {"Result (characters)": "result_size", "Took (ms)": "latency_ms"}.items():
         if column in rows:
             table[header] = rows[column].round().astype("Int64")
     if "time" in rows:
-        table["Time (UTC)"] = rows["time"].dt.strftime("%H:%M:%S")
+        table["Time (UTC)"] = pc.strftime(pa.array(rows["time"]), "%T").to_pandas().str[:8]
     table["Cost"] = rows["cost"]
-    table["Arguments"] = [", ".join(name for name, _ in call.arguments or ()) for call in run.calls]
+    if run.content:
+        table["Result"] = [_start(result or "") for _, result in run.content]
+    else:
+        table["Arguments"] = [", ".join(dict(call.arguments or ())) for call in run.calls]
     for header, column in {"Starts": "invokes", "Sub-agent": "thread"}.items():
         if column in rows:
             table[header] = rows[column].astype("str")
     return _filled(table)
+
+
+def _start(text: str, longest: int = 300) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
 def _filled(table: pd.DataFrame) -> pd.DataFrame:
@@ -85,9 +132,9 @@ def _filled(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _errors(run: Run) -> list[str]:
-    patterns = run.details.get("error_pattern", [""] * len(run.calls))
+    patterns = list(run.details.get("error_pattern", [""] * len(run.calls)))
     return [
-        {"error": pattern or "error", "declined": "declined by the user"}.get(call.status or "", "")
+        (pattern or "error") if call.status == "error" else _DECLINED * (call.status == "declined")
         for call, pattern in zip(run.calls, patterns, strict=True)
     ]
 
@@ -100,9 +147,12 @@ def _draw_run(run: Run) -> go.Figure:
     sizes = run.details.get("result_size", pd.Series(0.0, tools.index)).fillna(0).to_numpy()
     area = 7 + 13 * np.sqrt(sizes / max(sizes.max(), 1))
     status = np.array([call.status or "ok" for call in run.calls])
+    # Of the marks that would cover each other in a long run, the largest is drawn.
+    spots = pd.DataFrame({"x": tools.index * MOST_MARKS // len(tools), "y": row, "kind": status})
+    drawn = ~spots.iloc[np.argsort(-area, kind="stable")].duplicated().sort_index().to_numpy()
     chart = charts.figure("Call")
     for kind, (name, symbol, colour) in _STATUSES.items():
-        if len(at := np.flatnonzero(status == kind)):
+        if len(at := np.flatnonzero(drawn & (status == kind))):
             chart.add_scatter(
                 x=at + 1, y=np.where(row < 0, len(busiest), row)[at], mode="markers", name=name,
                 marker={"symbol": symbol, "color": colour, "size": area[at] + 3 * (kind != "ok")},
@@ -118,17 +168,16 @@ def _two(found: Alignment) -> Section:
     blocks: list[Block] = [*_request(a, "Request" if a.request == b.request else "A's request")]
     blocks += _request(b, "B's request") if a.request != b.request else []
     blocks += [Text(_about(a, "A"), "aside"), Text(_about(b, "B"), "aside")]
+    blocks += [] if at is None else _values_beside(a, b, found.rows[at])
     table = _aligned_table(found)
     start = at - CONTEXT if at is not None and at > 2 * CONTEXT else 0
     if start:
         shared = Table("", _filled(table[:start]), whole=True)
         blocks.append(Details(f"The first {start:,} calls, which are the same", [shared]))
     hashed = [call.arguments is not None for call in (*a.calls, *b.calls)]
-    caption = (
-        "Arguments are compared by their hashes; your own log has their values."
-        if any(hashed)
-        else "This log has no arguments, so calls of one tool may still differ."
-    )
+    caption = "This log has no arguments, so calls of one tool may still differ."
+    if any(hashed):
+        caption = "" if a.content else "To see the arguments' values, keep them when you import."
     marked = [] if at is None else [at - start]
     blocks.append(Table("", table[start:], caption, marked=marked, whole=True))
     if at is None:
@@ -136,6 +185,25 @@ def _two(found: Alignment) -> Section:
         known = any(hashed) and all(hashed)
         return Section(same + ", with the same arguments" * known + ".", blocks)
     return Section(f"They part at call {at + 1:,}: {_parting(a, b, found.rows[at])}.", blocks)
+
+
+def _differing_values(a: Run, b: Run, row: Row) -> Iterator[tuple[str, str, str]]:
+    """Each argument that differs, with its two values, if the dataset keeps them."""
+    if row.arguments and row.first is not None and row.second is not None:
+        one, other = a.values(row.first), b.values(row.second)
+        for name in row.arguments:
+            if name in one or name in other:
+                yield name, one.get(name, "(not given)"), other.get(name, "(not given)")
+
+
+def _values_beside(a: Run, b: Run, row: Row) -> list[Block]:
+    def side(run: str, name: str, value: str) -> list[Block]:
+        return [Text(f"{code(name or 'input')} in {run}"), Code(_start(value, LONGEST_VALUE))]
+
+    return [
+        Beside([side("A", name, one), side("B", name, other)])
+        for name, one, other in islice(_differing_values(a, b, row), MOST_LABELS)
+    ]
 
 
 def _parting(a: Run, b: Run, row: Row) -> str:
@@ -158,28 +226,38 @@ def _parting(a: Run, b: Run, row: Row) -> str:
 
 
 def _aligned_table(found: Alignment) -> pd.DataFrame:
-    def column(values: Sequence[object], side: int) -> list[object]:
-        places = (row.second if side else row.first for row in found.rows)
-        return [None if at is None else values[at] for at in places]
-
+    a, b = found.runs
+    places = np.array([[-1 if at is None else at for at in row[:2]] for row in found.rows], int)
+    sides = list(zip("AB", found.runs, places.reshape(-1, 2).T, strict=True))
     table = pd.DataFrame(index=range(len(found.rows)))
-    for side, (name, run) in enumerate(zip("AB", found.runs, strict=True)):
-        table[name] = pd.array(column(range(1, len(run.calls) + 1), side), "Int64")
-        table[f"{name} calls"] = column([call.tool for call in run.calls], side)
-    words = [_worded(row) for row in found.rows]
+    for name, run, place in sides:
+        table[name] = pd.Series(place + 1, dtype="Int64").mask(place < 0)
+        tools = np.array([*(call.tool for call in run.calls), None], object)
+        table[f"{name} calls" + f" ({run.outcome})" * bool(run.outcome)] = tools[place]
+    words = [
+        _worded(a, b, row) if row.arguments else _DIFFERENCES[row.difference] for row in found.rows
+    ]
     if (at := found.first_difference) is not None:
         words[at] = f"▶ First: {words[at]}"
     table["Difference"] = words
-    for side, (name, run) in enumerate(zip("AB", found.runs, strict=True)):
-        table[f"Error in {name}"] = column(_errors(run), side)
+    for name, run, place in sides:
+        table[f"Error in {name}"] = np.array([*_errors(run), None], object)[place]
     return _filled(table)
 
 
-def _worded(row: Row) -> str:
-    if row.difference == "arguments":
-        return f"argument{'s' * (len(row.arguments) != 1)} {', '.join(row.arguments)}".strip()
-    words = {"tool": "another tool", "error": "another result", "none": ""}
-    return (words | {"only_first": "only in A", "only_second": "only in B"})[row.difference]
+def _change(one: str, other: str) -> str:
+    """Two values from shortly before they part, since paths and commands often start alike."""
+    skipped = max(Prefix.similarity(one, other) - 12, 0) * (max(len(one), len(other)) > 32)
+    return " → ".join("…" * bool(skipped) + _start(text[skipped:], 32) for text in (one, other))
+
+
+def _worded(a: Run, b: Run, row: Row) -> str:
+    values = [
+        f"{name or 'input'}: {_change(one, other)}"
+        for name, one, other in _differing_values(a, b, row)
+    ]
+    names = f"argument{'s' * (len(row.arguments) != 1)} {', '.join(row.arguments)}"
+    return "; ".join(values) or names.strip()
 
 
 def run_table(log: Log, episodes: Ints, **columns: Ints) -> pd.DataFrame:
@@ -203,5 +281,4 @@ def listed_section(log: Log, found: Listed, tool: str | None = None) -> Section:
     frame = run_table(log, table["episode"].to_numpy(), **columns)
     caption = "The most errors first, then the worst outcomes."
     caption += f" These are the first {len(table):,}." * (found.runs > len(table))
-    private = frame.columns.intersection(["Request"]).tolist()
-    return Section(f"{answer}.", [Table("", frame, caption, private=private)])
+    return Section(f"{answer}.", [private_table("", frame, caption)])

@@ -20,9 +20,9 @@ from sac_analysis.findings.slips import Slips
 from sac_analysis.logs.log import Log
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Beside, Block, Chart, Code, Details, Section, Table, Text
-from sac_analysis.report.pages.calls import run_table, runs_section
+from sac_analysis.report.pages.calls import private_table, run_table, runs_section
 from sac_analysis.report.pages.findings import finding_blocks
-from sac_analysis.words import code, count
+from sac_analysis.words import code, count, short_id
 
 MOST_CELLS, MOST_SIDE = 24, 7  # of the matrix, so that it fits on the first screen
 MOST_SENTENCES, MOST_RUNS = 3, 2_000
@@ -60,7 +60,7 @@ def confusions_section(slips: Slips) -> Section:
     if found.empty:
         return Section("No tool is clearly mistaken for another.", [chart, table], quiet=True)
     first, *others = found.head(1 + MOST_SENTENCES).itertuples()
-    lead = Text("Compare their descriptions, and read where runs part.", opens=_target(first))
+    lead = Text("Compare their descriptions.", opens=_target(first))
     more = [Text(f"It also calls {_in_place(cell)}.", opens=_target(cell)) for cell in others]
     return Section(f"The agent calls {_in_place(first)}.", [chart, lead, *more, table])
 
@@ -102,7 +102,7 @@ def _draw_matrix(cells: pd.DataFrame) -> go.Figure:
     lines = {"showgrid": True, "zeroline": False, "fixedrange": True}
     chart.update_xaxes(
         tickvals=list(range(len(wanted))), ticktext=list(map(_folded, wanted)), side="top",
-        range=[-0.5, max(len(wanted), 4) - 0.5], tickfont_size=11, **lines,
+        range=[-0.5, max(len(wanted), 4) - 0.5], tickfont_size=11, tickangle=0, **lines,
     )  # fmt: skip
     chart.update_yaxes(**lines)
     chart.update_layout(height=max(220, 105 + 36 * len(called)), dragmode=False)
@@ -112,7 +112,7 @@ def _draw_matrix(cells: pd.DataFrame) -> go.Figure:
 def _folded(tool: str, width: int = 16) -> str:
     """A long name on up to three lines, broken after its separators."""
     lines = [""]
-    for piece in re.split(r"(?<=[/._-])", tool):
+    for piece in re.split(r"(?<=[/._-])", short_id(tool)):
         if lines[-1] and len(lines[-1] + piece) > width:
             lines.append("")
         lines[-1] += piece
@@ -129,7 +129,7 @@ def _slip_table(slips: pd.DataFrame, names: dict[str, str]) -> Table:
 
 def skips_section(slips: Slips) -> Section:
     if not slips.compared_tasks:
-        raise Lacks("Skipped steps show only where a task has both a passing and a failing run.")
+        raise Lacks("To find them, it takes tasks with both a passing and a failing run.")
     skips = slips.skips.assign(before=[tools[0] for tools in slips.skips["before"]])
     table = _slip_table(skips, {"skipped": "Skipped", "before": "Before"})
     found = skips[skips["found"]]
@@ -160,8 +160,8 @@ def errors_section(log: Log, causes: pd.DataFrame) -> Section:
             "Tool": causes["tool"],
             "Message": causes["pattern"].replace("", None),
             "Errors": causes["errors"],
-            "Example run": [ids[0] if len(ids) else None for ids in causes["examples"]],
             "Of its calls": causes["errors"] / causes["tool_calls"],
+            "Example run": [ids[0] if len(ids) else None for ids in causes["examples"]],
             "Tasks": causes["tasks"],
             "Retry worked": [
                 f"{row.recovered:,} of {row.retried:,}" if row.retried else None
@@ -212,10 +212,14 @@ def cell_section(log: Log, slips: Slips, called: str, wanted: str) -> Section:
 def finding_section(log: Log, slips: Slips, finding: Finding) -> Section:
     """A finding with its action, the descriptions of its tools, and its runs."""
     pairs = finding.pairs or [(episode, "") for episode in finding.episodes]
-    compared = finding.tools[:2] if finding.kind in ("confusion", "skipped") else ()
-    blocks = [*finding_blocks(finding), *descriptions(log, compared), *_examples(log, pairs)]
+    blocks = finding_blocks(finding)
+    if finding.kind == "confusion":
+        blocks += descriptions(log, finding.tools[:2])
+    blocks += _examples(log, pairs)
+    if finding.kind == "skipped":
+        blocks.append(Details("The two descriptions", list(descriptions(log, finding.tools[:2]))))
     if len(episodes := _failing(slips, finding)) > len(pairs):
-        every = _listed("", run_table(log, episodes[:MOST_RUNS]))
+        every = private_table("", run_table(log, episodes[:MOST_RUNS]))
         part = f"The first {MOST_RUNS:,} of" if len(episodes) > MOST_RUNS else "All"
         blocks.append(Details(f"{part} {count(len(episodes), 'run')} that show it", [every]))
     return Section(finding.title, blocks)
@@ -229,10 +233,6 @@ def _failing(slips: Slips, finding: Finding) -> Ints:
     elif finding.kind == "skipped":
         rows = skips["failing"][skips["skipped"] == finding.tools[0]]
     return next(iter(rows), np.zeros(0, np.int64))
-
-
-def _listed(title: str, runs: pd.DataFrame) -> Table:
-    return Table(title, runs, private=runs.columns.intersection(["Request"]).tolist())
 
 
 def descriptions(log: Log, tools: Sequence[str]) -> Iterator[Block]:
@@ -267,8 +267,7 @@ def _examples(log: Log, pairs: Sequence[tuple[str, str]]) -> Iterator[Block]:
             columns={"Run": "Failing run"}
         )
         frame.insert(1, "Passing run", [run or None for run in good])
-    yield _listed("Runs that show it", frame)
-    if good[0]:
-        first = runs_section(show_runs(log, bad[0], good[0]))
-        yield Text(f"The first pair, aligned. {first.answer}")
-        yield from first.blocks
+    yield private_table("Runs that show it", frame)
+    first = runs_section(show_runs(log, bad[0], good[0] or None))
+    title = "The first pair, aligned" if good[0] else "The first of them, call by call"
+    yield Details(title, [Text(first.answer), *first.blocks], open=True)
