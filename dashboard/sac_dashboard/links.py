@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from urllib.parse import quote, urlencode
 
@@ -11,15 +10,13 @@ import streamlit as st
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs.log import Log
-from sac_analysis.words import code, spans, without_hints
+from sac_analysis.report.blocks import holds_runs, names_runs
+from sac_analysis.words import code, short_id, spans, without_hints
 from sac_dashboard import state
 from sac_dashboard.text import markdown
 
 RUNS = "views/runs.py"
 OPENED = ("run", "other", "tool", "called", "wanted", "finding")  # what an address can open there
-# An id such as "7" is also a task's, or a label's value, so the words around it must name a run.
-_OF_RUNS = re.compile(r"\b(run|episode)s?\b", re.IGNORECASE)
-_RUN_COLUMN = re.compile(r"(.* )?(run|episode)", re.IGNORECASE)
 # Streamlit opens a Markdown link in a new tab. A step in the browser's history stays in this one.
 _IN_THIS_TAB = """<script>
 window.followsRunLinks ||= document.addEventListener("click", (event) => {
@@ -63,11 +60,11 @@ def linked(sentence: str) -> str:
     pieces = list(spans(without_hints(sentence)))
     names = [piece for piece, is_code in pieces if is_code]
     tools = _known("tools", names)
-    runs = _known("episodes", names) if _OF_RUNS.search(sentence) else set()
+    runs = _known("episodes", names) if names_runs(sentence) else set()
 
     def written(name: str) -> str:
         if name in tools:
-            return link(code(name), tool=name)
+            return link(code(short_id(name)), tool=name)
         if name in runs:
             return link(code(name), **_beside(name, runs))
         return markdown(code(name))
@@ -80,7 +77,7 @@ def columns(frame: pd.DataFrame) -> dict[str, str]:
     kinds = {}
     for name, column in frame.select_dtypes(["object", "string", "category"]).items():
         values = set(column.dropna().astype(str)) - {""}
-        if _RUN_COLUMN.fullmatch(str(name)):
+        if holds_runs(str(name)):
             if values and _known("episodes", values):
                 kinds[name] = "run"
         elif values and _known("tools", values) == values:

@@ -5,6 +5,7 @@ Every string here is a sentence in the sense of `words`: plain text, with users'
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -122,6 +123,16 @@ class Section:
 
 
 Sections = dict[str, "Step[Section]"]  # by title, in reading order
+
+
+def names_runs(sentence: str) -> bool:
+    """An id such as "7" is also a task's, or a label's value, so a link needs these words."""
+    return bool(re.search(r"\b(run|episode)s?\b", sentence, re.IGNORECASE))
+
+
+def holds_runs(header: str) -> bool:
+    """Whether a column's cells are runs' ids."""
+    return bool(re.fullmatch(r"(.* )?(run|episode)", header, re.IGNORECASE))
 
 
 def text_rows(table: Table, most: int, private: bool) -> tuple[list[str], list[list[str]]]:

@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
+from functools import partial
 from importlib.metadata import version
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
 import msgspec
+import pandas as pd
 from jinja2 import Environment, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from plotly.io import to_html
 from plotly.offline import get_plotlyjs
 
-from sac_analysis.report.blocks import STATUS_WORDS, Chart, text_rows
+from sac_analysis.logs.summary import summarize
+from sac_analysis.report.blocks import (
+    STATUS_WORDS,
+    Chart,
+    Section,
+    Table,
+    holds_runs,
+    names_runs,
+    text_rows,
+)
 from sac_analysis.report.charts import PLOT_CONFIG
+from sac_analysis.report.pages.calls import bare_run
 from sac_analysis.report.pages.registry import REPORT
 from sac_analysis.verdict.verdict import VERDICTS
 from sac_analysis.words import spans
@@ -23,6 +36,7 @@ if TYPE_CHECKING:
     from sac_analysis.study import Study
 
 MOST_ROWS = 5_000  # of any table; the CSV export has every tool
+MOST_RUNS, LINKED_ROWS = 100, 10  # runs that the file holds; rows of a table whose runs it takes
 
 
 def report(study: Study, quote_requests: bool) -> str:
@@ -32,14 +46,14 @@ def report(study: Study, quote_requests: bool) -> str:
         page: {title: step.attempt() for title, step in sections(study).items()}
         for page, sections in REPORT.items()
     }
-    numbers = itertools.count()
+    numbers, links = itertools.count(), _Links(study)
 
     def plot(chart: Chart) -> Markup:
         options = {"include_plotlyjs": False, "full_html": False, "config": PLOT_CONFIG}
         return Markup(to_html(chart.figure, div_id=f"chart-{next(numbers)}", **options))
 
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters |= {"sentence": _sentence, "kind": lambda block: type(block).__name__}
+    environment.filters |= {"sentence": links.sentence, "kind": lambda block: type(block).__name__}
     template = (files("sac_analysis.report") / "report.html.jinja").read_text("utf-8")
     return environment.from_string(template).render(
         basis=verdict.basis,
@@ -49,14 +63,66 @@ def report(study: Study, quote_requests: bool) -> str:
         version=version("sac-analysis"),
         plotly=Markup(get_plotlyjs()),
         plot=plot,
-        rows=lambda table: text_rows(table, MOST_ROWS, quote_requests),
+        rows=partial(links.rows, private=quote_requests),
+        links=links,
         statuses=STATUS_WORDS,
         verdicts=VERDICTS,
     )
 
 
-def _sentence(text: object) -> Markup:
-    return Markup("").join(
-        Markup("<code>{}</code>").format(piece) if is_code else piece
-        for piece, is_code in spans(str(text))
-    )
+class _Links:
+    """Links to the runs and tools that the report names, which its last two chapters then hold."""
+
+    def __init__(self, study: Study) -> None:
+        self._study, self._ids = study, pd.Index(study.log.episodes["id"])
+        self._called = summarize(study.log).called.set_index("id")
+        self._runs: dict[str, int] = {}
+        self._tools: dict[str, int] = {}
+        self._callers: dict[str, list[str]] = {}
+
+    def _link(self, name: str, shown: Markup, may_be_run: bool) -> Markup:
+        if name in self._called.index:
+            target = f"tool-{self._tools.setdefault(name, len(self._tools))}"
+        elif may_be_run and (name in self._runs or self._has_room_for(name)):
+            target = f"run-{self._runs.setdefault(name, len(self._runs))}"
+        else:
+            return shown
+        return Markup('<a href="#{}">{}</a>').format(target, shown)
+
+    def _has_room_for(self, run: str) -> bool:
+        return len(self._runs) < MOST_RUNS and run in self._ids
+
+    def sentence(self, text: object) -> Markup:
+        of_runs = names_runs(text := str(text))
+        return Markup("").join(
+            self._link(piece, Markup("<code>{}</code>").format(piece), of_runs)
+            if is_code
+            else piece
+            for piece, is_code in spans(text)
+        )
+
+    def rows(self, table: Table, private: bool) -> tuple[list[str], list[list[Markup]]]:
+        headers, rows = text_rows(table, MOST_ROWS, private)
+        of_runs = list(map(holds_runs, headers))
+        return headers, [
+            [
+                self._link(cell, escape(cell), is_run and place < LINKED_ROWS)
+                for cell, is_run in zip(row, of_runs, strict=True)
+            ]
+            for place, row in enumerate(rows)
+        ]
+
+    def runs(self) -> Iterator[tuple[str, Section]]:
+        """Call it after the chapters are drawn, and before `tools`."""
+        for name in list(self._runs):
+            (run,) = self._study.show(name).runs
+            for tool in {call.tool for call in run.calls}:
+                self._callers.setdefault(tool, []).append(name)
+            yield name, bare_run(run)
+
+    def tools(self) -> Iterator[tuple[str, int, int, list[Markup]]]:
+        """Each with its calls, its failed calls, and links to a few of its runs."""
+        counts = self._called.loc[list(self._tools), ["calls", "failed_calls"]]
+        for name, calls, failed in counts.itertuples():
+            runs = self._callers.get(name, [])[:3]
+            yield name, calls, failed, [self._link(run, escape(run), True) for run in runs]

@@ -12,7 +12,7 @@ from sac_analysis.diagnostics.conditions.curvature import Curvature, Pair
 from sac_analysis.diagnostics.conditions.incoherence import Incoherence, Mimic
 from sac_analysis.diagnostics.conditions.on_log import Checked
 from sac_analysis.report.blocks import Block, Card, Details, Table, Text
-from sac_analysis.words import at_least, at_most, code, count, listing, number, percent, unmarked
+from sac_analysis.words import at_least, at_most, code, count, listing, number, percent
 
 TITLES = (
     "Can the log tell these tools apart? (restricted strong convexity, RSC)",
@@ -122,14 +122,12 @@ class Cards:
 
     def _other_mimics(self, found: Incoherence) -> list[Block]:
         rows = [
-            (
-                self._ids[m.tool],
-                bracket(m.low, m.high),
-                f"{_relation(m)} {unmarked(self._names(m.like))}",
-            )
+            (self._ids[m.tool], bracket(m.low, m.high), _relation(m), self._ids[m.like[0]])
             for m in found.mimics
         ]
-        table = Table("", pd.DataFrame(rows, columns=["Tool", "Score", "Mostly called"]))
+        table = Table(
+            "", pd.DataFrame(rows, columns=["Tool", "Score", "Mostly called", "Closest kept tool"])
+        )
         return [Details(f"The {len(rows)} closest tools", [table])] if len(rows) > 1 else []
 
     def _beta_min(self, found: BetaMin) -> list[Block]:

@@ -51,6 +51,7 @@ def repeatability_section(log: Log, found: Repeatability) -> Section:
         )
     outcomes = found.outcomes
     agreement = [Text(_agreement(found)), *_flipping(found), *_tool_table(outcomes, _unit(found))]
+    passes = Chart("", partial(_draw_passes, outcomes))
     return Section(
         _answer(found, outcomes),
         [
@@ -60,9 +61,10 @@ def repeatability_section(log: Log, found: Repeatability) -> Section:
             Table(
                 f"Flaky {_unit(found)}s, and two runs of each to compare",
                 _flaky(log, found, outcomes),
+                "Where several tools differ, the likeliest is named. Open a run to see them all.",
                 private=["Request"],
             ),
-            Chart("What repeating a task does to the pass rate", partial(_draw_passes, outcomes)),
+            Details("What repeating a task does to the pass rate", [passes, *_swing(outcomes)]),
             Details("Which tools come and go between runs", agreement),
             *_never(log, found, outcomes),
         ],
@@ -110,20 +112,16 @@ def _advice(log: Log, outcomes: Flakiness, unit: str) -> Iterator[Block]:
     if not outcomes.flaky:
         return
     yield Text(_first_step(log, outcomes, unit), "notice")
-    tasks = outcomes.tasks
-    parted = int((tasks["extra"].str.len() + tasks["skipped"].str.len() > 0).sum())
-    if parted and len(tasks) == outcomes.flaky:
-        yield Text(
-            f"In {count(parted, f'flaky {unit}')}, some tool is called only by the passing runs, "
-            "or only by the failing ones. The table names it."
-        )
     if outcomes.same_tools:
         yield Text(
             f"In {count(outcomes.same_tools, f'flaky {unit}')}, a passing and a failing run called "
             "the same tools. Look at their arguments and replies: no change to the tool list "
             "will fix those."
         )
-    if outcomes.swing is None:
+
+
+def _swing(outcomes: Flakiness) -> Iterator[Block]:
+    if not outcomes.flaky or outcomes.swing is None:
         return
     yield Text(
         f"With nothing changed, the pass rate can move by {100 * outcomes.swing:.2g} points from "
@@ -170,8 +168,16 @@ def _flaky(log: Log, found: Repeatability, outcomes: Flakiness) -> pd.DataFrame:
     table["Passed"] = [f"{row.passes} of {row.runs}" for row in tasks.itertuples()]
     table["Passing run"] = ids.iloc[tasks["passed"]].to_numpy()
     table["Failing run"] = ids.iloc[tasks["failed"]].to_numpy()
-    table["Only failing runs call"] = tasks["extra"].map(", ".join)
-    table["Only passing runs call"] = tasks["skipped"].map(", ".join)
+    # One tool to a cell, so that it is a link: the one with the most evidence in the whole log.
+    rank = {tool: place for place, tool in enumerate(outcomes.tools["id"])}
+    for header, side in (
+        ("Only failing runs call", "extra"),
+        ("Only passing runs call", "skipped"),
+    ):
+        table[header] = [
+            min(tools, key=lambda tool: rank.get(tool, len(rank)), default=None)
+            for tools in tasks[side]
+        ]
     return table.assign(Request=request)
 
 

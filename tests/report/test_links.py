@@ -1,0 +1,44 @@
+"""A tool's name and a run's id lead somewhere, in the report's own file and on the pages."""
+
+import html
+import re
+
+import pandas as pd
+import pytest
+
+import sac_analysis as sac
+from sac_analysis.report.blocks import Table
+from sac_analysis.report.pages import runs
+
+BAD = "<b>run</b> 0"
+
+
+@pytest.fixture(scope="module")
+def study():
+    """30 tasks, run twice. In 20, the second run calls two wrong tools, and fails."""
+    rows = [
+        (f"<b>run</b> {task}" if fails else f"{task}{run}", task, tool, 1 - fails)
+        for task in range(30)
+        for run in "ab"
+        for fails in [run == "b" and task < 20]
+        for tool in (["guess", "rare" if task == 0 else "pay"] if fails else ["find", "pay"])
+    ]
+    table = pd.DataFrame(rows, columns=["episode_id", "task_id", "tool", "reward"])
+    secret = {"task_text": "hush " + table["task_id"].astype(str), "team": "hushed"}
+    return sac.Study(sac.read(table.assign(**secret, arguments='{"hush": 1}')))
+
+
+def test_each_link_of_the_report_leads_to_what_it_names(study):
+    page = study.report().partition("<body>")[2]
+    links = set(re.findall(r'href="#((?:run|tool)-\d+)">(?:<code>)?([^<]*)', page))
+    targets = set(re.findall(r'id="((?:run|tool)-\d+)">(?:<summary><code>|<td>)([^<]*)', page))
+    assert links == targets
+    assert {"guess", "find", html.escape(BAD)} <= {name for _, name in links}
+    assert "<b>run" not in page
+    assert "hush" not in page.partition("The runs that are named above")[2]
+
+
+def test_a_cell_names_one_tool_so_that_it_can_be_a_link(study):
+    blocks = runs.sections(study)["Flaky tasks"]().blocks
+    flaky = next(block.frame for block in blocks if isinstance(block, Table))
+    assert flaky["Only failing runs call"].tolist() == ["guess"] * 20
