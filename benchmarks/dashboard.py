@@ -1,4 +1,4 @@
-"""The dashboard in a real browser: first results, page switches, the slider and a restart."""
+"""The dashboard in a real browser: first results, a restart, and clicks on computed pages."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest.mock import patch
 
-from playwright.sync_api import Locator, Page
+from playwright.sync_api import Browser, Locator, Page
 
+from benchmarks import large_log
 from benchmarks.browser import TITLES, chromium, dashboard, settle, tab, visit
 from benchmarks.features import SAC, Row, timed_process
 
@@ -40,13 +41,80 @@ def run(folder: Path | None) -> Iterator[Row]:
         source = ["log"] if folder else []
         if folder:
             timed_process([*SAC, "import", str(folder), "--name", "log"], home)
-        for feature in ("start to verdict", "restart to verdict"):
-            start = time.perf_counter()
-            with dashboard(Path(home), *source) as url, tab(browser, url) as page:
-                _first_answer(page, url)
-                yield {"feature": feature, "seconds": time.perf_counter() - start}
-                if feature == "start to verdict":
-                    yield from _pages(page)
+        start = time.perf_counter()
+        with dashboard(Path(home), *source) as url, tab(browser, url) as page:
+            _first_answer(page, url)
+            yield {"feature": "start to verdict", "seconds": time.perf_counter() - start}
+            yield from _pages(page)
+
+
+def targets(episodes: int = 1_000_000) -> Iterator[Row]:
+    """The dashboard's rows in the table of targets."""
+    with tempfile.TemporaryDirectory() as home, chromium() as browser:
+        _, *restarts = (_start_to_home(browser, Path(home)) for _ in range(4))
+        seconds = statistics.median(restarts)
+        yield {
+            "work": "Restart to the home page's answer",
+            "figure": f"{seconds:.1f} s",
+            "against": "on the example, in a browser with an empty cache",
+            "target": "2 s",
+            "met": seconds <= 2,
+        }
+        large_log.write(folder := Path(home, "log"), episodes, max(episodes // 10, 100))
+        timed_process([*SAC, "import", str(folder), "--name", "large"], home)
+        with dashboard(Path(home), "large") as url, tab(browser, url) as page:
+            page.set_default_timeout(900_000)
+            times = dict(_clicks(page, url))
+    slowest = max(times, key=times.__getitem__)
+    yield {
+        "work": f"Opening a run, or any click on a computed page, at {episodes:,} episodes",
+        "figure": f"{1000 * times['a run']:.0f} ms a run; at most {1000 * times[slowest]:.0f} ms",
+        "against": f"the slowest of {len(times)} kinds of click is {slowest}",
+        "target": "under 300 ms",
+        "met": times[slowest] < 0.3,
+    }
+
+
+def _start_to_home(browser: Browser, home: Path) -> float:
+    start = time.perf_counter()
+    with dashboard(home) as url, tab(browser, url) as page:
+        page.goto(url, wait_until="commit")
+        page.get_by_role("link", name="See evidence").first.wait_for()
+        seconds = time.perf_counter() - start
+        settle(page)  # so that every result of the page is saved
+    return seconds
+
+
+def _clicks(page: Page, url: str) -> Iterator[tuple[str, float]]:
+    """For each kind of click, the median of three. No run is opened twice."""
+
+    def follow(address: str) -> float:
+        link = page.locator("[data-testid=stMain] a[href^='/runs?']").first
+        link.evaluate("(link, to) => link.href = to", f"/runs?dataset=large&{address}")
+        return timed(link)
+
+    def timed(link: Locator) -> float:
+        seconds = _seconds(link)
+        settle(page)
+        return seconds
+
+    page.goto(url)
+    settle(page)
+    pages, navigation = ("Data", "Verdict", "Runs", "Overview"), page.get_by_test_id("stSidebarNav")
+    for title in pages:
+        visit(page, title)
+    finding = page.get_by_role("link", name="See evidence").first.get_attribute("href") or ""
+    rounds = []
+    for run in (400, 800, 1200):
+        times = {
+            "a finding": follow(finding.rpartition("&")[2]),
+            "a run": follow(f"run=run-{run}"),
+            "two runs": follow(f"run=run-{run + 1}&other=run-{run + 2}"),
+            "a tool": timed(page.locator("[data-testid=stMain] a[href*='tool=']").first),
+        }
+        links = {name: navigation.get_by_role("link", name=name, exact=True) for name in pages}
+        rounds.append(times | {name: timed(link) for name, link in links.items()})
+    return ((kind, statistics.median(times[kind] for times in rounds)) for kind in rounds[0])
 
 
 def fresh_install() -> Row:
