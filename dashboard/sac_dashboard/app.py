@@ -19,7 +19,20 @@ STYLE = """<style>
   text-decoration: underline 1px rgb(43 127 195 / 35%); text-underline-offset: 0.3em
 }
 :has(> [class*=st-key-script]) { display: none }
-[data-testid=stCaptionContainer] { opacity: 0.75 }
+[data-testid=stCaptionContainer] { opacity: 0.8 }
+[data-testid=stMain] [data-testid=stPageLink] a { background: none; padding: 0 }
+[data-testid=stMain] [data-testid=stPageLink] p { color: #2b7fc3; font-weight: 600 }
+[class*=st-key-matrix] [data-testid=stFullScreenFrame] { min-width: 54rem }
+[class*=st-key-matrix] [data-testid=stElementContainer] { overflow: auto hidden }
+@media (max-width: 640px) {
+  .stMainBlockContainer h1 { font-size: 1.4rem }
+  .stMainBlockContainer h3 { font-size: 1.15rem }
+  .st-key-dataset_picker { width: 8rem; flex: 1 1 8rem }
+  [class*=st-key-metrics] [data-testid=stColumn] { min-width: calc(50% - 1rem) }
+  [class*=st-key-card] > * { flex: 1 1 100%; width: 100% }
+  [class*=st-key-worth] { flex-flow: row wrap; align-items: baseline; column-gap: 0.6rem }
+  [class*=st-key-worth] > * { width: auto }
+}
 </style>"""
 
 st.set_page_config(page_title="SAC", page_icon="✂️", layout="wide", initial_sidebar_state=200)

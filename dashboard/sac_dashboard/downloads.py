@@ -48,11 +48,11 @@ def report(study: Study) -> None:
 
     with st.container(width="stretch" if asked == step.key and not step.ready else "content"):
         if asked != step.key:
-            st.button("Download report", type="primary", on_click=ask)
+            st.button("Download report", on_click=ask)
         elif (text := jobs.result(step, "Writing the report")) is not None:
             st.download_button(
                 "Download report", lambda: text, "sac-report.html", key="save_report",
-                on_click="ignore", type="primary",
+                on_click="ignore",
             )  # fmt: skip
             script = _SAVE_REPORT.replace("TICKET", ticket)
             st.container(key="script_report").html(script, unsafe_allow_javascript=True)

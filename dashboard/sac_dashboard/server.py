@@ -45,8 +45,8 @@ def config(port: int) -> dict[str, Any]:
         "theme.codeFont": "monospace",
         "theme.headingFontSizes": ["1.9rem", "1.5rem", "1.3rem", "1.1rem", "1rem", "0.9rem"],
         "theme.metricValueFontSize": "1.7rem",
-        "theme.light.codeTextColor": "#1c5d91",
-        "theme.dark.codeTextColor": "#8cc8f0",
+        "theme.light.codeTextColor": "#3d4652",
+        "theme.dark.codeTextColor": "#d5dae1",
     }
 
 

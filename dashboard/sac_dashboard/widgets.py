@@ -13,6 +13,7 @@ from sac_analysis.errors import Lacks
 from sac_analysis.report import blocks
 from sac_analysis.report.charts import BLUE, PLOT_CONFIG, SKY
 from sac_analysis.study import Study
+from sac_analysis.words import short_id
 from sac_dashboard import jobs, links, state
 from sac_dashboard.text import code_block, markdown
 
@@ -21,6 +22,7 @@ MOST_OPTIONS = 2_000  # offered in a picker; any other id or glob can be typed
 MOST_STYLED = 20_000  # cells
 WIDEST_TEXT, WIDEST_LINK = 340, 480  # pixels
 SEARCH_FROM = 12
+LONGEST_RUN_ID = 32  # characters; a longer one, such as a UUID, shows its two ends
 _BADGES: dict[str, Any] = {"holds": "blue", "fails": "orange"}
 
 
@@ -54,7 +56,7 @@ def answers(sections: blocks.Sections, first: bool = True) -> bool:
         show(section, title)
         first = False
     for title, section in quiet.items():
-        draw([blocks.Details(f"{title}: {section.answer}", section.blocks)], title)
+        draw([blocks.Details(section.answer, section.blocks)], title)
     for reason, title in lacking.items():
         if first:
             st.info(markdown(reason))
@@ -94,10 +96,13 @@ def _draw_block(block: blocks.Block, key: str, position: int) -> None:
             more = f" {links.link('See the runs →', **opens)}" if opens else ""
             styles.get(kind, st.markdown)(links.linked(text) + more)
         case blocks.Metrics(items):
-            for column, item in zip(st.columns(len(items), border=True), items, strict=True):
-                column.metric(markdown(item.label), markdown(item.value))
+            with st.container(key=f"metrics/{key}/{position}"):
+                columns = st.columns(len(items), border=True)
+            for column, item in zip(columns, items, strict=True):
+                card = column.container(gap=None)
+                card.metric(markdown(item.label), markdown(item.value))
                 if item.note:
-                    column.caption(markdown(item.note))
+                    card.caption(markdown(item.note))
         case blocks.Chart(title, _, caption):
             _title(title)
             _chart(block, f"{key}/{position}")
@@ -106,10 +111,10 @@ def _draw_block(block: blocks.Block, key: str, position: int) -> None:
             _table(block, key if block.title else f"{key}{position}")
         case blocks.Code(text, language):
             code_block(text, language)
-        case blocks.Beside(columns):
-            for place, column in enumerate(st.columns(len(columns))):
+        case blocks.Beside(sides):
+            for place, column in enumerate(st.columns(len(sides))):
                 with column:
-                    draw(columns[place], f"{key}/{place}")
+                    draw(sides[place], f"{key}/{position}/{place}")
         case blocks.Card(title, status, inner):
             with st.container(border=True):
                 badge = f":{_BADGES.get(status, 'gray')}-badge[{blocks.STATUS_WORDS[status]}]"
@@ -138,7 +143,9 @@ def _chart(chart: blocks.Chart, key: str) -> None:
             links.follow(**chart.targets[index])
 
     on_select: Any = follow if chart.targets else "ignore"
-    st.plotly_chart(
+    # A matrix cannot shrink, so on a narrow screen it scrolls.
+    place = st.container(key=f"matrix/{key}") if chart.targets else st
+    place.plotly_chart(
         chart.figure, key=key, config=PLOT_CONFIG, on_select=on_select, selection_mode="points"
     )
 
@@ -150,20 +157,22 @@ def _table(table: blocks.Table, key: str) -> None:
     frame = table.frame
     if len(frame) > SEARCH_FROM and not frame.select_dtypes(exclude=["number", "bool"]).empty:
         wanted = st.text_input(
-            "Search", key=f"{key}/search", placeholder="Search", label_visibility="collapsed"
-        )
+            "Search", key=f"{key}/search", placeholder="Search", label_visibility="collapsed",
+            width=WIDEST_TEXT,
+        )  # fmt: skip
         frame = _matching(frame, wanted) if wanted else frame
     shown = frame if table.whole else frame.head(MOST_ROWS)
     kinds = links.columns(shown)
     cells = shown.assign(
         **{name: 100 * shown[name] for name in table.percent},
-        **{name: shown[name].map(_button_label, na_action="ignore") for name in kinds},
+        **{name: _button_labels(shown[name], kind) for name, kind in kinds.items()},
     )
     st.dataframe(
         _styled(cells, list(kinds), table.frame.index[list(table.marked)]),
+        width="content",
         hide_index=True,
         placeholder="",
-        column_config=_formats(table) | _widths(shown) | _buttons(shown, kinds, key),
+        column_config=_formats(table) | _widths(shown) | _buttons(shown, cells, kinds, key),
         key=f"{key}/grid",
     )
     notes = [table.caption]
@@ -174,19 +183,28 @@ def _table(table: blocks.Table, key: str) -> None:
     _caption(" ".join(filter(None, notes)))
 
 
-def _button_label(text: str) -> str | None:
-    # A button reads a leading ":material/x:" as an icon; a zero-width space stops that.
-    return f"\u200b{text}" if text.startswith(":") else text or None
+def _button_labels(ids: pd.Series, kind: str) -> pd.Series:
+    def label(text: str) -> str | None:
+        if kind == "tool":
+            text = short_id(text)
+        elif len(text) > LONGEST_RUN_ID:
+            text = f"{text[:8]}…{text[-8:]}"
+        # A button reads a leading ":material/x:" as an icon; a zero-width space stops that.
+        return f"\u200b{text}" if text.startswith(":") else text or None
+
+    return ids.map({text: label(text) for text in ids.dropna().unique()}).astype("str")
 
 
-def _buttons(shown: pd.DataFrame, kinds: dict[str, str], key: str) -> dict[str, Any]:
+def _buttons(
+    shown: pd.DataFrame, cells: pd.DataFrame, kinds: dict[str, str], key: str
+) -> dict[str, Any]:
     def follow(column: str) -> None:
         links.follow_cell(shown.iloc[st.session_state[f"{key}/{column}"].row], column, kinds)
 
     return {
         name: st.column_config.ButtonColumn(
             type="tertiary", alignment="left", key=f"{key}/{name}", on_click=follow, args=(name,),
-            width=_width(name, shown[name].astype(str).str.len().max(), WIDEST_LINK),
+            width=_width(name, cells[name].fillna("").str.len().max(), WIDEST_LINK),
         )
         for name in kinds
     }  # fmt: skip
@@ -224,7 +242,7 @@ def _widths(shown: pd.DataFrame) -> dict[str, Any]:
     widths = {}
     for name, column in shown.select_dtypes(["object", "string"]).items():
         lengths = column.dropna().astype(str).str.len()
-        if 0 < (lengths > 0).sum() < len(column):
+        if 0 < (lengths > 0).sum() < len(column) or name in ("Arguments", "Result"):
             widths[name] = st.column_config.Column(width=_width(name, lengths.max(), WIDEST_TEXT))
     return widths
 

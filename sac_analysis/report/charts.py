@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import plotly.graph_objects as go
 
 from sac_analysis.arrays import Floats
+from sac_analysis.words import short_id
 
 # Okabe and Ito's palette, which does not rely on red against green.
 BLUE, ORANGE, SKY, PURPLE, TEAL, RUST, GREY = (
@@ -21,7 +22,7 @@ TOP_ROWS = 30  # the most tools that a chart names
 
 def label(text: object, longest: int = 48) -> str:
     """Users' text for a tick, a legend or ``customdata``: shortened, and never markup."""
-    line = " ".join(str(text).split())
+    line = short_id(" ".join(str(text).split()))
     if len(line) > longest and len(name := line.partition("/")[2]) in range(1, longest - 1):
         line = f"…/{name}"  # a tool's name says more than its server's
     elif len(line) > longest:
@@ -57,7 +58,7 @@ def name_rows(chart: go.Figure, names: Iterable[object]) -> None:
 
 def lambda_axis(chart: go.Figure) -> None:
     chart.update_xaxes(
-        title="Penalty λ: strict (few tools) to lenient (many)",
+        title="Penalty λ, strict to lenient",
         type="log",
         autorange="reversed",
         dtick=1,

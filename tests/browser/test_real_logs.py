@@ -45,6 +45,30 @@ def test_from_upload_to_report(name, opened, page, chromium, tmp_path):
         assert not re.search(r"\b(nan|NaN|inf)\b", reader.inner_text("body"))
 
 
+@pytest.mark.parametrize(
+    ("name", "tool", "action", "run"),
+    [
+        ("workbench", "find_email_address", "Add this to the descriptions", "They part at call"),
+        ("tau_bench", "update_reservation_flights", "put the rule", "This run failed after"),
+    ],
+)
+def test_from_upload_to_the_first_finding_its_runs_and_its_action(
+    name, tool, action, run, opened, page
+):
+    opened(name)
+    assert tool in visit(page, "Overview").split("See evidence")[1]
+    page.get_by_role("link", name="See evidence").first.click()
+    shown = page.get_by_text("Runs that show it", exact=True)
+    shown.wait_for()
+    evidence = settle(page)
+    assert tool in page.locator("h3").first.inner_text()
+    assert action in evidence
+    assert shown.bounding_box()["y"] < 700  # on a laptop's first screen
+    page.locator("[data-testid=stMain] a[href*='run=']").first.click()
+    page.get_by_text("What did the agent do?").wait_for()
+    assert run in settle(page)
+
+
 def test_my_bill_is_too_high(opened, page):
     verdict = opened("livemcpbench")
     assert "No fixed list reaches 90%" in verdict

@@ -89,10 +89,21 @@ def test_a_cell_a_table_and_a_tools_name_are_links(page, home):
 
 
 def test_each_diagnosis_has_its_chart_on_a_laptops_first_screen(chromium, address, home):
-    with tab(chromium, address, viewport={"width": 1280, "height": 800}) as page:
+    with tab(chromium, address, viewport={"width": 1366, "height": 768}) as page:
         page.goto(home)
         settle(page)
         for title in ("Runs", "Stability", "Value", "Belief"):
             visit(page, title)
             box = page.get_by_test_id("stPlotlyChart").first.bounding_box()
-            assert box["y"] + box["height"] <= 800, title
+            assert box["y"] + box["height"] <= 768, title
+
+
+def test_on_a_phone_a_finding_has_the_whole_width_and_the_matrix_scrolls(chromium, address, home):
+    with tab(chromium, address, viewport={"width": 420, "height": 800}) as page:
+        page.goto(home)
+        settle(page)
+        assert page.locator("h5").first.bounding_box()["width"] > 300
+        page.goto(home.replace("/?", "/runs?"))
+        settle(page)
+        assert page.get_by_test_id("stPlotlyChart").first.bounding_box()["width"] > 800
+        assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth") <= 420

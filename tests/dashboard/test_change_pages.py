@@ -58,5 +58,6 @@ def test_drift_offers_the_verdict_since_the_change():
     app.query_params.update(dataset="moved", tab="Drift")
     text = finished(app)
     assert f"around 1 Feb 2026: `{ODD}` rose, and `find` fell" in text
-    assert "Since 1 Feb 2026: Keep 1, defer 1 (load on demand), drop 0" in text
+    assert "since 1 Feb 2026, the verdict differs for 1 tool" in text
+    assert "Keep 1, defer 1" in text
     assert len(app.get("download_button")) == 3

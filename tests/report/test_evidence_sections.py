@@ -96,3 +96,11 @@ def test_path_shows_one_list_for_a_lambda_and_the_verdict_would_keep_it(settings
         assert sorted(section.blocks[1].frame["Tool"]) == sorted(kept)
         assert f", {len(kept)} tool" in view.labels[index]
         assert f"has {len(kept)} tool" in section.answer
+
+
+@pytest.mark.parametrize(("days", "warned"), [(3, True), (20, False)])
+def test_belief_says_when_traffic_is_too_short(days, warned):
+    episodes = [["a", "b"], ["c", "d"]] * 40
+    log = by_hand.log(episodes, x_1=[0, 1] * 40, timestamp=by_hand.days(80, days))
+    title, step = next(iter(belief_page.sections(sac.Study(log)).items()))
+    assert ("under a week" in document({title: step()})) == warned

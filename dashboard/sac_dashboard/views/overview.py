@@ -16,10 +16,10 @@ from sac_dashboard.text import markdown
 LONGEST_SHOWN = 240  # characters to paste; more are left to the finding's own page
 
 
-def card(key: str, finding: Finding) -> None:
+def card(place: int, key: str, finding: Finding) -> None:
     amount, _, unit = finding.worth.partition(" ")
-    with st.container(border=True, horizontal=True):
-        with st.container(width=130, gap=None):
+    with st.container(border=True, horizontal=True, key=f"card_{place}"):
+        with st.container(width=130, gap=None, key=f"worth_{place}"):
             st.subheader(markdown(amount), anchor=False)
             st.caption(markdown(unit or f"{percent(finding.share)} of the bill"))
             st.markdown(links.link("See evidence →", finding=key))
@@ -53,18 +53,18 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
     if not state.dataset():
         st.page_link("views/data.py", label="This is a generated example. Use your own log →")
 ranked = list(addressed(findings).items())
-for key, finding in ranked[: page.MOST_OPEN]:
-    card(key, finding)
+for place, (key, finding) in enumerate(ranked[: page.MOST_OPEN]):
+    card(place, key, finding)
 if others := ranked[page.MOST_OPEN :]:
     lines = [Text(f"{f.title} ({f.worth})", opens={"finding": key}) for key, f in others]
     widgets.draw([Details(f"{len(others):,} more", lines)], "more")
-if findings.unchecked:
-    st.caption(markdown(" ".join(findings.unchecked)))
 if "result_size" in study.log.calls:
     folded(
         "Where the money went, by tool", study.step(lambda s: page.costs_section(s.tool_costs()))
     )
 folded("Use by server, skill and sub-agent", study.step(lambda s: page.use_section(s.use())))
+if unchecked := [Text(sentence) for sentence in findings.unchecked]:
+    widgets.draw([Details("What this log cannot show", unchecked, open=not findings)], "unchecked")
 
 if verdict := optional(lambda: jobs.result(study.step(Study.verdict), "Working out the verdict")):
     widgets.topic("What can I remove?")

@@ -12,6 +12,12 @@ from sac_analysis.study import Study
 from sac_analysis.words import code
 from sac_dashboard import jobs, links, state, widgets
 
+QUESTIONS = {
+    "run": "What did the agent do?",
+    "tool": "How is this tool used?",
+    "finding": "What is the evidence?",
+}
+
 
 def listed(study: Study, tool: str | None = None) -> Section:
     return calls.listed_section(study.log, worst_runs(study.log, tool), tool)
@@ -50,16 +56,21 @@ def picker(label: str, name: str, choices: dict[str, str], **target: str) -> Non
     )  # fmt: skip
 
 
+def shown(study: Study, run: str, other: str | None) -> tuple[Section, dict[str, str]]:
+    """With the other runs of its task, each with its outcome."""
+    found = study.show(run, other)
+    same_task = reruns(study.log, found.runs[0])
+    choices = zip(
+        study.log.episodes["id"].iloc[same_task], outcomes(study.log, same_task), strict=True
+    )
+    return calls.runs_section(found), dict(choices)
+
+
 def open_runs(run: str, other: str | None) -> None:
     """Filters do not hide a run that is asked for by its id."""
-    study = state.whole_study()
-    alone = study.show(run)
-    same_task = reruns(study.log, alone.runs[0])
-    ids = study.log.episodes["id"].iloc[same_task]
-    choices = dict(zip(ids, outcomes(study.log, same_task), strict=True))
+    section, choices = state.whole_study().step(shown, run, other)()
     with top:
         picker("Set another run beside it…", "other", choices, run=run)
-    section = calls.runs_section(study.show(run, other) if other else alone)
     # A key becomes a CSS class, and the style hides those that begin with "script".
     widgets.show(section, state.key_for("runs", run, other))
 
@@ -81,13 +92,12 @@ def open_tool(study: Study, tool: str) -> None:
 
 
 opened = {name: st.query_params[name] for name in links.OPENED if name in st.query_params}
-if "run" in opened or "tool" in opened:
-    widgets.heading("What did the agent do?" if "run" in opened else "How is this tool used?")
-else:
-    widgets.heading("Where does the agent go wrong?")
+asked = (question for name, question in QUESTIONS.items() if name in opened)
+widgets.heading(next(asked, "Where does the agent go wrong?"))
 if opened:
     top = st.container(horizontal=True, vertical_alignment="center")
-    top.page_link(links.RUNS, label="← All runs", query_params=links.parameters())
+    back = ("views/overview.py", "findings") if "finding" in opened else (links.RUNS, "runs")
+    top.page_link(back[0], label=f"← All {back[1]}", query_params=links.parameters())
 if "run" in opened:
     open_runs(opened["run"], opened.get("other"))
 elif "tool" in opened:

@@ -24,8 +24,6 @@ from sac_analysis.report.blocks import (
     Block,
     Chart,
     Details,
-    Metric,
-    Metrics,
     Section,
     Sections,
     Table,
@@ -44,23 +42,18 @@ DIRECTION_NAMES = {
 _COLOURS = dict(zip(DIRECTION_NAMES, (charts.BLUE, charts.TEAL, charts.ORANGE), strict=True))
 _POINTS = f"{100 * BREAK:.0f} points"
 WEAK = 0.5  # coverage below which belief error is the lesser worry
-_AXIS = "Belief error: the share of belief moved to a wrong kind of task"
+_AXIS = "Share of belief on a wrong kind of task"
+_SHORT = (
+    "The log spans under a week, so other days may bring other kinds of task, and break sooner."
+)
 
 
 def routing_section(
     model: BeliefModel, states: States, routing: Routing, measured: MeasuredError | None
 ) -> Section:
     first, lost = routing.first_break, routing.lost["id"].tolist()
-    metrics = [
-        Metric(
-            f"Mistaken for {DIRECTION_NAMES[name].lower()}",
-            "holds" if at is None else f"breaks at {_wrong(at)}",
-            f"coverage {percent(routing.coverage[name].iloc[-1])} when fully wrong",
-        )
-        for name, at in routing.breaking.items()
-    ]
     chart = Chart(
-        f"Coverage when each request is shown its top {count(routing.shown, 'tool')}",
+        f"Coverage when each request is shown {_shown(routing)}",
         partial(_draw_coverage, routing, measured),
         f"With no error that covers {percent(routing.clean)} of held-out good episodes. Routing "
         f"breaks where it has lost {_POINTS}.{_out_of_reach(routing)}",
@@ -70,11 +63,11 @@ def routing_section(
         [
             *[Text(f"Lost first: {listing(lost)}.")] * bool(lost),
             chart,
-            Metrics(metrics),
+            *[Text(_SHORT, "notice")] * model.design.usage.evidence.short,
             *_advice(routing, first, measured),
             Text(_setting(model, states, routing, measured), "aside"),
             *_lost(routing),
-            Details("Which kinds of task suffer", [_by_state(routing)]),
+            *[Details("Which kinds of task suffer", [_by_state(routing)])] * bool(routing.shown),
         ],
     )
 
@@ -85,9 +78,15 @@ def _answer(routing: Routing, first: float | None) -> str:
             f"Misreading is the lesser worry: even with none, routing covers only "
             f"{percent(routing.clean)} of new tasks."
         )
+    if not routing.shown:
+        return f"There is little to misread: {percent(routing.clean)} of runs need no routed tool."
     if first is None:
         return "Misreading costs little: every kind of task gets much the same tools."
     return f"Routing breaks once the agent is {_wrong(first)} wrong about the kind of task."
+
+
+def _shown(routing: Routing) -> str:
+    return f"its top {count(routing.shown, 'tool')}" if routing.shown else "only built-in tools"
 
 
 def _wrong(error: float) -> str:

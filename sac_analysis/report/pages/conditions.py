@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -28,7 +28,7 @@ from sac_analysis.report.blocks import (
 )
 from sac_analysis.report.pages.compare import Units
 from sac_analysis.report.pages.condition_cards import Cards, mathematics, supporting_checks
-from sac_analysis.words import count, listing, number, percent, unmarked
+from sac_analysis.words import count, listing, number, percent
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -140,14 +140,12 @@ def keep_section(usage: Usage, found: Checked, points: Sequence[Point]) -> Secti
         )
     tools, doubts = count(found.selected, "kept tool"), _doubts(found)
     answer = (
-        f"The log does not single out the {tools}: {doubts}."
+        f"Another list may fit as well: {len(doubts)} of 3 conditions "
+        f"{'is' if len(doubts) == 1 else 'are'} in doubt."
         if doubts
         else f"The log singles out the {tools}: no condition is in doubt."
     )
-    scope = (
-        "These conditions ask whether this exact list is the only right one. The Verdict's "
-        "coverage and drop risk are measured directly, and stand either way."
-    )
+    scope = "The Verdict's coverage and risk are measured directly, and stand either way."
     if found.checked < found.selected:
         scope += f" The first {found.checked:,} kept tools are checked."
     if found.sampled:
@@ -176,19 +174,17 @@ def outcome_section(
     details: list[Block] = [Text(design.comparison, "aside"), mathematics(found, _OUTCOME_DESIGN)]
     if effects is None:
         answer = "No tool's effect on the outcome is large enough for this log to single it out."
-        return Section(answer, [*context, *along, *details])
+        return Section(answer, [*context, *along, *details], quiet=True)
     doubts = _doubts(found)
-    answer = f"The outcome is tied to {count(found.selected, 'tool')}, " + (
-        f"but {doubts}." if doubts else "and no condition is in doubt."
-    )
+    answer = f"The outcome is tied to {count(found.selected, 'tool')}"
+    answer += f", but {doubts[0]}." if doubts else ", and no condition is in doubt."
     chart = effects_chart(effects, ids, varying=found.features.scale > 0)
     cards = Cards(found, ids, keeping=False).cards()
-    return Section(
-        answer, [chart, *context, *cards, *along, supporting_checks(found, ids), *details]
-    )
+    checks = [*cards, *along, supporting_checks(found, ids), *details]
+    return Section(answer, [chart, Details("The conditions for these tools", [*context, *checks])])
 
 
-def _doubts(found: Checked) -> str:
+def _doubts(found: Checked) -> list[str]:
     weak = len(found.beta_min.tools)
     reasons = (
         "some cannot be told apart",
@@ -196,12 +192,11 @@ def _doubts(found: Checked) -> str:
         f"the evidence for {'each' if weak == found.selected else f'{weak:,}'} is thin",
     )
     measured = (True, bool(found.incoherence.mimics), True)
-    doubts = [
+    return [
         reason
         for reason, status, known in zip(reasons, found.statuses, measured, strict=True)
         if known and status in ("fails", "undecided")
     ]
-    return ", and ".join(filter(None, [", ".join(doubts[:-1]), *doubts[-1:]]))
 
 
 def _detectable_effect(design: OutcomeDesign, found: Checked) -> str:
@@ -244,7 +239,7 @@ def suspects_section(found: Robustness, set_aside: bool) -> Section:
         answer = (
             "No outcome looks corrupt." if looked else "This log cannot show a corrupt outcome."
         )
-        return Section(answer, [Text(_suspects_scope(found), "aside")])
+        return Section(answer, [Text(_suspects_scope(found), "aside")], quiet=True)
     same = (before.selected, set(before.flagged)) == (after.selected, set(after.flagged))
     answer = (
         f"The outcome looks corrupt in {count(found.suspects, 'episode')} of {found.episodes:,}. "
@@ -258,7 +253,7 @@ def suspects_section(found: Robustness, set_aside: bool) -> Section:
     )
     blocks: list[Block] = [
         Text(step, "notice"),
-        _suspects_effect(before, after),
+        *_suspects_effect(before, after),
         _suspects_table(found),
     ]
     return Section(answer, [*blocks, Text(_suspects_scope(found), "aside")])
@@ -278,14 +273,13 @@ def _suspects_scope(found: Robustness) -> str:
     return f"{rewards} {outages}"
 
 
-def _suspects_effect(before: Findings, after: Findings) -> Table:
-    def column(findings: Findings) -> list[str]:
-        lists = (findings.selected, findings.flagged)
-        return [number(findings.mean_outcome), *(unmarked(listing(x, 6)) or "none" for x in lists)]
-
-    rows = ["Mean outcome", "Tied to the outcome", "Flagged for a worse outcome"]
-    frame = pd.DataFrame({"Finding": rows, "With them": column(before), "Without": column(after)})
-    return Table("What changes", frame)
+def _suspects_effect(before: Findings, after: Findings) -> Iterator[Block]:
+    for side, found in (("With them", before), ("Without them", after)):
+        yield Text(
+            f"{side}, the outcome averages {number(found.mean_outcome)}, is tied to "
+            f"{listing(found.selected, 6) or 'no tool'}, and is worse with "
+            f"{listing(found.flagged, 6) or 'none'}."
+        )
 
 
 def _suspects_table(found: Robustness) -> Table:

@@ -32,8 +32,7 @@ def data_section(log: Log) -> Section:
     blocks += [
         *_spending(spent),
         _matches(summary),
-        *_found(summary),
-        Table("Labels to filter and compare by", _label_table(summary)),
+        Details("Columns and labels, and what more would give", _found(summary)),
         Details("Calls by tool", [Table("", _tool_table(summary))]),
         Details("The first episodes, as read", [Table("", _sample(log), private=["Request"])]),
     ]
@@ -160,7 +159,8 @@ def _found(summary: Summary) -> list[Block]:
     absent = columns[columns["share"] == 0]
     table = pd.DataFrame({"Missing": absent["column"], "It would give": absent["gives"]})
     advice = "If the log has one of these under another name, map that column when you import."
-    return [Text(sentence), Table("What more would switch on", table, advice)]
+    labels = Table("Labels to filter and compare by", _label_table(summary))
+    return [Text(sentence), Table("What more would switch on", table, advice), labels]
 
 
 def _label_table(summary: Summary) -> pd.DataFrame:

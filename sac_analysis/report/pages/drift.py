@@ -183,6 +183,7 @@ def since_section(changes: Changes, whole: Verdict, recent: Verdict | None) -> S
     )
     blocks: list[Block] = [
         Text(advice, "notice"),
+        Text(headline(recent)),
         Table(
             "Verdicts that differ", frame[frame["On the whole log"] != frame["Since the change"]]
         ),
@@ -192,7 +193,9 @@ def since_section(changes: Changes, whole: Verdict, recent: Verdict | None) -> S
             "aside",
         ),
     ]
-    return Section(f"Since {last.when}: {headline(recent)}", blocks)
+    differ = count((frame["On the whole log"] != frame["Since the change"]).sum(), "tool")
+    answer = f"Judged on the episodes since {last.when}, the verdict differs for {differ}."
+    return Section(answer, blocks)
 
 
 def online_section(usage: Usage, line: Timeline, online: Online) -> Section:

@@ -61,7 +61,7 @@ def certainty(finding: Finding) -> str:
         limits = f"{np.floor(size.low):,.0f} to {count(np.ceil(size.high), finding.unit)}"
         if finding.unit == "dollar":
             limits = f"{dollars(size.low)} to {dollars(size.high)}"
-        sentences.append(f"In other logs as long, expect {limits}.")
+        sentences.append(f"That makes {finding.worth}; in another log as long, expect {limits}.")
     if finding.p_value is not None:
         sentences.append(
             f"Chance alone would show this in {percent(max(finding.p_value, 1e-9))} of logs."

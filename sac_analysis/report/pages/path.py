@@ -133,8 +133,7 @@ def path_section(view: PathView, index: int | None = None) -> Section:
         Chart(
             "",
             partial(_with_cursor, view, fit.lam),
-            "Each line is a tool's weight in the model (‖θ‖); hover for its name. Moving right "
-            "relaxes the penalty λ and lets more tools in."
+            "In the lowest panel, each line is a tool; hover for its name."
             + (f" {len(view.shown)} of {view.entered[-1]:,} tools are drawn." if of_many else ""),
         ),
         Table(
@@ -248,16 +247,20 @@ def _draw_profile(chart: go.Figure, profile: pd.DataFrame, target: float) -> Non
         hovertemplate=f"%{{y:,.0f}} {cost}<extra></extra>",
     )  # fmt: skip
     chart.update_layout(
-        height=620,
-        xaxis={"anchor": "y3"},
-        yaxis={"domain": [0.56, 1]},
+        height=540,
+        yaxis={"domain": [0, 0.36]},
         yaxis2={
-            "domain": [0.22, 0.51],
+            "domain": [0.64, 1],
             "title": "Coverage",
             "tickformat": ".0%",
             "range": [0, 1.02],
         },
-        yaxis3={"domain": [0, 0.17], "title": cost.capitalize(), "rangemode": "tozero"},
+        yaxis3={
+            "domain": [0.42, 0.58],
+            "title": cost.capitalize(),
+            "rangemode": "tozero",
+            "nticks": 3,
+        },
     )
     chart.update_yaxes(automargin=True)
 

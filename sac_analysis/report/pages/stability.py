@@ -18,8 +18,6 @@ from sac_analysis.report.blocks import (
     Block,
     Chart,
     Details,
-    Metric,
-    Metrics,
     Section,
     Sections,
     Table,
@@ -48,16 +46,16 @@ def selection_section(
     word = "Yes" if found.overlap >= 0.9 else "Mostly" if found.overlap >= 0.7 else "No"
     heat = selection_heat(usage, sweep, halved, keep)
     rows = "" if len(heat) == len(halved.tools) else f"The {len(heat)} tools nearest the cut. "
+    fixed = "Yes: the list holds only built-in and pinned tools, which are always kept."
     return Section(
-        f"{word}: {found.sentence}.",
+        f"{word}: {found.sentence}." if keep.size or not len(keep.tools) else fixed,
         [
             Chart(
                 "How often each tool is kept",
                 partial(_draw_heat, heat, keep.lam),
-                f"{rows}At each λ, a half keeps as many tools as the whole log does there. A "
-                "sharp edge means that the order of the tools is settled.",
+                f"{rows}Solid blue: every random half of the log keeps the tool. A sharp edge "
+                "means that the order of the tools is settled.",
             ),
-            _metrics(keep, found),
             *_advice(usage, found),
             Details(
                 "Every called tool, the stability index, and the method",
@@ -71,27 +69,15 @@ def selection_heat(usage: Usage, sweep: Sweep, halved: HalfSamples, keep: KeepSe
     """Selection probabilities: a row for each tool near the cut, and a column for each λ."""
     order, entered = sweep.ranking.order, sweep.ranking.entered.copy()
     entered[keep.index] = keep.size
-    start = max(min(keep.size - 2 * HEAT_ROWS // 3, len(order) - HEAT_ROWS), 0)
-    tools = order[start : start + HEAT_ROWS]
-    shown = max(int(np.searchsorted(entered, start + len(tools))) + 3, keep.index + 2)
+    # Built-in tools are kept whatever their place, so they are drawn only if there are no others.
+    places = np.flatnonzero(~usage.builtin[order] | usage.builtin[order].all())
+    cut = int(np.searchsorted(places, keep.size))
+    start = max(min(cut - 2 * HEAT_ROWS // 3, len(places) - HEAT_ROWS), 0)
+    places = places[start : start + HEAT_ROWS]
+    tools = order[places]
+    shown = max(int(np.searchsorted(entered, places.max(initial=0) + 1)) + 3, keep.index + 2)
     chances = halved.chances_of(tools, entered[:shown])
     return pd.DataFrame(chances, usage.ids[tools], sweep.lambdas[:shown])
-
-
-def _metrics(keep: KeepSet, found: Stability) -> Metrics:
-    settled = len(keep.tools) - len(found.shaky)
-    return Metrics(
-        [
-            Metric(
-                "Settled",
-                f"{settled:,} of {len(keep.tools):,}",
-                f"kept tools that {percent(SURE)} of halves keep",
-            ),
-            Metric(
-                "Contenders", f"{len(found.contenders):,}", "left out, but often kept by a half"
-            ),
-        ]
-    )
 
 
 def _index(found: Stability) -> Text:
@@ -117,7 +103,8 @@ def _advice(usage: Usage, found: Stability) -> Iterator[Block]:
             "notice",
         )
     elif len(found.shaky) or len(found.contenders):
-        sides = {"Least sure to stay": found.shaky, "Likeliest to join": found.contenders}
+        shaky = f"Kept by under {percent(SURE)} of halves"
+        sides = {shaky: found.shaky, "Likeliest to join": found.contenders}
         named = [
             f"{side}: {listing(usage.ids[tools].tolist())}."
             for side, tools in sides.items()
@@ -147,7 +134,8 @@ def _method(halved: HalfSamples, found: Stability) -> Text:
         f"{len(halved.places) // 2} times into two {'samples' if sampled else 'halves'} of "
         f"{samples.groups:,}, and each chose its own {count(found.size, 'tool')}, or all that it "
         f"called if fewer. So the figures describe a log of {count(found.tasks, 'task')}; the "
-        "whole log is steadier. The index is Nogueira's, over called tools and without pins, with "
+        "whole log is steadier. In the chart, a half keeps as many tools at each λ as the whole "
+        "log does there. The index is Nogueira's, over called tools and without pins, with "
         f"a 95% interval from resampling {unit}s. It falls below 0 where the two sides mostly call "
         "different tools."
     )
@@ -163,7 +151,7 @@ def _draw_heat(heat: pd.DataFrame, lam: float) -> go.Figure:
         zmax=1,
         ygap=2,
         colorscale=[[0, "rgba(43,127,195,0.05)"], [1, charts.BLUE]],
-        colorbar={"tickformat": ".0%", "thickness": 12, "outlinewidth": 0},
+        showscale=False,
         hovertemplate="%{customdata}<br>λ = %{x:.3g}<br>kept by %{z:.0%} of halves<extra></extra>",
     )
     charts.lambda_axis(chart)

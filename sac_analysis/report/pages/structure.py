@@ -174,7 +174,7 @@ def pairs_section(synergies: Synergies | Lacks, substitutes: Substitutes | Lacks
         + [(*pair.ids, STAND_IN if pair.basis == "reruns" else MAYBE) for pair in stand_ins],
         columns=["first", "second", "kind"],
     )
-    blocks: list[Block] = [_graph(links)] if len(links) else []
+    blocks: list[Block] = [_graph(links)] if len(links) > 1 else []
     blocks += [Text(_sentence(pair)) for pair in together[:MOST_SENTENCES]]
     blocks += [Text(pair.sentence) for pair in stand_ins[:MOST_SENTENCES]]
     if not isinstance(substitutes, Lacks):
@@ -183,7 +183,7 @@ def pairs_section(synergies: Synergies | Lacks, substitutes: Substitutes | Lacks
         blocks.append(Text(f"Pairs were not tested against outcomes. {synergies}", "aside"))
     else:
         blocks += _evidence(synergies)
-    return Section(_pairs_answer(synergies, stand_ins), blocks, quiet=links.empty)
+    return Section(_pairs_answer(synergies, stand_ins), blocks, quiet=all(links["kind"] == MAYBE))
 
 
 def _substitutes(found: Substitutes) -> Iterator[Block]:
