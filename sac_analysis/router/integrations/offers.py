@@ -61,7 +61,7 @@ class LiveTool(NamedTuple):
     name: str  # as the model sees it
     server: str
     description: str
-    routable: bool  # not the provider's own, nor one that the application itself defers
+    routable: bool  # not the provider's own, nor one that the application defers or pins
 
     @property
     def id(self) -> str:
@@ -75,6 +75,7 @@ def live_tools(entries: Iterable[Mapping[str, Any]]) -> dict[LiveTool, Entry]:
         body = definitions.inner(entry)
         if (name := body.get("name")) and name not in (SEARCH, DISPATCH):
             routable = definitions.is_function(entry) and not entry.get("defer_loading")
+            routable = routable and not entry.get("pinned")
             about = str(entry.get("server") or ""), str(body.get("description") or "")
             found[LiveTool(name, *about, routable)] = entry
     return found

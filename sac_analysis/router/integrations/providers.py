@@ -42,6 +42,7 @@ class Result(NamedTuple):
     id: str
     error: bool | None
     content: Any
+    declined: bool = False
 
 
 class Api:
@@ -70,12 +71,12 @@ class Api:
                     steps.append(calls := [])
                 calls += self.calls(item)
             for result in self.results(item):
-                size = len(_text(result.content))
+                ended: Entry = {"error": result.error, "declined": result.declined}
+                ended["size"] = len(_text(result.content))
                 calls[:] = [
-                    call._replace(error=result.error, size=size) if call.id == result.id else call
-                    for call in calls
+                    call._replace(**ended) if call.id == result.id else call for call in calls
                 ]
-            if part(item, "role") == "user" and (said := _text(part(item, "content"))):
+            if self.is_user(item) and (said := _text(part(item, "content"))):
                 steps.append(said)
             replying = self.is_reply(item)
         return steps, starts
@@ -117,11 +118,7 @@ class Api:
         """
         for call in (call for item in self.output(reply) for call in self.uses(item)):
             if part(call, "name") == DISPATCH:
-                given = _arguments(call)
-                name, arguments = given.get("name"), _decoded(given.get("arguments"))
-                if not isinstance(name, str) or name not in {*allowed, SEARCH}:
-                    name, arguments = SEARCH, {"query": str(name)}
-                self.rewrite(call, name, arguments)
+                self.rewrite(call, *meant(_arguments(call), allowed))
 
     def dispatched(self, item: Any, names: Collection[str]) -> Any:
         """The item as the model wrote it, with its calls of these tools through `DISPATCH`."""
@@ -136,6 +133,9 @@ class Api:
     def is_reply(self, item: Any) -> bool:
         return bool(part(item, "role") == "assistant")
 
+    def is_user(self, item: Any) -> bool:
+        return bool(part(item, "role") == "user")
+
     def output(self, reply: Any) -> list[Any]:
         return [part(choice, "message") for choice in part(reply, "choices") or ()]
 
@@ -146,7 +146,7 @@ class Api:
 
     def calls(self, item: Any) -> list[Call]:
         ids = [part(call, "id") for call in part(item, "tool_calls") or ()]
-        return list(map(_call, ids, self.uses(item)))
+        return list(map(call_of, ids, self.uses(item)))
 
     def results(self, item: Any) -> list[Result]:
         is_result = part(item, "role") == "tool"
@@ -177,7 +177,7 @@ class Responses(Api):
         return [item] * (part(item, "type") in ("function_call", "custom_tool_call"))
 
     def calls(self, item: Any) -> list[Call]:
-        return [_call(part(call, "call_id"), call) for call in self.uses(item)]
+        return [call_of(part(call, "call_id"), call) for call in self.uses(item)]
 
     def results(self, item: Any) -> list[Result]:
         is_result = part(item, "type") in ("function_call_output", "custom_tool_call_output")
@@ -207,7 +207,7 @@ class Anthropic(Api):
         return _blocks(item, "tool_use", "server_tool_use")
 
     def calls(self, item: Any) -> list[Call]:
-        return [_call(part(block, "id"), block) for block in self.uses(item)]
+        return [call_of(part(block, "id"), block) for block in self.uses(item)]
 
     def results(self, item: Any) -> list[Result]:
         return [
@@ -228,6 +228,13 @@ class Anthropic(Api):
 APIS = CHAT, RESPONSES, ANTHROPIC = Api(), Responses(), Anthropic()
 
 
+def meant(given: Entry, allowed: Collection[str]) -> tuple[str, Entry]:
+    """The call that these arguments of `DISPATCH` stand for. Any other name is searched for."""
+    if isinstance(name := given.get("name"), str) and name in {*allowed, SEARCH}:
+        return name, decoded(given.get("arguments"))
+    return SEARCH, {"query": str(name)}
+
+
 def _blocks(item: Any, *kinds: str) -> list[Any]:
     content = part(item, "content")
     blocks = content if isinstance(content, list | tuple) else ()
@@ -240,17 +247,17 @@ def _text(content: Any) -> str:
     return "\n".join(said for block in content if isinstance(said := part(block, "text"), str))
 
 
-def _call(call_id: Any, use: Any) -> Call:
+def call_of(call_id: Any, use: Any) -> Call:
     name = str(part(use, "name") or "")
     query = _arguments(use).get("query", "") if name == SEARCH else ""
     return Call(str(call_id or ""), name, query=str(query))
 
 
 def _arguments(use: Any) -> Entry:
-    return _decoded(part(use, "arguments") or part(use, "input"))
+    return decoded(part(use, "arguments") or part(use, "input"))
 
 
-def _decoded(arguments: Any) -> Entry:
+def decoded(arguments: Any) -> Entry:
     """A model can write arguments that are no JSON object."""
     try:
         found = json.loads(arguments) if isinstance(arguments, str) else arguments

@@ -192,14 +192,14 @@ class Chat:
         # The header of a request replaces the client's own.
         client = getattr(getattr(create, "__self__", None), "_client", None)
         betas = part(getattr(client, "default_headers", {}), "anthropic-beta")
-        return cast(Reply, self._send(Anthropic(betas), create, request, adding))
+        return cast(Reply, self.send(Anthropic(betas), create, request, adding))
 
     def openai(
         self, create: Callable[..., Reply], /, *, adding: Adding | None = None, **request: Any
     ) -> Reply:
         """As `anthropic`, for OpenAI's Responses or Chat Completions."""
         api = CHAT if "messages" in request else RESPONSES
-        return cast(Reply, self._send(api, create, request, adding))
+        return cast(Reply, self.send(api, create, request, adding))
 
     def find(self, query: str) -> list[str]:
         """The names of the allowed tools that best answer a search. It changes nothing."""
@@ -242,9 +242,15 @@ class Chat:
                 raise SacError(f"An outcome is a number, not {code(reward)}.")
             self._record({"outcome": float(reward)})
 
-    def _send(
-        self, api: Api, create: Callable[..., Any], request: Entry, adding: Adding | None
+    def send(
+        self,
+        api: Api,
+        create: Callable[..., Any],
+        request: Entry,
+        adding: Adding | None,
+        finish: bool = True,
     ) -> Any:
+        """Send a request in any API. Unless ``finish``, the caller records the reply."""
         if adding is not None and adding not in api.ways:
             raise SacError(f"This API adds tools as {listing(api.ways)}, not as {code(adding)}.")
         # The SDKs take any iterable, and these are read twice.
@@ -294,7 +300,7 @@ class Chat:
             if ways[tried] == "text":
                 with self.routing.guarded(_ROUTER_FAILED):
                     api.undispatch(reply, [t.name for t in live_tools(request["tools"])])
-            if not streams:
+            if finish and not streams:
                 self.replied(reply)
             return reply
 

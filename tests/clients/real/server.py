@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 
-def result(method, params, tools):
+def result(method, params, tools, name):
     if method == "initialize":
-        about = {"name": "scripted", "version": "1"}
+        about = {"name": name, "version": "1"}
         return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
     if method == "tools/list":
         return {"tools": tools}
@@ -22,10 +22,11 @@ def result(method, params, tools):
 
 
 if __name__ == "__main__":
-    listed = json.loads(Path(sys.argv[1]).read_text())
+    file = Path(sys.argv[1])
+    listed = json.loads(file.read_text())
     for message in map(json.loads, sys.stdin):
         if "id" in message and "method" in message:
-            found = result(message["method"], message.get("params"), listed)
+            found = result(message["method"], message.get("params"), listed, file.stem)
             unknown = {"error": {"code": -32601, "message": "Method not found"}}
             reply = unknown if found is None else {"result": found}
             print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)

@@ -51,3 +51,8 @@ def office(tmp_path_factory):
     path = tmp_path_factory.mktemp("office") / "tools.router"
     sac.Study(sac.read(traces, catalog=catalog)).router().save(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"

@@ -23,13 +23,9 @@ from sac_analysis.router.integrations.offers import DISPATCH, SEARCH, Call, Offe
 from sac_analysis.router.integrations.providers import ANTHROPIC, CHAT, RESPONSES
 from tests.router.integrations.rig import world
 from tests.router.integrations.rig.model import DONE
+from tests.router.integrations.rig.world import VAGUE
 
 RARE = [world.request("delete", "room"), world.request("update", "coupon")]
-# Worded so that no router could foresee their tools.
-VAGUE = [
-    world.Request("Do as we said yesterday", ["create_spreadsheet"]),
-    world.Request("And the other thing too", ["find_contact", "delete_contact"]),
-]
 
 
 class Agent:

@@ -90,7 +90,7 @@ class ScriptedModel:
             prompts.require(not prompt.unanswered, "A tool call has no result.")
             asked = [e[1] for e in prompt.events if e[0] == "user" and e[1] in self.needs]
             prompts.require(asked, "The scripted model has learnt none of these requests.")
-            call, text = self._decide(prompt, asked[-1])
+            call, text = self.decide(prompt, asked[-1])
             usage = self._usage(api, body["model"], prompt, len(json.dumps(call or text)) // 4 + 20)
             self.exchanges.append(Exchange(raw, body, prompt, asked[0], call, usage))
             reply, events = getattr(replies, api)(body["model"], number, call, text, usage)
@@ -106,7 +106,7 @@ class ScriptedModel:
         earlier = body.get("previous_response_id") or body.get("conversation")
         return self._stored.get(earlier, []) + items if earlier else items
 
-    def _decide(self, prompt, request):
+    def decide(self, prompt, request):
         start = max(i for i, event in enumerate(prompt.events) if event == ("user", request))
         calls = [event[1:] for event in prompt.events[start:] if event[0] == "call"]
         made = [arguments.get("name", name) for name, arguments in calls]

@@ -28,7 +28,8 @@ class Prompt:
     unanswered: set = field(default_factory=set)
 
     def add(self, block):
-        plain = {key: value for key, value in block.items() if key != "cache_control"}
+        """The order of a block's own keys never reaches the model; that within them does."""
+        plain = {key: block[key] for key in sorted(block) if key != "cache_control"}
         self.blocks.append(json.dumps(plain))
         if block.get("cache_control"):
             self.breakpoints.append(len(self.blocks))

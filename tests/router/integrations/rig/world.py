@@ -69,3 +69,10 @@ def conversations(count, seed=0):
 def servers(folder):
     """Each server's ``command`` and ``args``, to run it over stdio."""
     return server_entries(folder, SERVERS)
+
+
+# Worded so that no router could foresee their tools.
+VAGUE = [
+    Request("Do as we said yesterday", ["create_spreadsheet"]),
+    Request("And the other thing too", ["find_contact", "delete_contact"]),
+]
