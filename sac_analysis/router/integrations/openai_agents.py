@@ -104,6 +104,9 @@ class SacProvider(ModelProvider):
 class _Items(providers.Responses):
     """The SDK's input items, which have the form of OpenAI's Responses whatever the model."""
 
+    ways: Any
+    most_tools: Any
+
     def __init__(self, model: Model) -> None:
         if not isinstance(model, agents.OpenAIResponsesModel):
             # Adapters move a developer's message into the system prompt, which rewrites the cache.

@@ -226,6 +226,14 @@ async def test_a_forced_tool_is_listed_and_a_search_is_no_final_output(mcp, mode
     assert "delete_room" in model.exchanges[0].prompt.tools
 
 
+async def test_a_hosted_tool_is_shown_and_never_looks_unused(mcp, model, office, tmp_path):
+    model.learn(VAGUE)
+    agent = assistant(mcp, tools=[agents.WebSearchTool()])
+    await run(agent, SacProvider(agent, office, record=tmp_path), VAGUE[0].text)
+    assert all(each.body["tools"][-1]["type"] == "web_search" for each in model.exchanges)
+    assert sac.read(tmp_path).n_tools == len(world.TOOLS)
+
+
 async def test_run_sync_with_a_provider_of_ones_own(model, office):
     model.learn([request := world.Request("See to that", ["water_plants"])])
     tool = function_tool(lambda: "Watered.", name_override="water_plants")
