@@ -190,6 +190,37 @@ async def test_handoffs(api, mcp, model, office, tmp_path):
     assert len(sac.read(tmp_path).episodes) == 1
 
 
+async def test_an_agent_that_is_a_tool(mcp, model, office, monkeypatch):
+    model.learn(VAGUE)
+    inner = assistant(mcp)
+    outer = assistant([], tools=[inner.as_tool("ask", "Ask the assistant.")])
+    replies, decide = [(("ask", {"input": VAGUE[0].text}), None)], model.decide
+
+    def delegating(prompt, request):
+        if request == VAGUE[0].text:
+            return decide(prompt, request)
+        return replies.pop() if replies else (None, DONE)
+
+    monkeypatch.setattr(model, "decide", delegating)
+    await run(outer, SacProvider([outer, inner], office), VAGUE[1].text)
+    assert [each.call[0] for each in model.of(VAGUE)[:2]] == [SEARCH, "create_spreadsheet"]
+
+
+@pytest.mark.parametrize("joined_by", ["session", "group_id"])
+async def test_each_turn_in_another_process(joined_by, mcp, model, office, tmp_path):
+    model.learn(VAGUE)
+    session, history = SQLiteSession("one") if joined_by == "session" else None, []
+    for request in VAGUE:
+        agent = assistant(mcp, "chat")
+        provider = SacProvider(agent, office, record=tmp_path)
+        config = RunConfig(model_provider=provider, group_id=None if session else "one")
+        given = [*history, user(request)]
+        result = await Runner.run(agent, given, run_config=config, session=session)
+        history = [] if session else result.to_input_list()
+    log = sac.read(tmp_path)
+    assert len(log.episodes) == 1 and len(log.calls) == 3 and model.kept_prefix(VAGUE)
+
+
 async def test_concurrent_conversations_stay_apart(mcp, model, office, tmp_path):
     conversations = [*world.conversations(5, seed=2), VAGUE]
     model.learn(*conversations)
