@@ -9,6 +9,7 @@ import pytest
 from agents import Agent, Runner
 from agents.mcp import MCPServerStdio
 from fastmcp import Client, FastMCP
+from fastmcp.client.transports import StdioTransport
 from fastmcp.exceptions import ToolError
 from fastmcp.server.middleware import Middleware
 
@@ -88,6 +89,17 @@ async def test_from_no_logs_to_proof(model, tmp_path, pytestconfig):
     assert tools == [*fixed, SEARCH, DISPATCH]
     assert list(routed.episodes["missed"]) == missed
     assert sac.Study(control).compare_with(sac.Study(routed)).summary()["per_episode"]
+
+
+async def test_over_stdio_a_process_is_one_conversation(tmp_path, pytestconfig):
+    arguments = ["-m", fastmcp_server.__name__, json.dumps({"record": str(tmp_path)})]
+    stdio = StdioTransport(
+        sys.executable, arguments, dict(os.environ), str(pytestconfig.rootpath), keep_alive=False
+    )
+    async with Client(stdio) as client:
+        for name in ("find_order", RARE):
+            await client.call_tool(name, {"number": 1})
+    assert list(sac.read(tmp_path).calls["episode"]) == [0, 0]
 
 
 async def test_a_hidden_tool_is_found_called_and_recorded_without_its_arguments(office, tmp_path):
