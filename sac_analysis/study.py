@@ -94,8 +94,8 @@ with lazy_imports(globals()):
     from sac_analysis.logs.log import Log, during
     from sac_analysis.logs.read import read
     from sac_analysis.logs.records import SwitchedOn
+    from sac_analysis.logs.store import dataset_files
     from sac_analysis.logs.store import datasets as store
-    from sac_analysis.logs.store.dataset_files import results_folder
     from sac_analysis.report import exports, html
     from sac_analysis.report.exports import Export
     from sac_analysis.router.embeddings import embed_tools, model_identity
@@ -199,6 +199,8 @@ class Study:
         seed: The same seed gives the same result.
     """
 
+    _servers: tuple[SwitchedOn, ...] = ()
+
     def __init__(
         self, log: Log, *, cache: str | Path | None = None, **settings: Unpack[Keywords]
     ) -> None:
@@ -206,7 +208,6 @@ class Study:
             raise SacError("A Study takes a log. Write sac.Study(sac.read(...)).")
         self.log = log
         self._settings = make_settings(settings)
-        self._servers: tuple[SwitchedOn, ...] = ()
         self._results = Results(None if cache is None else Path(cache))
 
     def __repr__(self) -> str:
@@ -266,12 +267,15 @@ class Study:
         return Step(function, self, arguments, keywords)
 
     def _scope(self) -> Scope:
-        log, settings = self.log, msgspec.structs.asdict(self._settings)
+        settings = msgspec.structs.asdict(self._settings)
         if model := self._settings.embeddings:
             settings["embeddings"] = model_identity(model)
+        return Scope(self._results, self._identity(), settings | {"servers": self._servers})
+
+    def _identity(self) -> str:
         # The fingerprint is of the tables alone, and results also quote or depend on the rest.
-        data = (log.fingerprint, log.name, log.filters, log.unreadable, log.notes)
-        return Scope(self._results, repr(data), settings | {"servers": self._servers})
+        log = self.log
+        return repr((log.fingerprint, log.name, log.filters, log.unreadable, log.notes))
 
     # Findings
 
@@ -902,15 +906,39 @@ class Study:
         return Lab(experiment, self.setting.seed, results=self._results)
 
 
+class _UnreadStudy(Study):
+    """A study of a saved dataset, which is read only for a result that is not saved."""
+
+    def __init__(self, name: str, results: Results, identity: str) -> None:
+        self._name, self._results, self._saved_identity = name, results, identity
+        self._settings = Settings()
+
+    @functools.cached_property
+    def log(self) -> Log:  # type: ignore[override]
+        return store.open_dataset(self._name)
+
+    def _identity(self) -> str:
+        return super()._identity() if "log" in vars(self) else self._saved_identity
+
+
 def open_study(source: Sequence[str], **options: Any) -> Study:
     """A study of files or of a saved dataset. Only a dataset's results are kept on disk."""
-    log, name = read(source, **options), store.saved_name(source)
-    return Study(log, cache=results_folder(name) if name else None)
+    name, *others = source
+    if others or not dataset_files.is_named(name):
+        return Study(read(source, **options))
+    if any(options.values()):
+        return Study(read(source, **options), cache=dataset_files.results_folder(name))
+    stamp, results = dataset_files.stamp(name), Results(dataset_files.results_folder(name))
+    if identity := results.saved(stamp):
+        return _UnreadStudy(name, results, identity)
+    study = dataset_study(name)
+    study._results.save(stamp, study._identity())
+    return study
 
 
 def dataset_study(name: str) -> Study:
     """A study of the saved dataset of this name, even where a file has the same one."""
-    return Study(store.open_dataset(name), cache=results_folder(name))
+    return Study(store.open_dataset(name), cache=dataset_files.results_folder(name))
 
 
 def example_folder() -> Path:

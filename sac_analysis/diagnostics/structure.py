@@ -17,16 +17,19 @@ from sac_analysis.features.incidence import indicator, largest_first, row_of_ent
 from sac_analysis.features.outcome import OutcomeDesign
 from sac_analysis.features.usage import Usage
 from sac_analysis.intervals import Interval
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.selection.keep import KeepSet, choose_keep, definition_tokens
 from sac_analysis.selection.noise import relaxed
 from sac_analysis.selection.outcome import fit_servers
 from sac_analysis.selection.pair_tests import Interaction, Pair, where_both_vary
-from sac_analysis.selection.pairs import LEAST_IN_CELL, fit_pairs
 from sac_analysis.selection.resample import each
 from sac_analysis.selection.sweep import Fold, Ranking, Sweep, rank
 from sac_analysis.solver.evaluate import profile_out
 from sac_analysis.solver.path import fit_path, lambda_grid, lambda_max
 from sac_analysis.words import code
+
+with lazy_imports(globals()):
+    from sac_analysis.selection.pairs import LEAST_IN_CELL, fit_pairs
 
 MOST_TASKS = 10_000  # in one fit; coverage is still taken over every held-out task
 POINTS, RATIO = 20, 0.005

@@ -11,13 +11,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import lu
 from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.features.incidence import row_of_entries
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.logs.log import Log
 from sac_analysis.terms import terms
+
+with lazy_imports(globals()):
+    from scipy.linalg import lu
 
 SPARE, PASSES = 10, 3
 

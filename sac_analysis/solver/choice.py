@@ -14,8 +14,11 @@ from scipy.sparse import csc_array
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.features.problems import ChoiceProblem
-from sac_analysis.solver import choice_kernels as kernels
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.solver.fit import norms
+
+with lazy_imports(globals()):
+    from sac_analysis.solver import choice_kernels as kernels
 
 _CELLS = 100_000  # Numbers in a tile's largest table, at most.
 _ROWS = 2_048  # Rows in a tile, at most.

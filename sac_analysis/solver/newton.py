@@ -8,8 +8,11 @@ from itertools import permutations
 import numpy as np
 
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.solver import newton_kernels as kernels
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.solver.protocols import Loss
+
+with lazy_imports(globals()):
+    from sac_analysis.solver import newton_kernels as kernels
 
 _DRIFT = 1.2  # The change of a block's trace at which remembered moves are rescaled.
 _MEMORY = 16  # Moves remembered.

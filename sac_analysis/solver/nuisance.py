@@ -11,11 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import bsr_array, csc_array, csr_array, diags_array, hstack
-from scipy.sparse.linalg import LinearOperator, cg
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import OutcomeProblem
-from sac_analysis.solver import outcome_kernels as kernels
+from sac_analysis.lazy import lazy_imports
+
+with lazy_imports(globals()):
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    from sac_analysis.solver import outcome_kernels as kernels
 
 _CELLS = 1_000_000  # Numbers in one temporary table.
 _DENSE_LEVELS = 500  # Up to here, the smaller factors are solved for directly.

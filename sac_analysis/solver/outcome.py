@@ -9,9 +9,12 @@ import numpy as np
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.features.problems import OutcomeProblem
-from sac_analysis.solver import outcome_kernels as kernels
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.solver.fit import norms
 from sac_analysis.solver.nuisance import Columns, Design, Nuisance
+
+with lazy_imports(globals()):
+    from sac_analysis.solver import outcome_kernels as kernels
 
 _SMALL_GRAM, _LARGEST_GRAM = 400_000, 16_000_000  # Numbers in it: always, and never, worth it.
 

@@ -63,6 +63,17 @@ def test_a_first_verdict_imports_only_what_it_needs(rows):
     assert not unwanted & modules
 
 
+def test_a_saved_verdict_in_another_form_needs_neither_the_log_nor_the_solver(rows, sac_command):
+    commands = [["analyze", "shop", "--json"], ["export", "shop", "--to", "csv"]]
+    sac_command("analyze", "shop")
+    printed, modules = in_a_new_process(*commands)
+    assert not {"duckdb", "numba", "scipy.linalg", "joblib"} & modules
+    import_dataset("shop", "copy")
+    fresh = [sac_command(name, "copy", *options)[1] for name, _, *options in commands]
+    assert json.loads(printed[0])["tools"] == json.loads(fresh[0])["tools"]
+    assert printed[1] == fresh[1]
+
+
 def test_other_data_options_or_files_give_a_new_answer(rows, sac_command, tmp_path, monkeypatch):
     def found(*options, command="inspect"):
         return json.loads(sac_command(command, "shop", "--json", *options)[1])
