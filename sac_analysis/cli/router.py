@@ -8,6 +8,8 @@ from typer import Argument, Option
 from sac_analysis.cli.options import Coverage, Details, Force, Json, Pins, any_study, uses
 from sac_analysis.words import code, one_line
 
+COVERAGE = 0.9
+
 
 def _destination(
     output: Annotated[
@@ -26,7 +28,7 @@ def _destination(
 def fit_router(
     destination: tuple[Path | None, bool] = uses(_destination),
     study: Any = uses(any_study),
-    coverage: Coverage = 0.9,
+    coverage: Coverage = COVERAGE,
     pins: Pins = None,
     max_tools: Annotated[int | None, Option(help="Show a request at most this many.")] = None,
     embeddings: Annotated[
@@ -36,24 +38,28 @@ def fit_router(
     details: Details = False,
     as_json: Json = False,
 ) -> None:
-    """Fit a router that shows each request only the tools that it is likely to need."""
+    """Fit a router, which loads into each conversation only the tools that it is likely to need."""
     from sac_analysis.cli.printing import print_json, print_section, say
-    from sac_analysis.report.pages.router import router_section, snippet
+    from sac_analysis.report.pages import router as page
 
     output, force = destination
     settings = {"coverage": coverage, "max_tools": max_tools, "embeddings": embeddings}
-    fit = study.replace(pins=pins or (), **settings).router_fit()
+    study = study.replace(pins=pins or (), **settings)
+    fit = study.router_fit()
     if output:
         fit.router.save(output, overwrite=force)
     if as_json:
-        print_json(fit.summary())
+        print_json(fit.summary() | {"bill": study.ways().summary()})
     else:
-        print_section(router_section(fit), details)
+        print_section(page.conversation_section(study), details)
+        if details or coverage != COVERAGE:
+            say(f"\n{page.SELECT}", "bold underline")
+            print_section(page.select_section(fit))
     if not output:
         say(f"\nTo save it, add {code('-o FILE')}.", error=True)
         return
     say(f"\nWrote {code(output)}. Try it with {code('sac route')}, or in Python:", error=True)
-    for line in snippet(fit, str(output)).text.splitlines():
+    for line in page.snippets(str(output))[page.OWN_LOOP].text.splitlines():
         say(line, "dim", error=True)
 
 

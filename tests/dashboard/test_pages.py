@@ -98,11 +98,14 @@ def test_the_routers_limit_and_the_verdicts_budget_are_apart():
     app = start(dataset="texts", max_tools=str(kept + 1)).run().switch_page("views/router.py")
     app.session_state["router_limits"] = True
     finished(app)
-    (limit,) = [box for box in app.number_input if box.label == "Most tools for one request"]
+    (limit,) = [
+        box for box in app.number_input if box.label == "Most tools to load without a search"
+    ]
     assert limit.value is None
     limit.set_value(1)
     app.session_state["router_limits"] = True
-    assert "about 1 of 8 tools" in finished(app)
+    finished(app)
+    assert [box.value for box in app.metric if box.label == "Fixed tools"] == ["1 of 8"]
     assert kept > 1 and f"Keep {kept}," in finished(app.switch_page("views/verdict.py"))
 
 

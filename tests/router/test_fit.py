@@ -19,7 +19,12 @@ def small(rows, catalog=("a", "b", "c")):
 
 
 def words(study):
-    return document({title: step() for title, step in router_page.sections(study).items()})
+    return document(
+        {
+            "Router": router_page.conversation_section(study),
+            "Select": router_page.select_section(study.router_fit()),
+        }
+    )
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +87,7 @@ def test_requests_that_say_nothing_cost_no_more_than_a_fixed_list():
     study = sac.Study(claims.generated_log(150, seed=1, informative=False))
     found = study.router_fit().at_target
     assert found["Router"] <= 1.1 * found["Most called"]
-    assert "Use the Verdict's list instead" in words(study)
+    assert "would not save clearly more than a simpler way" in words(study)
 
 
 def test_tools_that_tie_at_the_cutoff_stay_shown():
@@ -99,7 +104,7 @@ def test_tools_that_tie_at_the_cutoff_stay_shown():
 
 def test_a_target_out_of_reach_is_said_so(study):
     assert study.router().measured.in_reach
-    assert "Deploy the router" in words(study)
+    assert "Use the router: " in words(study)
     capped = study.replace(max_tools=1)
     assert capped.router().measured.obstacle == "max_tools"
     assert "out of reach with so few tools" in words(capped)
@@ -141,7 +146,7 @@ def test_a_large_log_is_sampled_and_says_so(study, monkeypatch):
     monkeypatch.setattr(router_examples, "MOST_TRIED", 50)
     sampled = sac.Study(study.log)
     assert sampled.router().measured.tasks == 50
-    method = router_page.sections(sampled)["Router"]().blocks[-1].blocks
+    method = router_page.conversation_section(sampled).blocks[-1].blocks
     assert any("a random 100 of 400 tasks" in block.text for block in method[:-1])
 
 

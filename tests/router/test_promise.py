@@ -6,7 +6,7 @@ import pytest
 
 import sac_analysis as sac
 from benchmarks.claims import router as claims
-from sac_analysis.report.pages.router import questions, router_section, summary_section
+from sac_analysis.report.pages.router import questions, select_section
 from sac_analysis.router.fit.calibration import Trial, _need
 from sac_analysis.selection.holdout import Holdout
 from tests.logs_by_hand import days, log, sentences
@@ -23,7 +23,7 @@ def test_new_users_and_the_next_week_are_not_overpromised(kind):
 def test_steady_traffic_keeps_a_useful_promise_and_says_what_it_covers():
     fit = claims.traffic_study("steady", 400, seed=0).router_fit()
     assert fit.router.measured.low > 0.8 and fit.router.measured.tools_shown < 30
-    assert "of next week's episodes from users like these 10." in summary_section(fit).answer
+    assert "of next week's episodes from users like these 10." in select_section(fit).answer
     assert not questions(fit)
 
 
@@ -32,7 +32,7 @@ def test_the_same_users_need_fewer_tools_than_new_ones():
     new, same = study.router_fit(), study.replace(same_users=True).router_fit()
     assert same.router.measured.tools_shown < 0.7 * new.router.measured.tools_shown
     assert (new.limited_by, list(questions(new))) == ("user", ["same_users"])
-    assert "from the same users" in summary_section(same).answer
+    assert "from the same users" in select_section(same).answer
 
 
 def test_short_traffic_promises_nothing_until_it_is_said_to_be_typical():
@@ -42,8 +42,10 @@ def test_short_traffic_promises_nothing_until_it_is_said_to_be_typical():
     )
     fit = study.router_fit()
     assert (fit.router.measured.low, fit.router.measured.obstacle) == (0, "short_log")
-    assert "no coverage is promised" in summary_section(fit).answer
-    assert "--typical" in str(router_section(fit)) and "--typical" not in str(summary_section(fit))
+    assert "no coverage is promised" in select_section(fit).answer
+    assert "--typical" in str(select_section(fit)) and "--typical" not in str(
+        select_section(fit, True)
+    )
     assert study.replace(typical=True).router().measured.low > 0.7
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sac_analysis import SacError
-from sac_analysis.report.pages.router import request_section, snippet
+from sac_analysis.report.pages.router import OWN_LOOP, snippets
 
 REFUND = "please refund order 17"
 CURRENCY = {"name": "exchange_rate", "description": "Convert an amount between currencies"}
@@ -109,14 +109,13 @@ def test_a_redefined_tool_keeps_its_place_and_history(router):
 
 def test_the_reason_names_the_evidence(router):
     assert "similar requests called it" in router.explain(REFUND).choices[0].why
-    section = request_section(router, "zip these files into one archive")
-    assert "description matches" in section.blocks[-1].frame["Why"][0]
+    assert "description matches" in router.explain("zip these into one archive").choices[0].why
 
 
-def test_the_snippet_runs(study, saved):
-    names = {"request": REFUND}
-    exec(snippet(study.router_fit(), str(saved)).text, names)
-    assert len(names["ids"]) == len(names["tools"]) == 2
+def test_the_snippet_runs(saved):
+    names = {"message": REFUND, "ids_called": ["orders/find_order"]}
+    exec(snippets(str(saved))[OWN_LOOP].text, names)
+    assert "orders/refund_order" in names["chat"].loaded and len(names["found"]) == 5
 
 
 def test_commands_fit_and_route(sac_command, tmp_path):
@@ -133,4 +132,4 @@ def test_commands_fit_and_route(sac_command, tmp_path):
     assert "ship  (similar requests" in sac_command("route", file, "parcel 3", "--why")[1]
     assert "no schema" in sac_command("route", file, "bill", "--definitions", "mcp")[2]
     assert "exists" in sac_command("router", traces, "-o", file)[2]
-    assert "about 1 of 2 tools" in sac_command("router", traces, "-o", file, "--force")[1]
+    assert "about 1 of 2" in sac_command("router", traces, "-o", file, "--force", "--details")[1]

@@ -1,14 +1,38 @@
-"""Which tools should this request see?"""
+"""Which tools should this conversation see?"""
 
 import streamlit as st
 
-from sac_analysis.clients.definitions import CHAT_LIMIT
 from sac_analysis.report.pages import router as sections
 from sac_analysis.router.embeddings import EXAMPLE
-from sac_analysis.study import Study
-from sac_dashboard import jobs, state, widgets
+from sac_analysis.router.router import Router
+from sac_dashboard import state, widgets
 
-widgets.heading("Which tools should this request see?")
+
+def happen(event: str) -> None:
+    if text := (st.session_state[event] or "").strip():
+        st.session_state["events"].append((event, text))
+    st.session_state[event] = None
+
+
+def try_conversation(router: Router) -> None:
+    """Its events outlast a refit. They are too private for the address."""
+    events = st.session_state.setdefault("events", [])
+    chat, table = sections.played(router, events)
+    st.markdown("**Try a conversation**")
+    for column, (event, label) in zip(st.columns([3, 2, 2]), sections.EVENTS.items(), strict=True):
+        if event == "called":
+            column.selectbox(label, chat.loaded, None, key=event, on_change=happen, args=(event,))
+        else:
+            column.text_input(
+                label, None, key=event, on_change=happen, args=(event,),
+                placeholder="Type, then press Enter",
+            )  # fmt: skip
+    widgets.draw([table], "conversation")
+    if events:
+        st.button("Start again", on_click=events.clear)
+
+
+widgets.heading("Which tools should this conversation see?")
 study = state.current_study().replace(max_tools=state.router_limit())
 # The controls come before any work, so that a setting which fails can be taken back.
 answer, controls = st.container(), st.container()
@@ -17,7 +41,7 @@ if fold.open:
     with fold:
         widgets.pins(study)
         state.setting(
-            st.number_input, "router_limit", "Most tools for one request",
+            st.number_input, "router_limit", "Most tools to load without a search",
             min_value=1, value=None, placeholder="No limit",
         )  # fmt: skip
         state.setting(
@@ -26,21 +50,11 @@ if fold.open:
         )  # fmt: skip
 
 with answer:
-    if (fit := jobs.result(study.step(Study.router_fit), "Fitting the router")) is None:
+    if not widgets.answer(study.step(sections.conversation_section), "Fitting the router"):
         st.stop()
-    widgets.show(study.step(lambda s: sections.summary_section(s.router_fit()))(), "summary")
-    for setting, statement in sections.questions(fit).items():
-        st.button(statement, on_click=state.update, kwargs={setting: True})
-    if fit.most_shown > CHAT_LIMIT and study.settings.max_tools is None:
-        limit = {"router_limit": CHAT_LIMIT}
-        st.button(f"Show at most {CHAT_LIMIT} tools", on_click=state.update, kwargs=limit)
+    fit = study.router_fit()
     with st.container(border=True):
-        request = st.text_input(
-            "Try a request", key="request", placeholder="Type, then press Enter",
-            persist_state="session",  # through a refit; a request is too private for the address
-        )  # fmt: skip
-        if request.strip():
-            widgets.show(sections.request_section(fit.router, request), "request")
+        try_conversation(fit.router)
 
 with st.container(border=True):
     with st.container(horizontal=True, vertical_alignment="center"):
@@ -49,5 +63,15 @@ with st.container(border=True):
             on_click="ignore", type="primary",
         )  # fmt: skip
         st.caption("One data file. It holds hashes of your requests' words, not their text.")
-    widgets.draw([sections.snippet(fit)], "snippet")
-widgets.draw(study.step(lambda s: sections.evidence_section(s.router_fit()))().blocks, "evidence")
+    snippets = sections.snippets()
+    framework = st.pills(
+        "Use it with", list(snippets), default=next(iter(snippets)), required=True, key="framework"
+    )
+    widgets.draw([snippets[framework]], "snippet")
+
+if (fold := st.expander(sections.SELECT, key="router_select", on_change="rerun")).open:
+    with fold:
+        select = study.step(lambda s: sections.select_section(s.router_fit(), buttons=True))
+        if widgets.answer(select, "Trying simpler methods"):
+            for setting, statement in sections.questions(fit).items():
+                st.button(statement, on_click=state.update, kwargs={setting: True})

@@ -1,16 +1,18 @@
-"""Which tools should this request see?"""
+"""Which tools should this conversation see?"""
 
 from __future__ import annotations
 
 import json
-import math
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
 import plotly.graph_objects as go
 
-from sac_analysis.clients.definitions import CHAT_LIMIT
+from sac_analysis.bill.ways import Ways
+from sac_analysis.clients.registry import CLIENTS
+from sac_analysis.findings.loading import change
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import (
     Block,
@@ -20,42 +22,101 @@ from sac_analysis.report.blocks import (
     Metric,
     Metrics,
     Section,
-    Sections,
     Table,
     Text,
 )
 from sac_analysis.report.pages.verdict_advice import ANSWERS, future
-from sac_analysis.router.fit.calibration import FREQUENCY, ROUTER, RouterFit
+from sac_analysis.report.pages.ways import answer, ways_table
+from sac_analysis.router.conversation import Conversation
+from sac_analysis.router.fit.calibration import ROUTER, RouterFit
+from sac_analysis.router.integrations import SNIPPETS
 from sac_analysis.router.router import Router
-from sac_analysis.words import at_least, code, count, number, percent
+from sac_analysis.words import at_least, code, count, money, percent
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
 
-CLEARLY_FEWER = 2 / 3  # of a fixed list's tools, for a router to be worth deploying
+CLEARLY_FEWER = 2 / 3  # of the tools shown, for new users or periods to be worth a question
 FILE_NAME = "tools.router"
+OWN_LOOP = "Your own loop"
+SELECT = "One list for a whole request, with no search"
+EVENTS = {"request": "The user says", "called": "The agent calls", "search": "The agent searches"}
 
 
-def router_section(fit: RouterFit) -> Section:
-    """For the terminal, where a question is answered by an option."""
-    top, rest = summary_section(fit), evidence_section(fit)
-    return Section(top.answer, [*top.blocks, *command_line(fit), *rest.blocks])
+def conversation_section(study: Study) -> Section:
+    """Whether to deploy the router, and what its conversations cost."""
+    fit, ways = study.router_fit(), study.ways()
+    blocks: list[Block] = [_figures(fit.router, ways)]
+    if "router" in ways.priced:
+        blocks.append(Details("Beside the other ways of loading", [ways_table(ways)]))
+    return Section(_advice(fit.router, ways), [*blocks, Details("How it works", _method(fit))])
 
 
-def command_line(fit: RouterFit) -> list[Text]:
-    """The options that answer the `questions`, for readers who have no buttons."""
-    return [
-        Text(f"{statement}? Then add {code('--' + setting.replace('_', '-'))}.")
-        for setting, statement in questions(fit).items()
-    ]
+def _advice(router: Router, ways: Ways) -> str:
+    if "router" not in ways.priced:
+        fixed = count(len(router.conversation().fixed), "fixed tool")
+        return (
+            f"The log has no requests, so this router is {fixed} and a search, as an MCP server "
+            f"needs. With a {code('task_text')} column it also loads what each message needs."
+        )
+    if ways.advice == "router" or ways.bill.routed:
+        return answer(ways)
+    if (client := ways.bill.client) and not ways.priced["router"].available:
+        return f"{CLIENTS[client].title} cannot take a router, which is for agents that you write."
+    simpler = "Change nothing" if ways.advice == "logged" else change(ways)
+    return f"A router would not save clearly more than a simpler way. {simpler}."
 
 
-def summary_section(fit: RouterFit) -> Section:
-    """The answer, its figures, and what to do next."""
-    return Section(_headline(fit), [_figures(fit), *_advice(fit)])
+def _figures(router: Router, ways: Ways) -> Metrics:
+    fixed, figures = len(router.conversation().fixed), []
+    if "router" in ways.priced:
+        before, after = (
+            money(1000 * ways.priced[name].cost, ways.bill.work.prices.currency)
+            for name in ("logged", "router")
+        )
+        figures.append(Metric("1,000 episodes", f"{before} → {after}", "As logged, and routed"))
+    note = "In the cached prefix. The others are added as they become likely, or found by search"
+    figures.append(Metric("Fixed tools", f"{fixed:,} of {len(router.tools):,}", note))
+    if expected := router.expected:
+        note = f"On held-out tasks. It promises at most {percent(expected.missed_high)}"
+        figures.append(Metric("Conversations that search", percent(expected.missed), note))
+    return Metrics(figures)
 
 
-def evidence_section(fit: RouterFit) -> Section:
+def played(router: Router, events: Sequence[tuple[str, str]]) -> tuple[Conversation, Table]:
+    """A conversation after these `EVENTS`, each with its text, and what each one loaded."""
+    chat = router.conversation()
+    rows = [("It starts with", "", chat.fixed)]
+    for event, text in events:
+        before = len(chat.loaded)
+        getattr(chat, event)([text] if event == "called" else text)
+        rows.append((EVENTS[event], text, chat.loaded[before:]))
+    frame = pd.DataFrame(rows, columns=["Step", "Text", "Tools added"])
+    caption = f"It now has {len(chat.loaded):,} of {count(len(router.tools), 'tool')}."
+    return chat, Table("", frame, caption, whole=True)
+
+
+def snippets(path: str = FILE_NAME) -> dict[str, Code]:
+    """How to use the router, by framework."""
+    own = """\
+import sac_analysis as sac
+
+router = sac.load_router("tools.router")  # once, at start-up
+chat = router.conversation()
+prefix = chat.fixed  # the ids that every conversation starts with
+added = chat.request(message)  # ids to append, at each message of the user
+added = chat.called(ids_called)  # and after each step
+found = chat.search("send a receipt")  # the body of the agent's search tool
+"""
+    quoted = json.dumps(path, ensure_ascii=False)
+    return {
+        title: Code(text.replace(json.dumps(FILE_NAME), quoted).rstrip(), "python")
+        for title, text in (SNIPPETS | {OWN_LOOP: own}).items()
+    }
+
+
+def select_section(fit: RouterFit, buttons: bool = False) -> Section:
+    """What `Router.select` shows and promises. Without ``buttons``, options answer `questions`."""
     target = fit.router.measured.target
     chart = Chart(
         "Tools shown against coverage",
@@ -64,53 +125,20 @@ def evidence_section(fit: RouterFit) -> Section:
         "fixed list. BM25 searches the tool descriptions. Nearest tasks copies the 10 most "
         "similar requests.",
     )
-    methods = pd.DataFrame({"Method": list(fit.at_target), "Tools": list(fit.at_target.values())})
     misses = fit.misses.set_axis(["Request", "Tool", "Episodes"], axis="columns")
-    blocks: list[Block] = [
-        chart,
-        Table(
-            f"Tools that each method shows for {percent(target)} coverage",
-            methods.dropna(),
-            "Each at its best cut-off. Only the router's figure includes showing more to strange "
-            "requests, and its own cut-off adds a margin for new tasks.",
-        ),
-        Table(
-            "Requests that it missed",
-            misses[["Tool", "Episodes", "Request"]],
-            "Held-out requests, each with the lowest-scoring tool that a good run called. Pin a "
-            "tool that must never be missed, or put these words in its description.",
-            private=["Request"],
-        ),
-        Details("How the router works", _method(fit)),
+    missed = Table(
+        "Requests that it missed",
+        misses[["Tool", "Episodes", "Request"]],
+        "Held-out requests, each with the lowest-scoring tool that a good run called. Pin a "
+        "tool that must never be missed, or put these words in its description.",
+        private=["Request"],
+    )
+    options = [
+        Text(f"{statement}? Then add {code('--' + setting.replace('_', '-'))}.")
+        for setting, statement in questions(fit).items()
+        if not buttons
     ]
-    return Section("How it compares", blocks)
-
-
-def request_section(router: Router, request: str) -> Section:
-    """What one request is shown, and why."""
-    explanation = router.explain(request)
-    rows = [(c.id, c.shown, c.score, c.why) for c in explanation.choices]
-    table = pd.DataFrame(rows, columns=["Tool", "Shown", "Score", "Why"])
-    caption = f"A familiar request sees a tool from a score of {number(router.cutoff)}."
-    if not table["Shown"].all():
-        caption += " The last rows are the nearest misses."
-    blocks: list[Block] = [Table("", table, caption)]
-    if explanation.unfamiliar:
-        blocks.insert(0, Text("It is unlike the log's requests, so it gets more tools.", "notice"))
-    shown, tools = table["Shown"].sum(), count(len(router.tools), "tool")
-    return Section(f"This request sees {shown:,} of {tools}.", blocks)
-
-
-def snippet(fit: RouterFit, path: str = FILE_NAME) -> Code:
-    lines = [
-        "import sac_analysis as sac",
-        "",
-        f"router = sac.load_router({json.dumps(path, ensure_ascii=False)})  # once, at start-up",
-        "ids = router.select(request)  # once an episode, on its first request",
-    ]
-    if not math.isnan(fit.tokens_shown):  # the catalog has definitions
-        lines.append('tools = router.definitions(request, "anthropic")  # or "openai-chat", "mcp"')
-    return Code("\n".join(lines), "python")
+    return Section(_headline(fit), [*_caveats(fit), *options, chart, missed])
 
 
 def draw_curves(curves: pd.DataFrame, target: float) -> go.Figure:
@@ -137,37 +165,10 @@ def _headline(fit: RouterFit) -> str:
     measured, tools = fit.router.measured, len(fit.router.tools)
     if not fit.router.cutoff and fit.router.max_tools is None:
         return "The log has too few tasks to leave a tool out, so the router shows them all."
-    shown = f"Show each request about {_rounded(measured.tools_shown)} of {count(tools, 'tool')}"
-    if (saved := 1 - fit.tokens_shown / fit.tokens_offered) > 0:
-        shown += f": {percent(saved)} fewer definition tokens"
-        if round(fit.tools_offered) < tools:
-            shown += f" than the {count(fit.tools_offered, 'tool')} that it gets now"
+    shown = f"`select` shows about {_rounded(measured.tools_shown)} of {count(tools, 'tool')}"
     if fit.scope.short:
         return f"{shown}. The log spans less than a week, so no coverage is promised."
     return f"{shown}. That serves at least {at_least(measured.low)} of {future(fit.scope)}."
-
-
-def _figures(fit: RouterFit) -> Metrics:
-    measured = fit.router.measured
-    tools = Metric(
-        "Tools per request",
-        f"{_rounded(fit.tools_offered)} → {_rounded(measured.tools_shown)}",
-        f"On average; at most {fit.most_shown:,}",
-    )
-    tokens = Metric(
-        "Tokens per request",
-        f"{number(fit.tokens_offered)} → {number(fit.tokens_shown)}",
-        "Estimated from the definitions",
-    )
-    interval = f"{at_least(measured.low)} to {percent(measured.high)} of good episodes"
-    served = Metric(
-        "Coverage",
-        percent(measured.coverage),
-        "Of good episodes in the logged period only"
-        if fit.scope.short
-        else f"{interval}, from {count(measured.tasks, 'held-out task')}",
-    )
-    return Metrics([tools, served] if math.isnan(fit.tokens_shown) else [tools, tokens, served])
 
 
 def costly(fit: RouterFit, unit: str) -> bool:
@@ -182,46 +183,22 @@ def questions(fit: RouterFit) -> dict[str, str]:
     return {setting: ANSWERS[setting] for setting, asked in open_.items() if asked}
 
 
-def _advice(fit: RouterFit) -> list[Block]:
-    router, measured = fit.router, fit.router.measured
-    advice: list[Block] = [] if measured.in_reach else [Text(measured.caveat, "warning")]
-    if not router.cutoff:
-        return advice
-    own, fixed = fit.at_target[ROUTER], fit.at_target[FREQUENCY]
+def _caveats(fit: RouterFit) -> list[Block]:
+    measured, by_task = fit.router.measured, _rounded(fit.shown_by_task)
+    found: list[Block] = [] if measured.in_reach else [Text(measured.caveat, "warning")]
     if costly(fit, "user"):
         sentence = (
             "Users need different tools, so a new user is shown many. If no other users will "
-            f"come, say so: about {_rounded(fit.shown_by_task)} tools may then do."
+            f"come, say so: about {by_task} tools may then do."
         )
+        found.append(Text(sentence))
     elif costly(fit, "period"):
         sentence = (
-            "Requests change over time, so the router shows more tools than the "
-            f"{_rounded(fit.shown_by_task)} that logged requests need. Fit it again every week."
+            f"Requests change over time, so the router shows more tools than the {by_task} that "
+            "logged requests need. Fit it again every week."
         )
-    elif fit.by_frequency or own > CLEARLY_FEWER * fixed:
-        sentence = (
-            f"A fixed list of {count(fixed, 'tool')} does about as well, and is simpler. Use the "
-            "Verdict's list instead."
-            if not math.isnan(fixed)
-            else "The words of the requests do not help here. Use the Verdict's list instead."
-        )
-    elif measured.tools_shown >= fit.tools_offered:
-        sentence = (
-            f"Your agent already narrows the catalog to {count(fit.tools_offered, 'tool')} for an "
-            "episode, which is fewer than the router needs. Keep that."
-        )
-    else:
-        beside = "" if math.isnan(fixed) else f" A fixed list would need {count(fixed, 'tool')}."
-        sentence = (
-            "Deploy the router in the code that calls your model, and give the agent a way to "
-            f"search for a tool that it was not shown.{beside}"
-        )
-        if fit.most_shown > CHAT_LIMIT:
-            sentence += (
-                f" Some requests get over the {CHAT_LIMIT} tools that OpenAI's Chat Completions "
-                "takes; if you use it, set that limit to see what it costs."
-            )
-    return [*advice, Text(sentence)]
+        found.append(Text(sentence))
+    return found
 
 
 def _method(fit: RouterFit) -> list[Block]:
@@ -231,14 +208,12 @@ def _method(fit: RouterFit) -> list[Block]:
         "well its description and its server match the request, and what is called among tools "
         "described like it. A logistic regression weighs these, fitted on signals that leave out "
         "the request's own task.",
-        f"The cut-off, {number(router.cutoff)}, is just under the highest that reaches the "
-        "target even if one more task were missed: on held-out tasks and, where the log has them, "
-        "on held-out users and later periods. The lowest of those coverages is promised. "
-        f"Each {fit.scope.unit} weighs the same, and the interval is Wilson's at 95%, widened "
-        "where the episodes of a task, user or day fail together. It assumes that the agent "
-        "would call the same tools when it sees fewer; check that with Compare once deployed.",
-        "The saving is in tokens sent. A prompt cache holds within an episode, but episodes with "
-        "different tools do not share one, so the bill falls less if most tokens are cached now.",
+        "At each message and after each step, a second one turns that score, and what tends to "
+        "follow the last call, into the chance that a tool is the next new one. The tool is "
+        "added once that chance times the cost of a search outweighs the cost of carrying it. "
+        "That threshold and the fixed tools are chosen by replaying the bill on held-out tasks.",
+        "The figures assume that the agent makes the same calls when it sees fewer tools, and "
+        "that a search finds its tool. Route a random share and use Compare for the true effect.",
     ]
     if fit.by_frequency:
         sentences.append(
@@ -248,11 +223,6 @@ def _method(fit: RouterFit) -> list[Block]:
         sentences.append(
             f"It remembers a random {fit.remembered_tasks:,} of {count(fit.logged_tasks, 'task')}."
         )
-    sentences.append(
-        f"It was measured on {router.measured.tasks:,} of the log's "
-        f"{count(fit.logged_tasks, 'task')} with a request and a call: those with a good episode"
-        + (", in a random sample." if fit.sampled else ".")
-    )
     weights = pd.Series(router.scoring.weights).rename({"kin": "similar tools"})
     weights = weights.rename(lambda name: name.replace("_", " "))
     table = weights.rename_axis("Signal").rename("Weight").reset_index()
@@ -261,8 +231,3 @@ def _method(fit: RouterFit) -> list[Block]:
 
 def _rounded(tools: float) -> str:
     return f"{tools:,.0f}" if tools >= 10 else f"{tools:.1f}".removesuffix(".0")
-
-
-def sections(study: Study) -> Sections:
-    """The page, in reading order."""
-    return {"Router": study.step(lambda s: router_section(s.router_fit()))}

@@ -253,7 +253,6 @@ class RouterFit:
     shown_by_task: float  # mean tools at the cut-off that held-out tasks alone would need
     by_frequency: bool
     methods: Callable[[], dict[str, Trial]]  # each on held-out tasks; slow at its first call
-    most_shown: int  # to one held-out request
     tokens_shown: float  # mean for a request; NaN without definitions
     tools_offered: float  # mean for an episode of the log
     tokens_offered: float
@@ -279,6 +278,8 @@ class RouterFit:
         measured = self.router.measured
         return {
             "tools": self.router.tools,
+            "fixed": self.router.conversation().fixed,
+            "expected": self.router.expected,
             "target": measured.target,
             "in_reach": measured.in_reach,
             "coverage": Interval(measured.coverage, measured.low, measured.high),
@@ -358,7 +359,6 @@ def calibrate(
         shown_by_task=by_task.mean_shown(needs[0].cutoff),
         by_frequency=candidate.by_frequency,
         methods=lambda: candidate.trials | baselines(),
-        most_shown=int(trial.shown(cutoff).max()),
         tokens_shown=trial.mean_tokens(cutoff),
         tools_offered=float(usage.offered_share.sum()),
         tokens_offered=float(usage.offered_share @ definition_tokens(usage)),
