@@ -36,7 +36,7 @@ class Conversation:
         self._context: Signals | None = None
         self._outlook = Outlook(router.knowledge, self._allowed & ~tools.pinned)
         fixed = tools.pinned.copy()
-        fixed[router.loading.fixed] = True
+        fixed[router.loading.plan.fixed] = True
         self._fixed = self._load(fixed.nonzero()[0])
 
     @property

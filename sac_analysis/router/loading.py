@@ -13,6 +13,7 @@ from sac_analysis.router.sparse import Rows, largest
 
 CANDIDATES = 32  # tools that are weighed at one point of a conversation
 FADING = 1.0  # the log-odds that a message's tools lose at each later message
+NEVER = 100.0  # a bar that no tool reaches
 LEAST_DOUBT = 0.02  # keeps the worth of a certain tool finite
 
 OPENING, AFTER_STEP, LATER_MESSAGE = range(3)  # the points at which a conversation loads
@@ -28,7 +29,8 @@ USUAL_WEIGHTS = np.array(
 )
 # For a router that was saved with no record of what follows what.
 _REQUEST_ONLY = np.broadcast_to([-0.3, 2.4, 1.7, 0, 0, 0, 0, 0], USUAL_WEIGHTS.shape)
-_USUAL_BAR, _USUAL_SHARE, _LEAST_TOKENS = 1e-3, 3e-3, 50  # a chance, and a share, for each token
+_USUAL_PLANS = (3e-3, 1e-3), (5e-4, NEVER)  # for each token: the share of tasks to fix, and the bar
+_LEAST_TOKENS = 50
 
 
 @dataclass(frozen=True)
@@ -42,17 +44,23 @@ class Expected:
 
 
 @dataclass(frozen=True, eq=False)
+class Plan:
+    fixed: Ints  # for the cached prefix
+    bar: float  # a tool is appended from this `worth` up
+    expected: Expected | None
+
+
+@dataclass(frozen=True, eq=False)
 class Loading:
     """The rule by which a conversation loads the M tools that the fit knew."""
 
-    fixed: Ints  # for the cached prefix
     # Row 0 is for a message, and row i + 1 for a first call of tool i. Column 2j holds the share
     # of episodes whose next new tool was j, and column 2j + 1 the share that went on to call j.
     follows: Rows
     weights: Floats  # as `USUAL_WEIGHTS`
     tokens: Floats  # (M,)
-    bar: float  # a tool is loaded from this `worth` up
-    expected: Expected | None
+    plan: Plan
+    list_only: Plan  # for a server, which can append nothing
 
     def __post_init__(self) -> None:
         if self.follows.width != 2 * len(self.tokens) or self.weights.shape != USUAL_WEIGHTS.shape:
@@ -63,9 +71,10 @@ class Loading:
         """For a router of format 1, from its scores and call shares alone."""
         sizes = np.array([len(tool.definition) for tool in knowledge.tools.rows])
         tokens = np.maximum(sizes / BYTES_PER_TOKEN, _LEAST_TOKENS)
-        fixed = np.flatnonzero(knowledge.call_shares(NOTHING)[0] > _USUAL_SHARE * tokens)
+        share = knowledge.call_shares(NOTHING)[0] / tokens
+        plans = (Plan(np.flatnonzero(share > least), bar, None) for least, bar in _USUAL_PLANS)
         follows = Rows.of(NOTHING, NOTHING, np.zeros(0), (1, 2 * len(tokens)))
-        return cls(fixed, follows, _REQUEST_ONLY, tokens, _USUAL_BAR, None)
+        return cls(follows, _REQUEST_ONLY, tokens, *plans)
 
     def due(self, outlook: Outlook) -> Ints:
         """The tools to load at this point, the most worthwhile first."""
@@ -73,7 +82,7 @@ class Loading:
         # A tool that was added after the fit counts as large as the last one that was known.
         tokens = self.tokens.take(tools, mode="clip")
         worths = worth(evidence @ self.weights[outlook.point].T, tokens)
-        return tools[largest(worths * (worths >= self.bar), len(tools))]
+        return tools[largest(worths * (worths >= self.plan.bar), len(tools))]
 
 
 def worth(odds: Floats, tokens: Floats) -> Floats:

@@ -89,7 +89,7 @@ class Router:
     @property
     def expected(self) -> Expected | None:
         """A conversation's searches on held-out tasks. None for a router saved in format 1."""
-        return self.loading.expected
+        return self.loading.plan.expected
 
     @cached_property
     def places(self) -> dict[str, int]:
@@ -103,6 +103,10 @@ class Router:
             allowed: The only ids that it may load or find. By default, all.
         """
         return Conversation(self, allowed)
+
+    def for_server(self) -> Router:
+        """For an MCP server, which sees no messages: its fixed list is the cheapest with search."""
+        return replace(self, loading=replace(self.loading, plan=self.loading.list_only))
 
     def select(self, request: str) -> list[str]:
         """The ids to show: never none, and in catalog order so that prompt caches hold."""

@@ -34,7 +34,8 @@ def traces(n, surprises=0, prefix=""):
 
 
 def promising(router, expected):
-    return replace(router, loading=replace(router.loading, expected=expected))
+    plan = replace(router.loading.plan, expected=expected)
+    return replace(router, loading=replace(router.loading, plan=plan))
 
 
 @pytest.fixture(scope="module")

@@ -116,6 +116,18 @@ def test_without_request_text_it_is_a_fixed_list_and_a_search():
     assert chat.search("close_1")[0] == "s1/close_1" and router.expected.missed == 1
 
 
+def test_a_server_fixes_what_it_cannot_append():
+    """Requests tell a dozen busy tools apart, so only a server needs them in its prefix."""
+    topics = np.random.default_rng(0).integers(12, size=120)
+    texts = [f"{WORDS[n]} {rest}" for n, rest in zip(topics, sentences(120), strict=True)]
+    study = study_of(texts, [[TOOLS[2 * n]] for n in topics])
+    router = study.router()
+    assert router.conversation().fixed == []
+    assert router.for_server().conversation().fixed == TOOLS[:24:2]
+    served = study_of([""] * 120, [[TOOLS[2 * n]] for n in topics])
+    assert served.check(router).missed.rate.estimate == 0
+
+
 def test_the_replay_loads_what_a_conversation_would(topical, monkeypatch):
     """With nothing held out, the fit's table of additions is what the runtime gives."""
     usage, examples = topical.usage(), topical._router_examples()
@@ -128,7 +140,7 @@ def test_the_replay_loads_what_a_conversation_would(topical, monkeypatch):
     fit = fitting.fit_loading(usage, examples, same, candidate, fitting.Prices(), 0)
     router = replace(topical.router(), loading=fit.loading)
     table = pd.DataFrame(fit.way.appended._asdict()).sort_values("step")
-    table = table[~table["tool"].isin(fit.loading.fixed)].drop_duplicates(["episode", "tool"])
+    table = table[~table["tool"].isin(fit.loading.plan.fixed)].drop_duplicates(["episode", "tool"])
     for episode, (text, calls) in enumerate(list(zip(*generated(300, 0), strict=True))[:40]):
         chat = router.conversation()
         added = [chat.request(text), *(chat.called([tool]) for tool in calls)]

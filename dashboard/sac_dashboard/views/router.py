@@ -17,7 +17,7 @@ def happen(event: str) -> None:
 def try_conversation(router: Router) -> None:
     """Its events outlast a refit. They are too private for the address."""
     events = st.session_state.setdefault("events", [])
-    chat, table = sections.played(router, events)
+    chat, lines = sections.played(router, events)
     st.markdown("**Try a conversation**")
     for column, (event, label) in zip(st.columns([3, 2, 2]), sections.EVENTS.items(), strict=True):
         if event == "called":
@@ -27,7 +27,7 @@ def try_conversation(router: Router) -> None:
                 label, None, key=event, on_change=happen, args=(event,),
                 placeholder="Type, then press Enter",
             )  # fmt: skip
-    widgets.draw([table], "conversation")
+    widgets.draw(lines, "conversation")
     if events:
         st.button("Start again", on_click=events.clear)
 

@@ -31,7 +31,7 @@ from sac_analysis.router.conversation import Conversation
 from sac_analysis.router.fit.calibration import ROUTER, RouterFit
 from sac_analysis.router.integrations import SNIPPETS
 from sac_analysis.router.router import Router
-from sac_analysis.words import at_least, code, count, money, percent
+from sac_analysis.words import at_least, code, count, listing, money, percent
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -46,10 +46,8 @@ EVENTS = {"request": "The user says", "called": "The agent calls", "search": "Th
 def conversation_section(study: Study) -> Section:
     """Whether to deploy the router, and what its conversations cost."""
     fit, ways = study.router_fit(), study.ways()
-    blocks: list[Block] = [_figures(fit.router, ways)]
-    if "router" in ways.priced:
-        blocks.append(Details("Beside the other ways of loading", [ways_table(ways)]))
-    return Section(_advice(fit.router, ways), [*blocks, Details("How it works", _method(fit))])
+    method = Details("The other ways, and how it works", [ways_table(ways), *_method(fit)])
+    return Section(_advice(fit.router, ways), [_figures(fit.router, ways), method])
 
 
 def _advice(router: Router, ways: Ways) -> str:
@@ -83,17 +81,17 @@ def _figures(router: Router, ways: Ways) -> Metrics:
     return Metrics(figures)
 
 
-def played(router: Router, events: Sequence[tuple[str, str]]) -> tuple[Conversation, Table]:
+def played(router: Router, events: Sequence[tuple[str, str]]) -> tuple[Conversation, list[Block]]:
     """A conversation after these `EVENTS`, each with its text, and what each one loaded."""
     chat = router.conversation()
-    rows = [("It starts with", "", chat.fixed)]
+    lines: list[Block] = [Text(f"It starts with {listing(chat.fixed, 8) or 'only the search'}.")]
     for event, text in events:
         before = len(chat.loaded)
         getattr(chat, event)([text] if event == "called" else text)
-        rows.append((EVENTS[event], text, chat.loaded[before:]))
-    frame = pd.DataFrame(rows, columns=["Step", "Text", "Tools added"])
-    caption = f"It now has {len(chat.loaded):,} of {count(len(router.tools), 'tool')}."
-    return chat, Table("", frame, caption, whole=True)
+        added = listing(chat.loaded[before:], 12) or "nothing"
+        lines.append(Text(f"{EVENTS[event]} {code(text)}. That adds {added}."))
+    loaded = f"It now has {len(chat.loaded):,} of {count(len(router.tools), 'tool')}."
+    return chat, [*lines, Text(loaded, "aside")]
 
 
 def snippets(path: str = FILE_NAME) -> dict[str, Code]:

@@ -20,7 +20,15 @@ from sac_analysis.features.usage import Usage
 from sac_analysis.router.fit.calibration import ROUTER, Candidate, Trial
 from sac_analysis.router.fit.examples import Examples
 from sac_analysis.router.fit.weights import Weighting, logistic
-from sac_analysis.router.loading import USUAL_WEIGHTS, Expected, Loading, Outlook, worth
+from sac_analysis.router.loading import (
+    NEVER,
+    USUAL_WEIGHTS,
+    Expected,
+    Loading,
+    Outlook,
+    Plan,
+    worth,
+)
 from sac_analysis.router.scoring import Scoring
 from sac_analysis.router.search import named
 from sac_analysis.router.sparse import Rows
@@ -33,7 +41,6 @@ MOST_FITTED = 30_000  # rows for the weights
 # The choices, each as a multiple of where costs break even. The first is the one to beat.
 BARS, FIXING = (0.85, 0.4, 1.7), (1.3, 0.7, 2.2)
 NAMED = -1  # a tool that a message names, which is loaded in any case
-NEVER = 100.0  # a bar that no tool reaches
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +95,12 @@ def fit_loading(
     odds = np.einsum("rf,rcf->rc", points.evidence, weights[points.kind])
     worths = np.where(points.kind == NAMED, np.inf, worth(odds, work.tokens[points.tool]))
     choices = _Choices(work, points, worths, weight[work.episodes], fold, candidate)
-    bar, way, replayed = choices.best(usage, chosen, examples.has_text)
-    expected = _expected(usage, chosen, replayed, candidate)
-    fixed = way.fixed[-1].nonzero()[0]
-    loading = Loading(fixed, follows[-1], weights, work.tokens, bar, expected)
-    return LoadingFit(loading, work.episodes, way)
+    best, alone = (choices.best(usage, chosen, appends) for appends in (examples.has_text, False))
+    plans = (
+        Plan(way.fixed[-1].nonzero()[0], bar, _expected(usage, chosen, replayed, candidate))
+        for bar, way, replayed in (best, alone)
+    )
+    return LoadingFit(Loading(follows[-1], weights, work.tokens, *plans), work.episodes, best.way)
 
 
 def _messages(usage: Usage, examples: Examples, rng: np.random.Generator) -> pd.DataFrame:

@@ -59,6 +59,8 @@ def add_sac(
     if isinstance(pin, str):
         raise SacError("Give a list of tools to pin, not one string.")
     routing = Routing(router, record=record, shadow=shadow)
+    if routing.matcher:
+        routing.use(routing.matcher.router.for_server())
     transform = _Transform(routing, list(pin))
     server.add_transform(transform)
     if record is not None:

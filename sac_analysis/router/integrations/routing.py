@@ -79,8 +79,11 @@ class Routing:
         self._kept = lru_cache(KEPT_CONVERSATIONS)(lambda key: Chat(self, key))
         if router is not None:
             with self.guarded(_ROUTER_FAILED):
-                loaded = router if isinstance(router, Router) else load_router(router)
-                self.matcher, self.labels = Matcher(loaded), {"router": fingerprint(loaded)}
+                self.use(router if isinstance(router, Router) else load_router(router))
+
+    def use(self, router: Router) -> None:
+        """Take this router, before the first conversation."""
+        self.matcher, self.labels = Matcher(router), {"router": fingerprint(router)}
 
     def conversation(self, id: object = None, **labels: object) -> Chat:
         """The object for one conversation.
