@@ -18,6 +18,7 @@ from sac_analysis.router.integrations.offers import LiveTool, Matcher
 from sac_analysis.router.integrations.routing import fingerprint
 from sac_analysis.router.router import Router
 from sac_analysis.router.tools import Tool
+from sac_analysis.words import code
 
 MOST_REPLAYED = 5_000  # episodes; more are sampled
 EACH_LEVEL = LEVEL / 2  # Bonferroni's correction
@@ -38,14 +39,16 @@ class RouterCheck(Tests):
 def check_router(usage: Usage, router: Router, seed: int = 0) -> RouterCheck:
     """Hold a log's misses and searches against the upper ends of ``router.expected``."""
     asked = (usage.log.episodes["task_text"] != "").to_numpy()
-    if not asked.any():  # as in a server's own record
-        router, asked = router.for_server(), ~asked
+    server = router.for_server()
+    served = fingerprint(server) in set(usage.log.labels.get("router", ()))
+    if served or (not asked.any() and fingerprint(server) == fingerprint(router)):
+        router, asked = server, np.ones_like(asked)  # A server sees no requests, and needs none.
     if (promise := router.expected) is None:
         raise SacError("This router was saved before routers made a promise. Fit it again.")
     if usage.evidence.same_users:
         usage = replace(usage, evidence=replace(usage.evidence, user=None))
     if not (asked & usage.counted).any():
-        raise Lacks("A router is checked on episodes that call a tool, and this log has none.")
+        raise Lacks(f"A router is checked on episodes with a {code('task_text')} and a call.")
     rows = np.flatnonzero(asked & usage.counted)  # The promise is for episodes with a call.
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:MOST_REPLAYED])
     replayed = np.zeros(usage.n_episodes, dtype=bool)
