@@ -13,10 +13,13 @@ from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.incidence import largest_first
 from sac_analysis.features.problems import ChoiceProblem
 from sac_analysis.features.usage import Usage
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.selection.resample import each, folds
-from sac_analysis.solver.evaluate import gradient
 from sac_analysis.solver.fit import Fit, Path, norms
-from sac_analysis.solver.path import fit_path, lambda_grid, lambda_max
+
+with lazy_imports(globals()):  # Those who only name a `Sweep` need no numba.
+    from sac_analysis.solver.evaluate import gradient
+    from sac_analysis.solver.path import fit_path, lambda_grid, lambda_max
 
 POINTS, RATIO = 50, 0.01  # the usual grid
 STRETCHES = 4  # it may go on at the same spacing to RATIO ** STRETCHES

@@ -14,11 +14,14 @@ from sac_analysis.errors import Lacks
 from sac_analysis.features.choice import ChoiceDesign
 from sac_analysis.features.incidence import largest_first
 from sac_analysis.features.problems import ChoiceProblem
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.selection.keep import KeepSet
 from sac_analysis.selection.resample import each
-from sac_analysis.solver.evaluate import gradient, row_losses
 from sac_analysis.solver.fit import Fit, norms, shrink
-from sac_analysis.solver.path import fit_at, fit_path, lambda_grid, lambda_max
+
+with lazy_imports(globals()):  # Those who only name an `Online` need no numba.
+    from sac_analysis.solver.evaluate import gradient, row_losses
+    from sac_analysis.solver.path import fit_at, fit_path, lambda_grid, lambda_max
 
 MOST_EPISODES = 20_000  # of a larger log, a random sample is used
 MOST_STEPS, LEAST_BATCH = 100, 5
