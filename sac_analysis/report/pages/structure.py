@@ -174,7 +174,7 @@ def pairs_section(synergies: Synergies | Lacks, substitutes: Substitutes | Lacks
         + [(*pair.ids, STAND_IN if pair.basis == "reruns" else MAYBE) for pair in stand_ins],
         columns=["first", "second", "kind"],
     )
-    blocks: list[Block] = [_graph(links)] if len(links) > 1 else []
+    blocks: list[Block] = [_graph(links)] if len(links) else []
     blocks += [Text(_sentence(pair)) for pair in together[:MOST_SENTENCES]]
     blocks += [Text(pair.sentence) for pair in stand_ins[:MOST_SENTENCES]]
     if not isinstance(substitutes, Lacks):
