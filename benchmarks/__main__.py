@@ -1,9 +1,10 @@
-"""Every timing, as Markdown tables: ``python -m benchmarks [PART...]``."""
+"""Every timing, as Markdown tables: ``python -m benchmarks [PART...] [--rows ROWS...]``."""
 
 from __future__ import annotations
 
+import argparse
+import compileall
 import statistics
-import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -14,8 +15,10 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks import dashboard, features, large_log, router, solver, transcripts
+from benchmarks import dashboard, features, large_log, router, scan, solver, transcripts
 from benchmarks.features import SAC, Row, timed_process
+from sac_analysis.report.blocks import Section, Table
+from sac_analysis.report.markdown import document
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLE = ROOT / "data" / "examples" / "assistant"
@@ -45,6 +48,29 @@ def by_log(measure: Callable[[Path], Iterable[Row]], folders: Iterable[Path]) ->
         yield {"log": folder.name, **seconds, **({"peak MB": max(peaks)} if peaks else {})}
 
 
+def router_targets() -> list[Row]:
+    return list(router.targets())
+
+
+ROWS: dict[str, Callable[[], Iterable[Row]]] = {
+    "commands": lambda: features.targets(REAL),
+    "scan": scan.scans,
+    "addition": lambda: [scan.addition(large(1_000_000))],
+    "router": lambda: apart(router_targets),
+    "dashboard": dashboard.targets,
+}
+
+
+def targets(names: Iterable[str]) -> Iterator[str]:
+    """The lines of the table of targets, each as soon as it is measured."""
+    yield "| Work | Figure | Peer or unit | Target | Result |\n|---|---|---|---|---|"
+    for name in names:
+        for row in ROWS[name]():
+            result = "skipped" if row["met"] is None else "met" if row["met"] else "missed"
+            cells = [row[column] for column in ("work", "figure", "against", "target")]
+            yield f"| {' | '.join(cells)} | {result} |"
+
+
 def start_up() -> Iterator[Row]:
     runs = [timed_process([*SAC, "--help"], SCRATCH.name)[0] for _ in range(5)]
     yield {"feature": "sac --help", "seconds": statistics.median(runs)}
@@ -54,31 +80,36 @@ def start_up() -> Iterator[Row]:
 PARTS: dict[str, Callable[[], Iterable[Row]]] = {
     "start": start_up,
     "api": lambda: by_log(features.through_api, [EXAMPLE, *REAL]),
-    "cli": lambda: by_log(features.through_cli, [EXAMPLE, *REAL]),
     "dashboard": lambda: by_log(dashboard.run, [EXAMPLE]),
     "large-api": lambda: by_log(features.through_api, map(large, (100_000, 1_000_000))),
     "large-cli": lambda: by_log(features.through_cli, map(large, (100_000, 1_000_000))),
-    "large-dashboard": lambda: by_log(dashboard.run, [large(1_000_000)]),
-    "import": lambda: features.import_against_duckdb(large(1_000_000)),
     "cores": lambda: [apart(features.on_one_core_and_all, log) for log in (EXAMPLE, *REAL)],
     "transcripts": transcripts.run,
-    "router": lambda: apart(router.run),
+    "router": lambda: apart(router.run, [100_000]),
     "solver": solver.run,
 }
 
 
-def main(parts: list[str]) -> None:
-    from sac_analysis.report.blocks import Section, Table
-    from sac_analysis.report.markdown import document
-
-    if unknown := set(parts) - set(PARTS):
-        sys.exit(f"No part {unknown.pop()}. The parts are {', '.join(PARTS)}.")
-    found = f"{len(REAL)} real logs in ../shared" if REAL else "../shared is absent: no real logs"
+def main() -> None:
+    parts = ["targets", *PARTS]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Every timing.")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, help="of the targets")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(parts):
+        parser.error(f"no part {unknown.pop()}. The parts are {', '.join(parts)}.")
+    for package in (ROOT / "sac_analysis", ROOT / "dashboard"):
+        compileall.compile_dir(package, quiet=1)  # as installing does
     timed_process([*SAC, "diagnose", str(EXAMPLE)], SCRATCH.name)  # compiles the kernels
-    for part in parts or PARTS:
-        table = Table("", pd.DataFrame(PARTS[part]()))
-        print(document({part: Section(found, [table])}), flush=True)
+    found = f"{len(REAL)} real logs in ../shared" if REAL else "../shared is absent: no real logs"
+    for part in given.parts or parts:
+        if part == "targets":
+            for line in targets(given.rows):
+                print(line, flush=True)
+        else:
+            table = Table("", pd.DataFrame(PARTS[part]()))
+            print(document({part: Section(found, [table])}), flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -1,22 +1,27 @@
-"""Each feature through the API and the CLI, in a process of its own, with peak memory."""
+"""Each feature through the API and the CLI, in a process of its own, and the commands' targets."""
 
 from __future__ import annotations
 
+import csv
 import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from statistics import median
 from typing import Any
 from unittest.mock import patch
 
 Row = dict[str, Any]
 SAC = [sys.executable, "-m", "sac_analysis"]
+UNIT = [sys.executable, "-c", "import pandas, duckdb"]
+RUNS = 3  # of which the median counts
 _MEGABYTE = 1 << (20 if sys.platform == "darwin" else 10)  # in the units of ru_maxrss
 
 
@@ -42,12 +47,12 @@ def through_api(folder: Path) -> list[Row]:
 
 
 def through_cli(folder: Path) -> Iterator[Row]:
-    """Start-up included. The second analyze finds its results saved."""
+    """Start-up included. Each command finds the results of those before it."""
     with tempfile.TemporaryDirectory() as home:
         commands = {
             "import": ["import", str(folder), "--name", "log"],
             "analyze": ["analyze", "log"],
-            "analyze again": ["analyze", "log"],
+            "findings": ["findings", "log"],
             "export": ["export", "log", "--to", "csv"],
             "diagnose": ["diagnose", "log"],
             "report": ["analyze", "log", "--report", f"{home}/report.html"],
@@ -55,6 +60,71 @@ def through_cli(folder: Path) -> Iterator[Row]:
         for name, arguments in commands.items():
             seconds, peak = timed_process(SAC + arguments, home)
             yield {"feature": name, "seconds": seconds, "peak MB": peak}
+
+
+def targets(folders: Sequence[Path]) -> Iterator[Row]:
+    """The commands' rows in the table of targets. One is met only if it is on every log."""
+    limits = {
+        "A repeated command, the slowest of 14": 1.5,
+        "A saved verdict in another form, such as its first export": 1.5,
+        "First verdict on a real log's dataset": 3,
+        "First `sac diagnose` on it": 8,
+    }
+    measured = {folder.name: _in_units(folder) for folder in folders}
+    for place, (work, limit) in enumerate(limits.items()):
+        row = {"work": work, "figure": "", "target": f"{limit} units", "met": None}
+        if not measured:
+            yield row | {"against": "skipped: ../shared/logs is absent"}
+            continue
+        units = {log: figures[place] for log, (_, figures) in measured.items()}
+        missed = [f"`{log}` {figure:.1f}" for log, figure in units.items() if figure > limit]
+        figure = f"{min(units.values()):.1f} to {max(units.values()):.1f} units"
+        if 0 < len(missed) < len(units):
+            figure += f"; over on {', '.join(missed)}"
+        unit = median(unit for unit, _ in measured.values())
+        yield row | {"figure": figure, "against": f"a unit: {unit:.2f} s", "met": not missed}
+
+
+def _in_units(folder: Path) -> tuple[float, list[float]]:
+    """The unit's seconds, and the figure of each row of `targets` on this log."""
+    with tempfile.TemporaryDirectory() as home:
+
+        def seconds(name: str, *options: str) -> float:
+            return timed_process([*SAC, name, "log", *options], home)[0]
+
+        def unsaved(name: str) -> float:
+            for results in Path(home).glob("datasets/log/*.results"):
+                shutil.rmtree(results)
+            return seconds(name)
+
+        timed_process([*SAC, "import", str(folder), "--name", "log"], home)
+        rounds = [
+            (
+                timed_process(UNIT, home)[0],
+                unsaved("analyze"),
+                seconds("export", "--to", "csv"),
+                unsaved("diagnose"),
+            )
+            for _ in range(RUNS)
+        ]
+        unit, verdict, export, diagnosis = map(median, zip(*rounds, strict=True))
+        repeats = []
+        for command in _repeatable(folder):
+            for form in ([], ["--json"]):
+                _, *again = (seconds(*command, *form) for _ in range(1 + RUNS))
+                repeats.append(median(again))
+    return unit, [figure / unit for figure in (max(repeats), export, verdict, diagnosis)]
+
+
+def _repeatable(folder: Path) -> list[list[str]]:
+    """Each command that saves its output, with what it needs on this log."""
+    with (folder / "traces.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    first, second, *_ = dict.fromkeys(row["task_id"] for row in rows)
+    return [
+        ["analyze"], ["findings"], ["diagnose"], ["inspect"], ["export", "--to", "csv"],
+        ["show", rows[0]["episode_id"]], ["compare", "--by", "task_id", first, second],
+    ]  # fmt: skip
 
 
 def import_against_duckdb(folder: Path) -> Iterator[Row]:
@@ -105,6 +175,7 @@ def _measure(folder: str) -> None:
 
     study = sac.Study(timed("read", lambda: sac.read(folder)))
     timed("Verdict", study.verdict)
+    timed("Findings", study.findings)
     from sac_analysis.report.pages import path, registry, router
 
     pages = {"Path": path.sections, **registry.DIAGNOSIS, "Router": router.sections}

@@ -8,6 +8,7 @@ import threading
 import time
 import webbrowser
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from sac_analysis.logs import limits
 
 HOST, USUAL_PORT = "127.0.0.1", 8501
 START: dict[str, Any] = {}  # the choices of a tab whose address holds none
+_HOME_PAGE = ("sac_dashboard.bar", "sac_dashboard.downloads", "sac_analysis.report.pages.findings")
 
 
 def config(port: int) -> dict[str, Any]:
@@ -77,6 +79,9 @@ def _announce(port: int, browser: bool) -> None:
             if probe.connect_ex((HOST, port)) == 0:
                 break
         time.sleep(0.05)
-    print(f"SAC is running at http://{HOST}:{port} (Ctrl+C stops it)", flush=True)
+    address = f"http://{HOST}:{port}"
+    print(f"SAC is running at {address} (Ctrl+C stops it)", flush=True)
     if browser:
-        webbrowser.open(f"http://{HOST}:{port}")
+        threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+    for module in _HOME_PAGE:  # while the browser loads its own scripts
+        import_module(module)
