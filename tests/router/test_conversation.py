@@ -125,7 +125,7 @@ def test_a_server_fixes_what_it_cannot_append():
     assert len(router.conversation().fixed) <= 3
     assert router.for_server().conversation().fixed == TOOLS[:24:2]
     served = study_of([""] * 120, [[TOOLS[2 * n]] for n in topics])
-    assert served.check(router.for_server()).missed.rate.estimate == 0
+    assert served.check(router.for_server()).missed.observed == 0
 
 
 def test_the_replay_loads_what_a_conversation_would(topical, monkeypatch):
