@@ -33,7 +33,7 @@ with lazy_imports(globals()):
     from sac_analysis.logs.catalog.mcp_config import read_servers
     from sac_analysis.logs.incremental import read_transcripts
     from sac_analysis.logs.store.datasets import Imported, import_dataset
-    from sac_analysis.selection.resample import each, start_workers
+    from sac_analysis.selection.resample import each, start_workers, stop_workers
 
 COSTLIEST = 3  # sessions that are named
 _BYTES_TO_SHARE = 60e6  # of transcripts, which take as long to read as a worker to start
@@ -178,7 +178,9 @@ def _load_readers(*_: object) -> None:
 
 
 def _in_parallel(work: Callable[[Any], Any], batches: Sequence[Any]) -> list[Any]:
-    return each(lambda batch, _: work(batch), batches, 0, "Reading transcripts")
+    parts = each(lambda batch, _: work(batch), batches, 0, "Reading transcripts")
+    stop_workers()  # The tables that come next take the most memory.
+    return parts
 
 
 def scan() -> Scan:

@@ -108,6 +108,13 @@ def start_workers(load: Callable[[int, np.random.Generator], object] = _load_sol
             process.prepare(_Job(load, [0], 0))
 
 
+def stop_workers() -> None:
+    """Free their memory, when no more long work is to come."""
+    with _processes_lock:
+        while _processes:
+            _processes.pop().stop()
+
+
 @dataclass(frozen=True)
 class _Job:
     work: Callable[[Any, np.random.Generator], Any]
@@ -234,6 +241,9 @@ class _Process:
     def prepare(self, job: _Job) -> None:
         """Run a job's first item, only for what that loads."""
         self._executor.submit(job, 0)
+
+    def stop(self) -> None:
+        self._executor.shutdown(wait=False)
 
     def _release(self, key: uuid.UUID) -> None:
         with suppress(RuntimeError):
