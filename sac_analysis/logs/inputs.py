@@ -13,18 +13,21 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from sac_analysis.errors import SacError
+from sac_analysis.lazy import lazy_imports
 from sac_analysis.logs import side_files
 from sac_analysis.logs.catalog import definitions as catalogs
 from sac_analysis.logs.files import sources
 from sac_analysis.logs.files.cells import Table
-from sac_analysis.logs.files.documents import is_json, load_json
-from sac_analysis.logs.files.tables import frame_table, open_tables, records_table
-from sac_analysis.logs.formats.registry import recognise
 from sac_analysis.logs.options import Options
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.logs.tables import columns
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count, listing
+
+with lazy_imports(globals()):  # A saved dataset needs no reader.
+    from sac_analysis.logs.files.documents import is_json, load_json
+    from sac_analysis.logs.files.tables import frame_table, open_tables, records_table
+    from sac_analysis.logs.formats.registry import recognise
 
 Item: TypeAlias = str | os.PathLike[str] | SourceFile | pd.DataFrame
 Source: TypeAlias = Item | Sequence[Item]

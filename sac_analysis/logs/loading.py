@@ -23,12 +23,12 @@ from sac_analysis.logs.records import SourceFile
 from sac_analysis.logs.store.assembly import assemble
 from sac_analysis.logs.store.contents import NO_ARGUMENTS, Contents, tidy
 from sac_analysis.logs.store.reduction import masked_catalog, masked_remarks, reduced
-from sac_analysis.logs.store.streams import read_native
 from sac_analysis.progress import advance
 from sac_analysis.words import code, count, hint, listing
 
 with lazy_imports(globals()):
     from sac_analysis.logs.store.merging import combine
+    from sac_analysis.logs.store.streams import read_native
     from sac_analysis.logs.tables.calls import read_traces
     from sac_analysis.logs.tables.joins import with_offered, with_outcomes
 

@@ -14,7 +14,14 @@ from msgspec.json import Decoder
 
 from sac_analysis.logs.files.documents import Row, typed
 from sac_analysis.logs.files.json_values import Json, at, mapping, seconds, text, word
-from sac_analysis.logs.formats.messages import Request, Result, Tokens, looks_like_call, value_of
+from sac_analysis.logs.formats.messages import (
+    Count,
+    Request,
+    Result,
+    Tokens,
+    looks_like_call,
+    value_of,
+)
 from sac_analysis.logs.formats.reading import Reading, digest, is_unique
 from sac_analysis.logs.formats.sessions import Session, Sessions
 from sac_analysis.logs.records import Call, Episode, SourceFile
@@ -43,14 +50,14 @@ class _Block(Struct, gc=False):
 
 
 class _Lifetimes(Struct, gc=False):
-    ephemeral_1h_input_tokens: int | None = None
+    ephemeral_1h_input_tokens: Count = None
 
 
 class _Usage(Struct, gc=False):
-    input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    output_tokens: int | None = None
+    input_tokens: Count = None
+    cache_creation_input_tokens: Count = None
+    cache_read_input_tokens: Count = None
+    output_tokens: Count = None
     cache_creation: _Lifetimes | None = None
 
 

@@ -14,6 +14,7 @@ from msgspec import Raw, Struct
 from sac_analysis.logs.files.documents import typed
 from sac_analysis.logs.files.json_values import Json, at, number, objects, seconds, text, word
 from sac_analysis.logs.formats.messages import (
+    Count,
     Request,
     Result,
     Tokens,
@@ -45,10 +46,10 @@ _INVOCABLE = re.compile(r"^- ([\w:.-]+): .*/SKILL\.md\)$", re.MULTILINE)
 
 
 class _Usage(Struct, gc=False):
-    input_tokens: int | None = None  # with the cached ones
-    cached_input_tokens: int | None = None
-    cache_write_input_tokens: int | None = None
-    output_tokens: int | None = None  # with reasoning
+    input_tokens: Count = None  # with the cached ones
+    cached_input_tokens: Count = None
+    cache_write_input_tokens: Count = None
+    output_tokens: Count = None  # with reasoning
 
     def tokens(self) -> Tokens:
         return Tokens.counted(

@@ -104,6 +104,9 @@ class Result(NamedTuple):
     declined: bool = False  # Clients' stock refusals are also recognised by their words.
 
 
+Count = int | float | str | None  # of tokens, which a program in between may write as 7.0 or "7"
+
+
 class Tokens(NamedTuple):
     """A turn's disjoint token counts, in the order of `Turn`."""
 

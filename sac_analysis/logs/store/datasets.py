@@ -259,14 +259,18 @@ def _keeps_content(path: Path, _modified: int) -> bool:
 def open_contents(name: str, *, whole: bool = False) -> Contents:
     """Unless ``whole``, without what only merging needs, and without calls' content."""
 
-    def contents(path: Path) -> Contents:
+    def current(path: Path) -> Contents | None:
         with connect(path) as database:
-            is_old = database.format_version < FORMAT_VERSION
-            return tidy(read_format_1(database) if is_old else database.read(whole=whole))
+            return database.read(whole=whole) if database.format_version == FORMAT_VERSION else None
+
+    def old(path: Path) -> Contents:
+        with connect(path) as database:
+            return read_format_1(database)
 
     advance(f"Opening {code(name)}")
-    upgrade(name)
-    return dataset_files.latest(name, contents)
+    if not (contents := dataset_files.latest(name, current)) and upgrade(name):
+        contents = dataset_files.latest(name, current)
+    return tidy(contents or dataset_files.latest(name, old))
 
 
 def upgrade(name: str) -> bool:

@@ -77,7 +77,7 @@ def _with_loaded_servers(contents: Contents, listed: Sequence[str]) -> Contents:
     if called.empty:
         return replace(contents, episodes=episodes)
     tools = pd.concat([text(called.unique()), text(listed)], ignore_index=True)
-    servers = [name.split("__")[1] for name in called.unique()]
+    servers = [name.removeprefix("mcp__").partition("__")[0] for name in called.unique()]
     servers += [re.sub(r"[^a-zA-Z0-9_-]", "_", tool.partition("/")[0]) for tool in listed]
     server_of = pd.factorize(text(servers))[0]
     start = episodes["time"].to_numpy("datetime64[us]").astype(np.int64)

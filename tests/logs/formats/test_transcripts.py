@@ -32,6 +32,14 @@ def test_resumed_forked_and_sub_agent_files_are_one_episode_in_any_order():
         assert (episode.id, steps_of(episode)) == (Run(0, []).id, "a|b!|a|c|d")
 
 
+@pytest.mark.parametrize("spelt", [7, 7.0, "7"])
+def test_token_counts_however_they_are_spelt(spelt):
+    session = claude(0, "a")
+    session[1]["message"]["usage"] = {"output_tokens": spelt}
+    (episode,) = episodes_in(session)
+    assert (steps_of(episode), episode.turns[0].output) == ("a", 7)
+
+
 def test_a_resumed_conversation_that_had_no_call_yet():
     assert steps_in(claude(0, ""), claude(0, "", session=1) + claude(1, "a")) == ["a"]
 
