@@ -210,7 +210,7 @@ result = runpy.run_path({str(Path(__file__).parents[1] / "clients/real/server.py
 tools = [{{"name": "find", "inputSchema": {{"type": "object"}}}}]
 for message in map(json.loads, sys.stdin):
     if "id" in message:
-        found = result(message["method"], None, tools) or sys.exit(1)
+        found = result(message["method"], None, tools, "old") or sys.exit(1)
         print(json.dumps({{"jsonrpc": "2.0", "id": message["id"], "result": found}}), flush=True)
 """
     entry = {"command": sys.executable, "args": ["-c", strict]}
