@@ -187,7 +187,7 @@ def routed(log: Log) -> Bools:
     """(E,) whether SAC's router chose the episode's tools, by the label in its record."""
     if "routing" not in log.labels:
         return np.zeros(len(log.episodes), dtype=bool)
-    return (log.labels["routing"] == "routed").to_numpy()
+    return log.labels["routing"].isin(["routed", "all"]).to_numpy()
 
 
 def with_usage(log: Log) -> Bools:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sac_analysis.bill.ways import Ways
+from sac_analysis.bill.workload import routed
 from sac_analysis.features.usage import Usage
 from sac_analysis.findings.finding import Action, Finding, examples
 from sac_analysis.intervals import Interval
@@ -57,8 +58,11 @@ def evidence(ways: Ways) -> str:
 
 
 def loading(usage: Usage, ways: Ways) -> Iterator[Finding]:
-    """The recommended way, unless that is to change nothing."""
-    if ways.advice == "logged":
+    """The recommended way, unless that is to change nothing, or a router is in service.
+
+    It is in service if it routed one of the latest tenth of the episodes. Compare measures it.
+    """
+    if ways.advice == "logged" or routed(usage.log)[usage.n_episodes * 9 // 10 :].any():
         return
     work, share = ways.bill.work, ways.share(ways.advice)
     saving = np.array(list(vars(ways.priced[ways.advice].saving).values())) * ways.bill.episodes

@@ -143,6 +143,17 @@ def test_a_routed_log_gives_the_verdict_of_an_unrouted_one(office, tmp_path):
     pd.testing.assert_frame_equal(tables[0][columns], tables[1][columns])
 
 
+@pytest.mark.parametrize(("share", "advised"), [(0, True), (0.5, False), (1, False)])
+def test_nobody_who_routes_is_told_to_load_tools_another_way(office, tmp_path, share, advised):
+    routing = sac.Routing(office, record=tmp_path, share=share)
+    for number, (request, _) in enumerate(world.conversations(80)):
+        chat = routing.conversation(number, task_id=number)
+        chat.offer(TOOLS, [request.text])
+        chat.called(Call("1", request.calls[0]))
+    kinds = [finding.kind for finding in sac.Study(sac.read(tmp_path)).findings()]
+    assert ("loading" in kinds) == advised
+
+
 def test_the_record_is_private_and_defines_each_tool_once(tmp_path):
     hosted = {"type": "mcp", "name": "crm", "authorization": "hunter2-token", "description": KEY}
     routing = sac.Routing(record=tmp_path / "logs")
