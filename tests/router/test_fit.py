@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import sac_analysis as sac
 from benchmarks.claims import router as claims
 from sac_analysis.report.markdown import document
 from sac_analysis.report.pages import router as router_page
+from sac_analysis.router import hashing
 from sac_analysis.router.fit import calibration as router_trial
 from sac_analysis.router.fit import examples as router_examples
 from sac_analysis.router.fit import weights as router_weights
@@ -71,6 +74,23 @@ def test_a_task_is_scored_by_weights_that_did_not_see_it(study, monkeypatch):
     weighting = router_weights.fit_weights(examples, 0)
     whole = [weighting.held_out[task] is weighting.scoring for task in range(400)]
     assert whole == [False] * 50 + [True] * 350
+
+
+def test_later_messages_are_remembered_with_their_own_calls():
+    """Each of 20 tasks calls a, b and c, and its user speaks again before b and before c."""
+    rows = [(f"{n:02}", n, tool, "begin here") for n in range(20) for tool in "abc"]
+    log = sac.read(pd.DataFrame(rows, columns=["episode_id", "task_id", "tool", "task_text"]))
+    said = [(n, step, text) for n in range(20) for step, text in [(1, "bake it"), (2, "cool down")]]
+    said.append((19, 3, "my password is hunter"))
+    log = replace(log, messages=pd.DataFrame(said, columns=["episode", "step", "text"]))
+    examples = router_examples.router_examples(sac.Study(log).usage(), 0)
+    knowledge, memory = examples.knowledge, examples.knowledge.memory
+    for text, tools in [("begin here", [1, 1, 1]), ("bake it", [0, 1, 0]), ("cool", [0, 0, 1])]:
+        nearest = knowledge.signals(text).neighbours.requests[:1]
+        assert memory.called.combine(nearest).tolist() == tools
+    assert len(knowledge.signals("bake it", examples.remembered(3)).neighbours.requests) == 19
+    assert memory.n_tasks == pytest.approx(20)
+    assert hashing.word("hunter") not in memory.features
 
 
 def test_weights_solve_the_penalised_logistic_regression():

@@ -213,7 +213,7 @@ def try_holdout(
 
 def _baseline(name: str, examples: Examples, request: int) -> Floats:
     """(M,) scores. Ties go to the more called tool, and then to the earlier."""
-    knowledge, without = examples.knowledge, examples.of_same_task(request)
+    knowledge, without = examples.knowledge, examples.remembered(examples.task[request])
     shares = knowledge.call_shares(without)[0].astype(float).round(7)
     frequency = shares + np.arange(len(shares))[::-1] * (1e-8 / len(shares))
     if name == FREQUENCY:

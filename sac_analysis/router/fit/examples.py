@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from sac_analysis import progress
 from sac_analysis.arrays import Bools, Floats, Ints
@@ -17,7 +17,7 @@ from sac_analysis.features.usage import Usage
 from sac_analysis.router.embeddings import Meanings, located
 from sac_analysis.router.memory import Memory, remember
 from sac_analysis.router.signals import Knowledge, Signals, index_descriptions
-from sac_analysis.router.sparse import Rows
+from sac_analysis.router.sparse import Rows, distinct
 from sac_analysis.router.tools import Tool, Tools
 
 FAILED_RUN = 0.25  # a failed run still says something of what a request needs; a good run is 1
@@ -42,6 +42,7 @@ class Examples:
     knowledge: Knowledge
     texts: list[str]
     task: Ints  # (N,)
+    memory_task: Ints  # the same, and then the task of each later message that is remembered
     origin: Ints  # (N,) that task's number in `Usage`
     tried: Ints  # the requests, of whole tasks, on which the router is weighted and measured
     needs: csr_array  # (k good episodes of those tasks, M): the tools that each called
@@ -57,18 +58,19 @@ class Examples:
         """Without any, as in a server's own log, a router is a fixed list and a search."""
         return any(map(str.strip, self.texts))
 
-    def of_same_task(self, request: int) -> Ints:
-        task = self.task[request]
-        return np.arange(*self.task.searchsorted([task, task + 1]))
+    def remembered(self, task: int) -> Ints:
+        """The task's rows in the memory."""
+        return np.flatnonzero(self.memory_task == task)
 
     def held_out(self, request: int) -> Signals:
         """The request's signals as if its task were new."""
-        return self.knowledge.signals(self.texts[request], self.of_same_task(request))
+        return self.knowledge.signals(self.texts[request], self.remembered(self.task[request]))
 
     def knowing_only(self, usage: Usage, episodes: Bools, seed: int) -> Knowledge:
         """What a router that was fitted on these episodes alone would know."""
         runs = _runs(usage, episodes & self.usable, np.random.default_rng(seed), MOST_REFITTED)
-        return replace(self.knowledge, memory=_memory(usage, runs, self.vocabulary))
+        memory, _ = _memory(usage, runs, self.vocabulary, MOST_REFITTED)
+        return replace(self.knowledge, memory=memory)
 
     def with_meanings(self, model: str, vectors: Floats) -> Examples:
         """The same, also matched by this embedding model's ``vectors`` of the tools."""
@@ -102,10 +104,12 @@ def router_examples(usage: Usage, seed: int) -> Examples:
     progress.advance("Reading tool descriptions")
     descriptions, vocabulary = index_descriptions(tools)
     progress.advance("Reading requests")
+    memory, memory_task = _memory(usage, runs, vocabulary, MOST_REQUESTS)
     return Examples(
-        knowledge=Knowledge(tools, descriptions, _memory(usage, runs, vocabulary), None),
+        knowledge=Knowledge(tools, descriptions, memory, None),
         texts=texts,
         task=task,
+        memory_task=memory_task,
         origin=usage.task[requests["episode"].to_numpy()],
         tried=tried,
         needs=usage.used[good["stand_in"].to_numpy()],
@@ -164,20 +168,40 @@ def _tried(task: Ints, n_tools: int) -> Ints:
     return np.flatnonzero(task <= task[most - 1])
 
 
-def _called(usage: Usage, runs: pd.DataFrame) -> Rows:
+def _called(usage: Usage, runs: pd.DataFrame) -> csr_array:
     """The share of each request's runs that called each tool."""
     request, weight = runs["request"].to_numpy(), np.where(runs["good"], 1, FAILED_RUN)
     weight = weight / np.bincount(request, weight)[request]
     shape = (request.max() + 1, usage.n_episodes)
-    shares = csr_array((weight, (request, runs["episode"].to_numpy())), shape=shape) @ usage.used
-    shares.sort_indices()
-    return Rows.of(row_of_entries(shares), shares.indices, shares.data, shares.shape)
+    return csr_array((weight, (request, runs["episode"].to_numpy())), shape=shape) @ usage.used
 
 
-def _memory(usage: Usage, runs: pd.DataFrame, vocabulary: frozenset[str]) -> Memory:
+def _memory(
+    usage: Usage, runs: pd.DataFrame, vocabulary: frozenset[str], most: int
+) -> tuple[Memory, Ints]:
+    """Of the runs' requests, and then of their later messages; and the task of each."""
     requests = runs.drop_duplicates("request")
-    texts, task = requests["text"].tolist(), requests["task"].to_numpy()
-    return remember(texts, task, _called(usage, runs), vocabulary)
+    later, calls = _later_messages(usage, runs, most - len(requests))
+    texts = [*requests["text"], *later["text"]]
+    task = np.append(requests["task"], later["task"])
+    shares = vstack([_called(usage, runs), calls], format="csr")
+    shares.sort_indices()
+    called = Rows.of(row_of_entries(shares), shares.indices, shares.data, shares.shape)
+    return remember(texts, task, called, vocabulary), task
+
+
+def _later_messages(usage: Usage, runs: pd.DataFrame, most: int) -> tuple[pd.DataFrame, csr_array]:
+    """The text and task of good runs' later messages; and the tools called before the next one."""
+    said = usage.log.messages[["episode", "step", "text"]]
+    said = said.assign(until=said.groupby("episode")["step"].shift(-1, fill_value=2**31 - 1))
+    said = runs.loc[runs["good"], ["episode", "task"]].merge(said)
+    said = said.drop_duplicates(["task", "text"]).groupby("task").head(MOST_WORDINGS).head(most)
+    calls = usage.log.calls[["episode", "step", "tool"]]
+    calls = calls[calls["episode"].isin(said["episode"]) & (calls["tool"] < usage.n_tools)]
+    calls = calls.merge(said.assign(row=range(len(said))), on="episode", suffixes=("", "_from"))
+    calls = calls[calls["step"].between(calls["step_from"], calls["until"], inclusive="left")]
+    cells = distinct(calls["row"].to_numpy(), calls["tool"].to_numpy())
+    return said, csr_array((np.ones(len(cells[0])), cells), shape=(len(said), usage.n_tools))
 
 
 def _tools(usage: Usage) -> Tools:

@@ -175,7 +175,7 @@ def _walk(
         progress.advance("Replaying held-out conversations", done, len(examples.tried))
         weights = held_out[task].weights
         read: dict[str, tuple[Floats, Ints]] = {}
-        without = np.arange(*examples.task.searchsorted([task, task + 1]))
+        without = examples.remembered(task)
         for episode, said in groupby(own, lambda row: row.episode):
             steps, tools = calls[places.get(episode, [])].T
             outlook = Outlook(knowledge, ~pinned)
