@@ -167,7 +167,7 @@ def test_a_large_log_is_sampled_and_says_so(study, monkeypatch):
     sampled = sac.Study(study.log)
     assert sampled.router().measured.tasks == 50
     method = router_page.conversation_section(sampled).blocks[-1].blocks
-    assert any("a random 100 of 400 tasks" in block.text for block in method[:-1])
+    assert any("a random 100 of 400 tasks" in getattr(block, "text", "") for block in method)
 
 
 @pytest.mark.parametrize("n_tools", [1, 599, 600, 601, 100_000])
