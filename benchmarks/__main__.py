@@ -48,15 +48,11 @@ def by_log(measure: Callable[[Path], Iterable[Row]], folders: Iterable[Path]) ->
         yield {"log": folder.name, **seconds, **({"peak MB": max(peaks)} if peaks else {})}
 
 
-def router_targets() -> list[Row]:
-    return list(router.targets())
-
-
 ROWS: dict[str, Callable[[], Iterable[Row]]] = {
     "commands": lambda: features.targets(REAL),
     "scan": scan.scans,
     "addition": lambda: [scan.addition(large(1_000_000))],
-    "router": lambda: apart(router_targets),
+    "router": lambda: apart(router.targets),
     "dashboard": dashboard.targets,
 }
 

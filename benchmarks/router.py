@@ -63,21 +63,22 @@ def run(sizes: Sequence[int] = (1_000, 100_000), tasks: int = 10_000) -> list[Ro
     return [_measure(n_tools, tasks) for n_tools in sizes]
 
 
-def targets() -> Iterator[Row]:
+def targets() -> list[Row]:
     """Rows for the table of targets."""
     row = run([1_000])[0]
     fit, request, search, rival = (
         row[key] for key in ("fit_seconds", "request_ms", "search_ms", "fastmcp_search_ms")
     )
-    for work, figure, against, target, met in [
+    rows = [
         ("Fitting a router: 10,000 tasks, 1,000 tools", f"{fit:.1f} CPU s", "", "3 s", fit <= 3),
         ("A conversation's request, 1,000 tools", f"{request:.2f} ms", "", "0.5 ms", request < 0.5),
         (
             "A conversation's search, 1,000 tools", f"{search:.2f} ms", f"FastMCP: {rival:.1f} ms",
             "0.5 ms, and faster than FastMCP", search <= min(0.5, rival),
         ),
-    ]:  # fmt: skip
-        yield {"work": work, "figure": figure, "against": against, "target": target, "met": met}
+    ]  # fmt: skip
+    columns = ("work", "figure", "against", "target", "met")
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def _measure(n_tools: int, tasks: int) -> Row:
