@@ -17,9 +17,9 @@ from sac_analysis.words import short_id
 from sac_dashboard import jobs, links, state
 from sac_dashboard.text import code_block, markdown
 
-MOST_ROWS = 2_000  # sent to the browser at once; search reaches the rest
+MOST_ROWS = 500  # sent to the browser at once; search reaches the rest
 MOST_OPTIONS = 2_000  # offered in a picker; any other id or glob can be typed
-MOST_STYLED = 20_000  # cells
+MOST_STYLED = 6_000  # cells, each of which Streamlit takes some 20 µs to colour
 WIDEST_TEXT, WIDEST_LINK = 340, 480  # pixels
 SEARCH_FROM = 12
 LONGEST_RUN_ID = 32  # characters; a longer one, such as a UUID, shows its two ends

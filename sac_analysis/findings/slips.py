@@ -222,7 +222,9 @@ def _events(episodes: Ints, called: Ints, wanted: Ints) -> pd.DataFrame:
 
 def _column(matrix: csr_array | csc_array, *tools: int) -> Bools:
     """(E,) has any of these tools."""
-    return matrix[:, list(tools)].sum(axis=1) > 0
+    found = np.zeros(matrix.shape[0], dtype=bool)
+    found[matrix[:, list(tools)].tocsc().indices] = True
+    return found
 
 
 def _against_expected(usage: Usage, calls: Calls) -> tuple[pd.DataFrame, Test]:

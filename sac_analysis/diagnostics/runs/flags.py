@@ -15,7 +15,7 @@ from scipy.special import betainc, ndtri
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.errors import Lacks
 from sac_analysis.features.evidence import renumbered
-from sac_analysis.features.incidence import membership
+from sac_analysis.features.incidence import membership, row_of_entries
 from sac_analysis.features.outcome import OutcomeDesign, outcome_design
 from sac_analysis.features.problems import OutcomeProblem
 from sac_analysis.features.usage import Usage
@@ -225,14 +225,12 @@ def _often_failing(usage: Usage) -> tuple[int, ...]:
     tested = np.count_nonzero(np.bincount(usage.used.indices) >= FEWEST_TASKS)
     weights, groupings = usage.weights(usage.counted), usage.groupings(usage.counted)
     found = []
-    for tool in np.flatnonzero(failing).tolist():
+    owner, weight = row_of_entries(cells), weights[cells.indices]
+    shares = np.bincount(owner, rates * weight) / np.maximum(np.bincount(owner, weight), 1e-300)
+    for tool in np.flatnonzero(shares >= FREQUENT_ERRORS).tolist():
         own = slice(*cells.indptr[tool : tool + 2])
-        episodes, rate = cells.indices[own], rates[own]
-        share = np.average(rate, weights=weights[episodes])
-        if (
-            share < FREQUENT_ERRORS
-            or (tasks := len(np.unique(usage.task[episodes]))) < FEWEST_TASKS
-        ):
+        episodes, rate, share = cells.indices[own], rates[own], shares[tool]
+        if (tasks := len(np.unique(usage.task[episodes]))) < FEWEST_TASKS:
             continue
         groups = [renumbered(grouping.group[episodes]) for grouping in groupings]
         size = min(effective_size(rate, weights[episodes], g, tasks) for g in groups if g.any())
