@@ -22,11 +22,13 @@ STYLE = """<style>
 [data-testid=stCaptionContainer] { opacity: 0.8 }
 [data-testid=stMain] [data-testid=stPageLink] a { background: none; padding: 0 }
 [data-testid=stMain] [data-testid=stPageLink] p { color: #2b7fc3; font-weight: 600 }
+[data-testid=stMetric] :is(div, p) { white-space: normal }
 [class*=st-key-matrix] [data-testid=stFullScreenFrame] { min-width: 54rem }
 [class*=st-key-matrix] [data-testid=stElementContainer] { overflow: auto hidden }
 @media (max-width: 640px) {
   .stMainBlockContainer h1 { font-size: 1.4rem }
   .stMainBlockContainer h3 { font-size: 1.15rem }
+  [data-testid=stMetricValue] p { font-size: 1.25rem }
   .st-key-dataset_picker { width: 8rem; flex: 1 1 8rem }
   [class*=st-key-metrics] [data-testid=stColumn] { min-width: calc(50% - 1rem) }
   [class*=st-key-card] > * { flex: 1 1 100%; width: 100% }

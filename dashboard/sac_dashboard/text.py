@@ -41,5 +41,7 @@ def code_block(text: str, language: str | None = None) -> None:
     with st.container():
         long = text.count("\n") > MOST_LINES
         coloured = language if len(text) <= MOST_COLOURED else None
-        st.code(text, coloured, height=300 if long else "content", wrap_lines=language is None)
+        st.code(
+            text, coloured, height=300 if long else "content", wrap_lines=not long or not language
+        )
         st.html(_COPY, unsafe_allow_javascript=True)

@@ -104,6 +104,8 @@ def effects_chart(effects: Effects, ids: np.ndarray, varying: bool) -> Chart:
         "Bars are 95% intervals; they do not allow for the tools having been picked as "
         "the strongest. These are associations, and no tool is dropped because of them."
     )
+    if np.isinf(effects.margin).any():
+        caption += " A point has no bar where its effect cannot be told from another tool's."
     if varying:
         caption = f"Effects vary by request; each is the mean where it is called. {caption}"
     order = np.argsort(-np.abs(effects.signed), kind="stable")[: charts.TOP_ROWS]

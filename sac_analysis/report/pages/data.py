@@ -60,6 +60,10 @@ def _figures(log: Log, summary: Summary, spent: Spending) -> Metrics:
     failed += f"; {summary.declined_calls:,} declined" if summary.declined_calls else ""
     rewarded = summary.episodes_with_reward
     units = Units(bool(rewarded and log.episodes["reward"].dropna().isin((0, 1)).all()))
+    outcome = []
+    if summary.mean_reward is not None:
+        over = f"Over {count(rewarded, 'episode')}"
+        outcome.append(Metric(units.name, units.level(summary.mean_reward), over))
     return Metrics(
         [
             Metric(
@@ -69,11 +73,7 @@ def _figures(log: Log, summary: Summary, spent: Spending) -> Metrics:
             ),
             Metric("Tasks", f"{summary.tasks:,}", "Runs of one task count once"),
             Metric("Calls", f"{summary.calls:,}", f"In {count(summary.steps, 'step')}{failed}"),
-            Metric(
-                units.name,
-                "None" if summary.mean_reward is None else units.level(summary.mean_reward),
-                f"Over {count(rewarded, 'episode')}" if rewarded else "No episode has one",
-            ),
+            *outcome,
             *([_cost(spent)] if len(spent.models) else []),
         ]
     )
