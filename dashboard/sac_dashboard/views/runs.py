@@ -104,6 +104,8 @@ elif "tool" in opened:
     open_tool(state.current_study(), opened["tool"])
 elif "finding" in opened:
     widgets.answer(state.current_study().step(finding, opened["finding"]), "Finding")
+    if opened["finding"].startswith("loading"):
+        top.page_link("views/value.py", label="Every way of loading, priced →")
 elif "called" in opened:
     mixed = (opened["called"], opened.get("wanted", ""))
     widgets.answer(state.current_study().step(cell, *mixed), "Mix-up")

@@ -38,12 +38,12 @@ def headline(findings: Findings) -> str:
 def finding_blocks(finding: Finding) -> list[Block]:
     """All but its title: the evidence, the action, and one click below, the runs and the limits."""
     action = finding.action
-    undo = f" To undo it: {action.undo[0].lower()}{action.undo[1:]}" if action.undo else ""
+    undo = f"To undo it: {action.undo[0].lower()}{action.undo[1:]}" if action.undo else ""
     return [
         Text(finding.evidence),
         Text(action.text, "notice"),
         *([Code(action.paste, action.language)] if action.paste else []),
-        Text(f"{_runs(finding)} {certainty(finding)}{undo}".strip(), "aside"),
+        Text(" ".join(filter(None, [certainty(finding), _runs(finding), undo])), "aside"),
     ]
 
 
@@ -51,7 +51,8 @@ def _runs(finding: Finding) -> str:
     if finding.pairs:
         bad, good = finding.pairs[0]
         return f"Compare the failing run {code(bad)} with {code(good)}."
-    return f"See the run {code(finding.episodes[0])}." if finding.episodes else ""
+    shown = finding.episodes and finding.kind != "loading"
+    return f"See the run {code(finding.episodes[0])}." if shown else ""
 
 
 def certainty(finding: Finding) -> str:

@@ -215,7 +215,8 @@ def finding_section(log: Log, slips: Slips, finding: Finding) -> Section:
     blocks = finding_blocks(finding)
     if finding.kind == "confusion":
         blocks += descriptions(log, finding.tools[:2])
-    blocks += _examples(log, pairs)
+    if finding.kind != "loading":  # which is about every run alike
+        blocks += _examples(log, pairs)
     if finding.kind == "skipped":
         blocks.append(Details("The two descriptions", list(descriptions(log, finding.tools[:2]))))
     if len(episodes := _failing(slips, finding)) > len(pairs):
