@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import gc
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -158,6 +159,7 @@ def _recall(found: list[str], wanted: str) -> float:
 
 def _mean_ms(work: Callable[[str], Any], texts: Sequence[str]) -> float:
     work("warm_up")  # builds any index
+    gc.collect()  # or the set-up's garbage may be charged to the work
     return 1000 * _timed(lambda: [*map(work, texts)])[1] / len(texts)
 
 
