@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -78,9 +79,21 @@ def hessian(problem: Problem, fit: Fit, tools: Ints | None = None) -> Floats:
     if not (k and len(tools)):
         return np.zeros((len(tools) * q, k * q))
     if isinstance(problem, ChoiceProblem):
-        return _choice_hessian(problem, fit, tools).reshape(len(tools) * q, k * q)
+        return _choice_hessian(merged_rows(problem), fit, tools).reshape(len(tools) * q, k * q)
     nuisance, design = Nuisance(problem), Design(problem.used, problem.context)
     return nuisance.products(*(nuisance.columns(design.of(some)) for some in (tools, fit.support)))
+
+
+def merged_rows(problem: ChoiceProblem) -> ChoiceProblem:
+    """One row for each context, offer and size of set, which is all that the Hessian reads."""
+    keys = [problem.sizes, *problem.context.view(np.int64).T]
+    keys += [] if problem.offer is None else [problem.offer]
+    order = np.lexsort(keys)
+    starts = np.flatnonzero(np.append(True, np.diff(np.array(keys)[:, order]).any(axis=0)))
+    first = order[starts]
+    weights = np.zeros(problem.n_rows)
+    weights[first] = np.add.reduceat(problem.shares[order], starts)
+    return replace(problem, weights=weights).take(first)
 
 
 def _choice_hessian(problem: ChoiceProblem, fit: Fit, tools: Ints) -> Floats:

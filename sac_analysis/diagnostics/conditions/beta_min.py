@@ -8,7 +8,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import fdtrc, logit, stdtrit
 
@@ -21,9 +20,8 @@ from sac_analysis.diagnostics.conditions.geometry import (
 )
 from sac_analysis.features.incidence import membership, row_of_entries
 from sac_analysis.features.problems import ChoiceProblem, OutcomeProblem, Problem
-from sac_analysis.features.steps import combined
 from sac_analysis.intervals import LEVEL, Z_ONE_SIDED
-from sac_analysis.solver.evaluate import gradient, inclusion, residuals
+from sac_analysis.solver.evaluate import gradient, inclusion, merged_rows, residuals
 from sac_analysis.solver.fit import Fit, norms
 from sac_analysis.solver.nuisance import Nuisance
 from sac_analysis.words import Status
@@ -147,14 +145,12 @@ def _score_error(problem: ChoiceProblem, calls: csr_array) -> Floats:
 
 
 def _own_curvature(problem: ChoiceProblem, fit: Fit, places: Ints, direction: Floats) -> Floats:
-    """uᵀ H_jj u for each tool, on one row for each distinct context, offer and size."""
-    offer = [] if problem.offer is None else [problem.offer]
-    kind = pd.factorize(combined(problem.sizes, *offer, *problem.context.view(np.int64).T))[0]
-    shares, first = np.bincount(kind, problem.shares), np.empty(kind.max() + 1, dtype=np.int64)
-    first[kind] = np.arange(len(kind))
+    """uᵀ H_jj u for each tool."""
+    merged = merged_rows(problem)
+    problem, shares = replace(merged, weights=None), merged.shares
     own, step = np.zeros(len(places)), 1 + _CELLS // len(fit.support)
-    for low in range(0, len(first), step):
-        some = replace(problem.take(first[low : low + step]), weights=None)
+    for low in range(0, problem.n_rows, step):
+        some = problem.take(np.arange(low, min(low + step, problem.n_rows)))
         chances = inclusion(some, fit)[0][:, places]
         along = some.context @ direction.T
         own += shares[low : low + step] @ (chances * (1 - chances) * along**2)
