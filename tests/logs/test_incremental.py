@@ -11,6 +11,7 @@ from hashlib import sha256
 import pytest
 
 from sac_analysis import read
+from sac_analysis.errors import SacError
 from sac_analysis.logs import incremental
 from sac_analysis.logs.incremental import read_transcripts
 from tests.logs.formats.agent_writers import AGENTS
@@ -170,6 +171,20 @@ def test_a_damaged_cache_another_key_or_no_home_means_reading_all(computer, sac_
     monkeypatch.setenv("SAC_HOME", str(computer.folder / "0.jsonl" / "home"))
     computer.cache = computer.folder / "0.jsonl" / "home" / "agent.cache"
     assert len(computer.scan().episodes) == 1
+
+
+def test_a_new_file_without_episodes_or_without_calls(computer):
+    computer.write("summary.jsonl", [[{"type": "summary", "leafUuid": "x"}]])
+    with pytest.raises(SacError, match="no episodes"):
+        computer.scan()
+    computer.write("0.jsonl", [session(0)[0][:1]])
+    assert computer.scan().calls.empty
+    computer.write("1.jsonl", session(1))
+    computer.scan()
+    computer.write("other.jsonl", [[{"type": "summary", "leafUuid": "y"}]])
+    assert (len(computer.scan().episodes), computer.opened) == (2, ["other.jsonl"])
+    computer.write("2.jsonl", [session(2)[0][:1]])
+    assert len(computer.scan().episodes) == 3
 
 
 def test_files_other_than_plain_transcripts(computer):
