@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 
 import sac_analysis as sac
-from benchmarks.claims.populations import print_table
 from sac_analysis.bill.prices import spending
 from sac_analysis.bill.replay import Way, replay
 from sac_analysis.bill.turns import cached_tokens, seconds
@@ -90,9 +89,16 @@ def errors(study: sac.Study) -> dict[str, str]:
     }
 
 
+def print_table(rows: dict[str, dict[str, str]]) -> None:
+    headers = ["Log", *next(iter(rows.values()))]
+    print(f"| {' | '.join(headers)} |\n|{'---|' * len(headers)}")
+    for name, row in rows.items():
+        print(f"| `{name}` | {' | '.join(row.values())} |")
+    print()
+
+
 if __name__ == "__main__":
     if not (found := dict(studies(*sys.argv[1:2] or [None]))):
         sys.exit(f"The real logs are not in {SHARED}.")
-    print_table((name, ways(study)) for name, study in found.items())
-    print()
-    print_table((name, errors(study)) for name, study in found.items() if len(study.log.turns))
+    print_table({name: ways(study) for name, study in found.items()})
+    print_table({name: errors(study) for name, study in found.items() if len(study.log.turns)})

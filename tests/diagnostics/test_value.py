@@ -67,7 +67,7 @@ def test_a_cost_column_is_never_added_to_dollars_nor_shown_as_dollars(study):
     )
     assert spared.any()
     for priced, signed in ((study, True), (own, False)):
-        page = document({title: step() for title, step in sections(priced, False).items()})
+        page = document({title: step() for title, step in sections(priced).items()})
         assert ("$" in page) == signed
 
 

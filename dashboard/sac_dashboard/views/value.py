@@ -8,10 +8,13 @@ import streamlit as st
 from sac_analysis.bill.prices import Prices
 from sac_analysis.bill.ways import Ways
 from sac_analysis.errors import Lacks, SacError
+from sac_analysis.report.blocks import Section
 from sac_analysis.report.pages import findings, value
+from sac_analysis.report.pages.ways import METHOD, method, ways_section
 from sac_analysis.study import Study
 from sac_analysis.words import count
 from sac_dashboard import jobs, state, widgets
+from sac_dashboard.text import markdown
 
 TOKEN_PRICES = {"token_price": "A million input tokens", "cached_price": "A million cached tokens"}
 STAKES = {
@@ -22,9 +25,14 @@ STAKES = {
 LIMITS: dict[str, Any] = {"max_value": 1e9, "step": 0.5, "format": "%g"}
 
 
-def set_model() -> None:
-    model = st.session_state["model"].strip() or None
-    state.update(model=model, token_price=None, cached_price=None)
+def set_model(study: Study) -> None:
+    change = dict.fromkeys(TOKEN_PRICES) | {"model": st.session_state["model"].strip() or None}
+    try:
+        study.replace(**change).prices()  # type: ignore[arg-type]
+    except SacError as error:
+        st.toast(markdown(str(error)))
+    else:
+        state.update(**change)
 
 
 def set_token_prices() -> None:
@@ -34,10 +42,12 @@ def set_token_prices() -> None:
 def price_controls(study: Study) -> None:
     """Filled in with the prices in force."""
     prices = Prices(model=study.settings.model or "")
-    with suppress(SacError):  # the page itself says that the model is unknown
+    with suppress(SacError):  # a link may name an unknown model, which the page says
         prices = study.prices()
     st.session_state.update(model=prices.model, token_price=prices.input, cached_price=prices.read)
-    st.text_input("The list prices of", key="model", on_change=set_model, placeholder="A model")
+    st.text_input(
+        "The list prices of", key="model", on_change=set_model, args=(study,), placeholder="A model"
+    )
     for name, label in TOKEN_PRICES.items():
         st.number_input(label, 0.0, key=name, on_change=set_token_prices, **LIMITS)
     for name, (label, hint) in STAKES.items():
@@ -60,14 +70,22 @@ def actions(ways: Ways) -> None:
         )
     elif state.settings().cheapest:
         st.button("Undo “Keep the cheapest list”", on_click=state.reset, args=("cheapest",))
+    with st.popover(METHOD):
+        widgets.draw(method(ways), "method")
+
+
+def priced(study: Study, with_router: bool) -> Ways:
+    return study.ways() if with_router else study.plain_ways()
+
+
+def summary(study: Study, with_router: bool) -> Section:
+    return ways_section(priced(study, with_router), with_buttons=True)
 
 
 widgets.heading("What is the cheapest way to load tools?")
 study = state.current_study()
-with_router = study.step(Study.ways)
-routed = with_router.ready
-sections = value.sections(study, routed)
-top = st.container()
+sections, with_router = value.sections(study), study.step(Study.ways)
+routed, top = with_router.ready, st.container()
 # The controls come before any work, so that they stay while it runs.
 row = st.container(horizontal=True, vertical_alignment="center")
 buttons = row.container(horizontal=True, vertical_alignment="center", width="content")
@@ -75,18 +93,16 @@ if (fold := row.popover("Change the prices", key="prices", on_change="rerun")).o
     with fold:
         price_controls(study)
 with top:
-    if not widgets.answer(sections.pop(value.WAYS), value.WAYS):
+    if not widgets.answer(study.step(summary, routed), value.WAYS):
         st.stop()
 with buttons, suppress(Lacks):
-    actions(study.ways() if routed else study.plain_ways())
+    actions(priced(study, routed))
+del sections[value.WAYS]
+theory = {value.THEORY: sections.pop(value.THEORY)}
 if "result_size" in study.log.calls:
     sections["What results cost"] = study.step(lambda s: findings.costs_section(s.tool_costs()))
-rest = st.container()
-with rest:
-    done = widgets.answers({"The value gap": sections.pop("The value gap")}, first=False)
-if done and not routed:
+if widgets.answers(sections, first=False):
     with top, suppress(Lacks):
-        if jobs.result(with_router, "Pricing the router") is not None:
+        if not routed and jobs.result(with_router, "Pricing the router") is not None:
             st.rerun()
-if done:
-    widgets.answers(sections, first=False)
+    widgets.answers(theory, first=False)

@@ -30,7 +30,7 @@ from sac_analysis.words import HELD_OUT, at_least, at_most, count, money, number
 if TYPE_CHECKING:
     from sac_analysis.study import Study
 
-WAYS = "Ways of loading"
+WAYS, GAP, THEORY = "Ways of loading", "The value gap", "Beside the theory"
 
 
 def gap_section(cuts: Cuts, utility: Utility) -> Section:
@@ -207,7 +207,7 @@ def _draw_costs(cuts: Cuts, utility: Utility) -> go.Figure:
     _line(chart, cuts, pd.Series(1000 * utility.logged, costs.index), "As logged", charts.GREY)
     _line(chart, cuts, costs["with_search"], "With search", charts.BLUE)
     _line(chart, cuts, costs["removed"], "Without", charts.ORANGE)
-    chart.update_yaxes(tickformat=f"{utility.currency},.3~r")
+    chart.update_yaxes(tickformat=f"{utility.currency},.3~r", rangemode="tozero")
     return chart
 
 
@@ -301,17 +301,13 @@ def _draw_loss(theory: ValueBound) -> go.Figure:
     return chart
 
 
-def sections(study: Study, with_router: bool = True) -> Sections:
+def sections(study: Study) -> Sections:
     """The page, in reading order. Only the first section waits for the router's fit."""
     return {
-        WAYS: study.step(_ways, with_router),
-        "The value gap": study.step(lambda s: gap_section(s.cuts(), s.utility())),
+        WAYS: study.step(lambda s: ways_section(s.ways())),
+        GAP: study.step(lambda s: gap_section(s.cuts(), s.utility())),
         "Where the bill goes": study.step(
             lambda s: definitions_section(s.definition_costs(), s.prices().currency)
         ),
-        "Beside the theory": study.step(lambda s: bound_section(s.cuts(), s.value_bound())),
+        THEORY: study.step(lambda s: bound_section(s.cuts(), s.value_bound())),
     }
-
-
-def _ways(study: Study, with_router: bool) -> Section:
-    return ways_section(study.ways() if with_router else study.plain_ways())

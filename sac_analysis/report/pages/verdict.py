@@ -142,15 +142,14 @@ def _figures(verdict: Verdict) -> Metrics:
 
 def _saving(saving: Saving, client: str | None) -> Metric:
     way, habit = _SAVINGS[saving.kind]
-    who = f"{CLIENTS[client].title} {habit}" if client else f"If your client {habit}"
+    who = f"as {CLIENTS[client].title} {habit}" if client else f"if your client {habit}"
     return Metric(
-        f"Cost of 1,000 episodes, {way}",
+        f"Cost, {way}",
         " → ".join(
             money(1000 * c, saving.currency) for c in (saving.cost_before, saving.cost_after)
         ),
-        f"{who}. A request starts with {number(saving.after)} {saving.unit} "
-        + "of definitions " * (saving.unit == "tokens" and not saving.fixed)
-        + (f"instead of {number(saving.before)}" if saving.after != saving.before else "as now"),
+        f"For 1,000 episodes, {who}. {saving.unit.capitalize()} loaded: "
+        f"{number(saving.before)} → {number(saving.after)}",
     )
 
 

@@ -19,6 +19,8 @@ from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Te
 from sac_analysis.words import code, count, listing, money, percent
 
 MOST_BARS = 15
+METHOD = "Assumptions, and the cheapest list"
+BY_BUTTON = ("drop", "keep", "cheapest", "router")
 _TITLES = {
     "logged": "As logged",
     "all": "All tools",
@@ -31,16 +33,21 @@ _TITLES = {
 }
 
 
-def ways_section(ways: Ways) -> Section:
-    blocks: list[Block] = [ways_table(ways)]
-    if ways.advice != "logged":
-        blocks.append(Text(f"{_best_list(ways)}{next_step(ways)}"))
-    method: list[Block] = [Text(sentence) for sentence in _method(ways.bill)]
+def ways_section(ways: Ways, with_buttons: bool = False) -> Section:
+    """A page ``with_buttons`` has those for the next step and for the `method`."""
+    said = [_best_list(ways), _runner_up(ways)]
+    if ways.advice != "logged" and not (with_buttons and ways.advice in BY_BUTTON):
+        said.append(next_step(ways))
+    blocks: list[Block] = [ways_table(ways), *[Text(" ".join(filter(None, said)))] * any(said)]
+    folded = [] if with_buttons else [Details(METHOD, method(ways))]
+    return Section(answer(ways), [*blocks, *folded])
+
+
+def method(ways: Ways) -> list[Block]:
+    blocks: list[Block] = [Text(sentence) for sentence in _method(ways.bill)]
     if ways.best_list:
-        method.append(Table("The cheapest list", pd.DataFrame({"Tool": ways.best_list})))
-    return Section(
-        answer(ways), [*blocks, Details("The assumptions, and the cheapest list", method)]
-    )
+        blocks.append(Table("The cheapest list", pd.DataFrame({"Tool": ways.best_list})))
+    return blocks
 
 
 def answer(ways: Ways) -> str:
@@ -57,16 +64,27 @@ def answer(ways: Ways) -> str:
 
 def _best_list(ways: Ways) -> str:
     named = ways.advice == "cheapest" or (ways.advice == "keep" and "cheapest" not in ways.priced)
-    return f"The list: {listing(ways.best_list, 5)}. " * bool(named and ways.best_list)
+    return f"The list: {listing(ways.best_list, 5)}." * bool(named and ways.best_list)
+
+
+def _runner_up(ways: Ways) -> str:
+    """Why a way that looks cheaper is not the one recommended."""
+    costs = {name: way.cost for name, way in ways.priced.items() if way.available}
+    name = min(costs, key=costs.__getitem__)
+    more = 1 - costs[name] / (costs[ways.advice] or 1)
+    if name == ways.advice or more < 0.01:
+        return ""
+    why = "too little for a change" if more < WORTH_CHANGING else "which is within noise"
+    title = _TITLES[name].replace(", with search", " with search")
+    return f"{title} would save {percent(more)}{' more' * (ways.advice != 'logged')}, {why}."
 
 
 def ways_table(ways: Ways) -> Table:
     """A row for each way, with the recommended one marked."""
     price, rows = partial(money, currency=ways.bill.work.prices.currency), {}
     names = [name for name in _TITLES if name in ways.priced]
-    if "search" in names and ways.priced.get("cheapest", ways.priced["search"]).tools == 0:
-        # An empty list is search alone, and the client can take it as a list.
-        names = [name for name in names if name != "search" or "cheapest" not in names]
+    if "cheapest" in names and not ways.best_list:  # an empty list is search alone
+        names = [name for name in names if name != "search"]
     for name in names:
         way, title = ways.priced[name], _TITLES[name]
         if name == "logged" and not ways.bill.work.deferred.any():
@@ -124,7 +142,8 @@ def _method(bill: Bill) -> list[str]:
     sizes = (
         f"The log has no token usage, so a system prompt is taken as "
         f"{work.system:,.0f} tokens, and a step as {STEP} or its results' size. "
-        f"The model's answers are left out. The cache expires after {CACHE_SECONDS // 60} minutes."
+        f"The cache expires after {CACHE_SECONDS // 60} minutes, and the model's answers are left "
+        "out. With larger prompts, a search costs more and every saving is a smaller share."
     )
     return [
         f"{sample}{count(bill.episodes, 'episode')} made the same calls under each way, with lists "
