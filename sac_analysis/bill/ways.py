@@ -42,6 +42,7 @@ class Bill:
     groups: tuple[Ints, ...]  # tasks; and users and days, where the log has several
     episodes: int  # of which it is a sample
     client: str | None
+    defined: bool  # the catalog defines some tool, so that their sizes are not all assumed
     routed: bool  # a router already chose these episodes' tools
 
     @property
@@ -97,6 +98,7 @@ def sample_bill(
         groups=tuple(renumbered(way.group[rows]) for way in usage.groupings(chosen)),
         episodes=int(chosen.sum()),
         client=client,
+        defined=bool(usage.tools["tokens"].notna().any()),
         routed=bool(with_router[rows].all()),
     )
 

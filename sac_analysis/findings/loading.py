@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sac_analysis.bill.ways import Ways
-from sac_analysis.bill.workload import routed
+from sac_analysis.bill.ways import Bill, Ways
+from sac_analysis.bill.workload import DEFINITION, routed
 from sac_analysis.features.usage import Usage
 from sac_analysis.findings.finding import Action, Finding, examples
 from sac_analysis.intervals import Interval
@@ -42,6 +42,12 @@ def next_step(ways: Ways) -> str:
     return "Your client must have tool search. " * unknown + _NEXT_STEP[ways.advice]
 
 
+def sources(bill: Bill) -> str:
+    """What the sizes in a replay rest on."""
+    prompts = "the log's own usage" if bill.work.measured else "assumed sizes of prompts"
+    return prompts + f" and an assumed {DEFINITION} tokens a tool" * (not bill.defined)
+
+
 def evidence(ways: Ways) -> str:
     """What the recommended way costs beside the logged one."""
     logged, way = ways.priced["logged"], ways.priced[ways.advice]
@@ -66,13 +72,10 @@ def loading(usage: Usage, ways: Ways) -> Iterator[Finding]:
         return
     work, share = ways.bill.work, ways.share(ways.advice)
     saving = np.array(list(vars(ways.priced[ways.advice].saving).values())) * ways.bill.episodes
-    basis = (
-        "" if work.measured else " The log has no token usage, so the prompts' sizes are assumed."
-    )
     yield Finding(
         "loading",
         f"Loading the tools another way would cut the bill by {percent(share)}.",
-        evidence(ways) + basis,
+        f"{evidence(ways)} It is priced from {sources(ways.bill)}.",
         Action(f"{change(ways)}. {next_step(ways)}", undo="Put your earlier config back."),
         Interval(*saving.tolist()),
         "dollar" if work.prices.currency else "money",

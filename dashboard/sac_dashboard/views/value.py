@@ -62,14 +62,19 @@ def actions(ways: Ways) -> None:
     elif ways.advice in ("keep", "drop"):
         st.page_link("views/verdict.py", label="Get the config →")
     if (best := ways.priced.get("cheapest")) and best.available:
+        size = count(best.tools or 0, "tool")
         st.button(
-            f"Keep the cheapest list ({count(best.tools or 0, 'tool')})",
+            f"Keep the cheapest list ({size})" if best.tools else "Defer every tool",
             type="primary" if ways.advice == "cheapest" else "secondary",
             on_click=state.update,
             kwargs={"cheapest": True, "lam": None, "hard_cut": False},
         )
     elif state.settings().cheapest:
-        st.button("Undo “Keep the cheapest list”", on_click=state.reset, args=("cheapest",))
+        st.button(
+            "Let the coverage target choose the list again",
+            on_click=state.reset,
+            args=("cheapest",),
+        )
     with st.popover(METHOD):
         widgets.draw(method(ways), "method")
 

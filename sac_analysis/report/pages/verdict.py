@@ -143,14 +143,13 @@ def _figures(verdict: Verdict) -> Metrics:
 def _saving(saving: Saving, client: str | None) -> Metric:
     way, habit = _SAVINGS[saving.kind]
     who = f"as {CLIENTS[client].title} {habit}" if client else f"if your client {habit}"
-    return Metric(
-        f"Cost, {way}",
-        " → ".join(
-            money(1000 * c, saving.currency) for c in (saving.cost_before, saving.cost_after)
-        ),
-        f"For 1,000 episodes, {who}. {saving.unit.capitalize()} loaded: "
-        f"{number(saving.before)} → {number(saving.after)}",
+    costs = (
+        money(1000 * cost, saving.currency) for cost in (saving.cost_before, saving.cost_after)
     )
+    sizes = map(number, (saving.before, saving.after))
+    cost, size = (" → ".join(dict.fromkeys(both)) for both in (costs, sizes))
+    note = f"For 1,000 episodes, {who}. {saving.unit.capitalize()} loaded: {size}"
+    return Metric(f"Cost, {way}", cost, note)
 
 
 def tool_table(table: pd.DataFrame) -> pd.DataFrame:

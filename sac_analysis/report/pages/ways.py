@@ -13,7 +13,7 @@ from sac_analysis.bill.turns import CACHE_SECONDS, STEP
 from sac_analysis.bill.ways import WORTH_CHANGING, Bill, Ways
 from sac_analysis.bill.workload import DEFINITION, FOUND
 from sac_analysis.clients.registry import CLIENTS
-from sac_analysis.findings.loading import change, next_step
+from sac_analysis.findings.loading import change, next_step, sources
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Text
 from sac_analysis.words import code, count, listing, money, percent
@@ -126,7 +126,7 @@ def _prices(bill: Bill) -> str:
     rates = f"{price(prices.input)} for a million input tokens, " + (
         f"{price(prices.read)} cached" if prices.read != prices.input else "with no cache discount"
     )
-    sizes = "the log's own usage" if bill.work.measured else "assumed sizes of prompts"
+    sizes = sources(bill)
     if not prices.currency:
         return f"From {sizes}, at your prices: {rates}."
     if not prices.model:
