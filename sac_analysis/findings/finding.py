@@ -33,6 +33,7 @@ EXAMPLES = 5
 FEWEST_TASKS = 3  # what happens in fewer does not recur
 MOST_OF_A_KIND = 10
 FAILURE = 10  # in ranking, a failure weighs as much as the bill of so many episodes
+LARGE = 0.25  # of the bill: worth acting on even if the assumptions behind it are well off
 TRIVIAL = 0.01  # of the episodes, the bill or the calls
 
 
@@ -60,6 +61,7 @@ class Finding:
     episodes: tuple[str, ...] = ()  # ids of example runs
     pairs: tuple[tuple[str, str], ...] = ()  # a failing run, and a passing run of the same task
     p_value: float | None = None  # corrected for the number of things tested
+    assumed: bool = False  # its size rests on assumed sizes of prompts or definitions
 
     @property
     def text(self) -> str:
@@ -168,9 +170,10 @@ def ranked(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     """Failed episodes and money by their share of the whole, then the rest by theirs."""
 
     def place(finding: Finding) -> tuple[int, float]:
-        weight = finding.share * {"failed episode": FAILURE, "dollar": 1, "money": 1}.get(
-            finding.unit, 0
-        )
+        weights = {"failed episode": FAILURE, "dollar": 1, "money": 1}
+        weight = finding.share * weights.get(finding.unit, 0)
+        if finding.assumed and finding.share < LARGE:
+            return 2, -finding.share
         if weight >= TRIVIAL:
             return 0, -weight
         return 2 if finding.kind.startswith("idle") else 1, -finding.share

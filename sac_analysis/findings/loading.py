@@ -82,4 +82,5 @@ def loading(usage: Usage, ways: Ways) -> Iterator[Finding]:
         share,
         tools=ways.best_list if ways.advice == "cheapest" else (),
         episodes=examples(usage, work.episodes),
+        assumed=not (work.measured and ways.bill.defined),
     )

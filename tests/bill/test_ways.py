@@ -8,6 +8,7 @@ import pytest
 
 import sac_analysis as sac
 from sac_analysis.bill import ways as module
+from sac_analysis.findings.finding import ranked
 from sac_analysis.report.markdown import document
 from sac_analysis.report.pages.compare import compare_section
 from sac_analysis.report.pages.verdict_advice import advice, answer
@@ -77,6 +78,13 @@ def test_verdict_export_finding_and_value_state_one_saving(long_tail):
         ways_section(ways).answer,
     ):
         assert told in text
+
+
+def test_a_modest_saving_from_assumed_sizes_ranks_after_what_was_measured(long_tail):
+    (large,) = (found for found in long_tail.findings() if found.kind == "loading")
+    measured = replace(large, kind="errors", unit="call", share=0.02, assumed=False)
+    assert ranked([measured, large])[0] is large
+    assert ranked([replace(large, share=0.1), measured])[0] is measured
 
 
 def test_the_setting_applies_the_recommended_list(lumpy):

@@ -151,3 +151,19 @@ def test_an_unreadable_file_blocks_drops_until_it_is_ruled_out_on_data(tmp_path)
     assert "Could not read" not in finished(app) and not app.multiselect
     finished(app.switch_page("views/verdict.py"))
     assert verdict_of(app, PINNED) == "drop"
+
+
+def test_values_button_applies_the_cheapest_list_and_its_prices_are_filled_in():
+    tools = catalog([f"s/t{n}" for n in range(35)])
+    for tool in tools:
+        tool["inputSchema"]["title"] = "x" * 2400
+    rows = frame([["s/t0", f"s/t{5 + task % 30}"] for task in range(300)], model=["gpt-4o"] * 300)
+    import_dataset(rows, "large_tools", catalog=tools)
+    app = start(dataset="large_tools").run().switch_page("views/value.py")
+    assert "Load 1 tool and let the agent search" in finished(app)
+    assert labelled(unfolded(app, "prices").number_input, "A million input tokens").value == 2.5
+    labelled(app.number_input, "A million cached tokens").set_value(1.0)
+    assert "$" not in finished(app)
+    labelled(app.button, "Keep the cheapest list (1 tool)").click()
+    finished(app)
+    assert "Keep 1," in finished(app.switch_page("views/verdict.py"))

@@ -1,6 +1,7 @@
 """What does each way of loading cost, and what does pruning lose?"""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import streamlit as st
@@ -10,7 +11,7 @@ from sac_analysis.bill.ways import Ways
 from sac_analysis.errors import Lacks, SacError
 from sac_analysis.report.blocks import Section
 from sac_analysis.report.pages import findings, value
-from sac_analysis.report.pages.ways import METHOD, method, ways_section
+from sac_analysis.report.pages.ways import method, ways_section, ways_table
 from sac_analysis.study import Study
 from sac_analysis.words import count
 from sac_dashboard import jobs, state, widgets
@@ -75,8 +76,8 @@ def actions(ways: Ways) -> None:
             on_click=state.reset,
             args=("cheapest",),
         )
-    with st.popover(METHOD):
-        widgets.draw(method(ways), "method")
+    with st.popover("Savings, assumptions and the list"):
+        widgets.draw([replace(ways_table(ways), caption=""), *method(ways)], "method")
 
 
 def priced(study: Study, with_router: bool) -> Ways:

@@ -207,7 +207,7 @@ def _cost(comparison: Comparison) -> str:
     )
 
 
-def _bill(comparison: Comparison) -> list[Block]:
+def _bill(comparison: Comparison) -> list[Metric]:
     if (bill := comparison.bill) is None:
         return []
     a, b, low, high = (
@@ -219,7 +219,7 @@ def _bill(comparison: Comparison) -> list[Block]:
     if searches := comparison.costs.get(SEARCHED):
         change = f"{number(searches.a)} → {number(searches.b)}"
         items.append(Metric("Searches an episode", change, "Each is one more turn of the model"))
-    return [Metrics(items)]
+    return items
 
 
 def _exceptions(comparison: Comparison) -> str:
@@ -239,7 +239,9 @@ def compare_section(comparison: Comparison, with_options: bool = True) -> Sectio
             _figures(comparison, outcome, units),
             Chart(f"{units.name}: B minus A", partial(draw_differences, rows, units), caption),
         ]
-    blocks += [*_bill(comparison), *_moved(comparison)]
+    elif bill := _bill(comparison):
+        blocks.append(Metrics(bill))
+    blocks += _moved(comparison)
     blocks.append(Table("What an episode takes", _costs(comparison)))
     for label, groups in comparison.groups.items():
         blocks.append(Details(f"For each {code(label)}", [_group_table(groups, units)]))
@@ -260,7 +262,7 @@ def _figures(comparison: Comparison, outcome: Contrast, units: Units) -> Metrics
     if comparison.paired:
         note = f"Of {count(comparison.tasks, 'task')} that both sides ran"
         items.append(Metric("Tasks gained / lost", f"{outcome.gained:,} / {outcome.lost:,}", note))
-    return Metrics(items)
+    return Metrics([*items, *_bill(comparison)[:1]])
 
 
 def differences(comparison: Comparison) -> pd.DataFrame:
@@ -306,8 +308,10 @@ def _costs(comparison: Comparison) -> pd.DataFrame:
     rows = [
         (
             name,
-            number(cost.a),
-            number(cost.b),
+            *(
+                money(mean, comparison.currency) if cost is comparison.bill else number(mean)
+                for mean in (cost.a, cost.b)
+            ),
             _SHOWN[cost.direction] if cost.a != cost.b else "same",
         )
         for name, cost in comparison.costs.items()

@@ -36,9 +36,9 @@ WAYS, GAP, THEORY = "Ways of loading", "The value gap", "Beside the theory"
 def gap_section(cuts: Cuts, utility: Utility) -> Section:
     """What lists of each length along λ save and lose, in money for 1,000 episodes."""
     cost = Chart(
-        "What 1,000 episodes cost along λ",
+        "What 1,000 episodes cost",
         partial(_draw_costs, cuts, utility),
-        "Tools join the list as λ falls. Without search, an episode that needs another is stuck.",
+        "Without search, an episode that needs another tool is stuck.",
     )
     gap = Chart(
         "The value gap: what removing the other tools gains or loses",
@@ -65,16 +65,16 @@ def gap_section(cuts: Cuts, utility: Utility) -> Section:
 def _break_even(cuts: Cuts, utility: Utility) -> str:
     kept, saved = cuts.lists.iloc[cuts.chosen], utility.lists["saved"][cuts.chosen]
     removing = f"Removing all but the {count(kept['tools'], 'kept tool')}"
-    gain = f"saves {money(1000 * saved, utility.currency)} in 1,000 episodes"
-    if not kept["gap"]:
-        return f"{removing} {gain if saved > 0 else 'saves nothing'}, and touched no success."
-    lost, unit = f"{number(1000 * kept['gap'])} of reward", "a unit of reward"
-    if cuts.is_rate:
-        lost, unit = count(max(1000 * kept["gap"], 1), "success", "successes"), "a success"
     if saved <= 0:
-        return f"{removing} saves nothing, and risks {lost} in 1,000 episodes."
+        return f"{removing} saves nothing."
+    gain = f"saves {money(1000 * saved, utility.currency)} in 1,000 episodes"
+    if not cuts.has_outcomes:
+        return f"{removing} {gain}, and leaves {percent(1 - kept['untouched'])} short of a tool."
+    if not kept["gap"]:
+        return f"{removing} {gain}, and touched no success."
+    unit = "a success" if cuts.is_rate else "a unit of reward"
     worth = money(saved / kept["gap"], utility.currency)
-    return f"{removing} {gain} and risks {lost}: it pays if {unit} is worth under {worth}."
+    return f"{removing} pays only if {unit} is worth under {worth}."
 
 
 def _figures(cuts: Cuts, utility: Utility) -> Metrics:
@@ -105,8 +105,9 @@ def _outcome_name(cuts: Cuts) -> str:
 
 def _best(cuts: Cuts, utility: Utility) -> Iterator[Block]:
     """The list to cut down to, for a client that cannot search."""
-    if utility.unprofitable:
-        yield Text("At these prices the tools cost more than they earn, whichever are kept.")
+    if utility.unprofitable and cuts.has_outcomes:
+        worth = money(utility.stakes.success, utility.currency)
+        yield Text(f"At {worth} a success, the tools cost more than they earn, whichever are kept.")
     elif utility.best is not None:
         tools, gain = cuts.tools_of(utility.best), utility.lists.iloc[utility.best]
         title = (
@@ -132,7 +133,7 @@ def _limits(cuts: Cuts) -> Iterator[Block]:
 
 
 def _along(cuts: Cuts, y: str, height: int = 320) -> go.Figure:
-    chart = charts.figure("Tools kept", y, height)
+    chart = charts.figure("Tools kept, as λ falls", y, height)
     charts.mark(chart, cuts.lists["tools"][cuts.chosen], "The keep list")
     chart.update_xaxes(rangemode="tozero", tickformat=",d")
     return chart

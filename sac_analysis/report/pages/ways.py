@@ -21,6 +21,7 @@ from sac_analysis.words import code, count, listing, money, percent
 MOST_BARS = 15
 METHOD = "Assumptions, and the cheapest list"
 BY_BUTTON = ("drop", "keep", "cheapest", "router")
+_HEADERS = ["Way", "Tools fixed", "1,000 episodes", "Saves", "Extra turns", "Left without a tool"]
 _TITLES = {
     "logged": "As logged",
     "all": "All tools",
@@ -34,13 +35,14 @@ _TITLES = {
 
 
 def ways_section(ways: Ways, with_buttons: bool = False) -> Section:
-    """A page ``with_buttons`` has those for the next step and for the `method`."""
+    """A page ``with_buttons`` has those for the next step and the `method`, and a chart."""
     said = [_best_list(ways), _runner_up(ways)]
     if ways.advice != "logged" and not (with_buttons and ways.advice in BY_BUTTON):
         said.append(next_step(ways))
-    blocks: list[Block] = [ways_table(ways), *[Text(" ".join(filter(None, said)))] * any(said)]
-    folded = [] if with_buttons else [Details(METHOD, method(ways))]
-    return Section(answer(ways), [*blocks, *folded])
+    table, words = ways_table(ways), [Text(" ".join(filter(None, said)))] * any(said)
+    if with_buttons:
+        return Section(answer(ways), [Chart("", partial(draw_ways, ways), table.caption), *words])
+    return Section(answer(ways), [table, *words, Details(METHOD, method(ways))])
 
 
 def method(ways: Ways) -> list[Block]:
@@ -57,7 +59,8 @@ def answer(ways: Ways) -> str:
         return "These episodes already ran with a router. Compare measures it against a control."
     if ways.advice == "logged":
         who = f" that {CLIENTS[client].title} has" if (client := ways.bill.client) else ""
-        return f"Change nothing: 1,000 episodes cost {logged}, and no way{who} is clearly cheaper."
+        clearly = f"clearly saves {percent(WORTH_CHANGING)}"
+        return f"Change nothing: 1,000 episodes cost {logged}, and no way{who} {clearly}."
     share = percent(ways.share(ways.advice))
     return f"{change(ways)}: 1,000 episodes would cost {way} instead of {logged}, {share} less."
 
@@ -79,39 +82,66 @@ def _runner_up(ways: Ways) -> str:
     return f"{title} would save {percent(more)}{' more' * (ways.advice != 'logged')}, {why}."
 
 
+def _titles(ways: Ways) -> dict[str, str]:
+    """Of the ways to show. The recommended one is ticked, and those out of reach are starred."""
+    titles = {name: title for name, title in _TITLES.items() if name in ways.priced}
+    if "cheapest" in titles and not ways.best_list:  # an empty list is search alone
+        titles["cheapest"] = titles.pop("search", _TITLES["search"])
+    if not ways.bill.work.deferred.any():
+        titles["logged"] = _TITLES["all"] if ways.bill.routed else "As logged: all tools"
+    return {
+        name: "✓ " * _advised(ways, name) + title + " *" * _out_of_reach(ways, name)
+        for name, title in titles.items()
+    }
+
+
+def _advised(ways: Ways, name: str) -> bool:
+    return name == ways.advice and not ways.bill.routed
+
+
 def ways_table(ways: Ways) -> Table:
     """A row for each way, with the recommended one marked."""
-    price, rows = partial(money, currency=ways.bill.work.prices.currency), {}
-    names = [name for name in _TITLES if name in ways.priced]
-    if "cheapest" in names and not ways.best_list:  # an empty list is search alone
-        names = [name for name in names if name != "search"]
-    for name in names:
-        way, title = ways.priced[name], _TITLES[name]
-        if name == "logged" and not ways.bill.work.deferred.any():
-            title = _TITLES["all"] if ways.bill.routed else f"{title}: all tools"
-        title = _TITLES["search"] if name == "cheapest" and not way.tools else title
-        low, high = (price(1000 * end) for end in (way.saving.low, way.saving.high))
-        bounded = np.isfinite(way.saving.low) and low != high
-        rows[name] = {
-            "Way": "✓ " * (name == ways.advice and not ways.bill.routed)
-            + title
-            + " *" * _out_of_reach(ways, name),
-            "Tools fixed": way.tools,
-            "1,000 episodes": price(1000 * way.cost),
-            "Saves": ""
-            if name == "logged"
-            else price(1000 * way.saving.estimate) + f" ({low} to {high})" * bool(bounded),
-            "Extra turns": round(way.searches, 2),
-            "Left without a tool": way.stranded,
-        }
-    frame = pd.DataFrame(list(rows.values())).astype({"Tools fixed": "Int64"})
+    price, titles, rows = partial(money, currency=ways.bill.work.prices.currency), _titles(ways), []
+    for name, title in titles.items():
+        way = ways.priced[name]
+        saves, low, high = (price(1000 * amount) for amount in vars(way.saving).values())
+        saves += f" ({low} to {high})" * bool(np.isfinite(way.saving.low) and low != high)
+        tools = "by request" if way.tools is None else f"{way.tools:,}"
+        cells = (tools, price(1000 * way.cost), saves * (name != "logged"))
+        rows.append((title, *cells, round(way.searches, 2), way.stranded))
     caption = f"{_prices(ways.bill)} Extra turns are an episode's searches."
-    if ways.bill.work.offers is not None and len(set(ways.bill.work.offer)) > 1:
+    if len(set(ways.bill.work.offer)) > 1:
         caption += " An episode loads only the tools that were on offer to it."
-    if ways.bill.client and any(_out_of_reach(ways, name) for name in names):
+    if ways.bill.client and any(_out_of_reach(ways, name) for name in titles):
         caption += f" * SAC cannot set this up in {CLIENTS[ways.bill.client].title}."
-    marked = [names.index(ways.advice)] * (not ways.bill.routed)
-    return Table("", frame, caption, ["Left without a tool"], marked=marked, whole=True)
+    marked = [at for at, name in enumerate(titles) if _advised(ways, name)]
+    frame = pd.DataFrame(rows, columns=_HEADERS)
+    return Table("", frame, caption, _HEADERS[-1:], marked=marked, whole=True)
+
+
+def draw_ways(ways: Ways) -> go.Figure:
+    """A bar of money for each way, labelled with its extra turns and its stranded episodes."""
+    titles, currency = _titles(ways), ways.bill.work.prices.currency
+    priced, chart = [ways.priced[name] for name in titles], charts.figure("Cost of 1,000 episodes")
+    labels = [
+        f"<b>{charts.label(money(1000 * way.cost, currency))}</b>"
+        + f" · {way.searches:.2f} extra turns" * (way.searches >= 0.005)
+        + f" · {percent(way.stranded)} left without a tool" * bool(way.stranded)
+        for way in priced
+    ]
+    colours = [
+        charts.BLUE if _advised(ways, name) else charts.ORANGE if way.stranded else charts.GREY
+        for name, way in zip(titles, priced, strict=True)
+    ]
+    costs = [1000 * way.cost for way in priced]
+    chart.add_bar(
+        x=costs, y=np.arange(len(costs)), orientation="h", marker_color=colours, text=labels,
+        textposition="outside", cliponaxis=False, hoverinfo="skip",
+    )  # fmt: skip
+    chart.update_xaxes(tickformat=f"{currency},.3~r", range=[0, 1.4 * max(costs) or 1])
+    charts.name_rows(chart, titles.values())
+    chart.update_layout(height=70 + 28 * len(costs), margin_t=5)
+    return chart
 
 
 def _out_of_reach(ways: Ways, name: str) -> bool:
