@@ -74,7 +74,7 @@ def _break_even(cuts: Cuts, utility: Utility) -> str:
         return f"{removing} {gain}, and touched no success."
     unit = "a success" if cuts.is_rate else "a unit of reward"
     worth = money(saved / kept["gap"], utility.currency)
-    return f"{removing} pays only if {unit} is worth under {worth}."
+    return f"{removing} pays, at worst, only if {unit} is worth under {worth}."
 
 
 def _figures(cuts: Cuts, utility: Utility) -> Metrics:
