@@ -309,8 +309,8 @@ def _costs(comparison: Comparison) -> pd.DataFrame:
         (
             name,
             *(
-                money(mean, comparison.currency) if cost is comparison.bill else number(mean)
-                for mean in (cost.a, cost.b)
+                comparison.currency * (cost is comparison.bill) + number(x)
+                for x in (cost.a, cost.b)
             ),
             _SHOWN[cost.direction] if cost.a != cost.b else "same",
         )

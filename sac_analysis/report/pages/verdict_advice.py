@@ -71,7 +71,7 @@ def promise(verdict: Verdict) -> str:
             return f"{rest}The log cannot show how often a dropped tool would be missed."
         return (
             f"{rest}At most {at_most(verdict.drop_risk)} of {future(scope)} would miss a dropped "
-            f"tool. This log may not have seen a tool needed less than once in {_reach(verdict)}."
+            f"tool. A tool used less than once in {_reach(verdict)} may look unused here."
         )
     if counts["unknown"] and scope.short:
         return f"{unknown} the log spans {_duration(scope)}, too short to drop anything."
