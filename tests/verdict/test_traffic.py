@@ -225,7 +225,7 @@ def test_the_headline_says_what_the_promise_covers_and_what_the_log_cannot_have_
     columns = {"timestamp": days(300, 21), "user_id": np.arange(300) % 10}
     text = headline(verdict(traffic_log([[A]] * 300, **columns)))
     assert "At most 1% of next week's episodes from users like these 10 would" in text
-    assert text.endswith("less than once in 21 days.")
+    assert text.endswith("less than once in 21 days may look unused here.")
 
 
 def test_idle_servers_are_asked_about_before_any_risk_is_suggested():
