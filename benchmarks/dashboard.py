@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import statistics
 import tempfile
@@ -33,6 +34,11 @@ _ANSWERED = """(target, key) => new Promise(done => {
     for (const kind of ['keydown', 'keyup'])
         target.dispatchEvent(new KeyboardEvent(kind, {key, bubbles: true}));
 })"""
+_LINK = """(address) => {
+    document.getElementById('timed-link')?.remove();
+    document.body.append(Object.assign(document.createElement('a'),
+        {id: 'timed-link', href: address}));
+}"""
 
 
 def run(folder: Path | None) -> Iterator[Row]:
@@ -64,7 +70,8 @@ def targets(episodes: int = 1_000_000) -> Iterator[Row]:
         timed_process([*SAC, "import", str(folder), "--name", "large"], home)
         with dashboard(Path(home), "large") as url, tab(browser, url) as page:
             page.set_default_timeout(900_000)
-            times = dict(_clicks(page, url))
+            busiest = json.loads((folder / "catalog.json").read_text())["tools"][:3]
+            times = dict(_clicks(page, url, [f"{t['server']}/{t['name']}" for t in busiest]))
     slowest = max(times, key=times.__getitem__)
     yield {
         "work": f"Opening a run, or any click on a computed page, at {episodes:,} episodes",
@@ -85,13 +92,12 @@ def _start_to_home(browser: Browser, home: Path) -> float:
     return seconds
 
 
-def _clicks(page: Page, url: str) -> Iterator[tuple[str, float]]:
-    """For each kind of click, the median of three. No run is opened twice."""
+def _clicks(page: Page, url: str, tools: list[str]) -> Iterator[tuple[str, float]]:
+    """For each kind of click, the median of three. No run or tool is opened twice."""
 
     def follow(address: str) -> float:
-        link = page.locator("[data-testid=stMain] a[href^='/runs?']").first
-        link.evaluate("(link, to) => link.href = to", f"/runs?dataset=large&{address}")
-        return timed(link)
+        page.evaluate(_LINK, f"/runs?dataset=large&{address}")
+        return timed(page.locator("#timed-link"))
 
     def timed(link: Locator) -> float:
         seconds = _seconds(link)
@@ -105,12 +111,12 @@ def _clicks(page: Page, url: str) -> Iterator[tuple[str, float]]:
         visit(page, title)
     finding = page.get_by_role("link", name="See evidence").first.get_attribute("href") or ""
     rounds = []
-    for run in (400, 800, 1200):
+    for run, tool in zip((400, 800, 1200), tools, strict=True):
         times = {
             "a finding": follow(finding.rpartition("&")[2]),
             "a run": follow(f"run=run-{run}"),
             "two runs": follow(f"run=run-{run + 1}&other=run-{run + 2}"),
-            "a tool": timed(page.locator("[data-testid=stMain] a[href*='tool=']").first),
+            "a tool": follow(f"tool={tool}"),
         }
         links = {name: navigation.get_by_role("link", name=name, exact=True) for name in pages}
         rounds.append(times | {name: timed(link) for name, link in links.items()})
