@@ -39,7 +39,7 @@ MOST_COUNTED, MOST_TOOLS = 10_000, 32  # episodes, and tools of each, for what f
 MOST_FOLLOWERS = 64  # of one tool
 MOST_FITTED = 30_000  # rows for the weights
 # The choices, each as a multiple of where costs break even. The first is the one to beat.
-BARS, FIXING = (0.85, 0.4, 1.7), (1.3, 0.7, 2.2)
+BARS, FIXING = (0.85, 0.4, 1.7), (1.0, 0.6, 2.0)
 NAMED = -1  # a tool that a message names, which is loaded in any case
 
 
@@ -94,7 +94,8 @@ def fit_loading(
     work = replace(workload(usage, episodes, prices), offers=None)
     odds = np.einsum("rf,rcf->rc", points.evidence, weights[points.kind])
     worths = np.where(points.kind == NAMED, np.inf, worth(odds, work.tokens[points.tool]))
-    choices = _Choices(work, points, worths, weight[work.episodes], fold, candidate)
+    recurring = _recurring(work, usage.task, fold)
+    choices = _Choices(work, points, worths, weight[work.episodes], fold, recurring, candidate)
     best, alone = (choices.best(usage, chosen, appends) for appends in (examples.has_text, False))
     plans = (
         Plan(way.fixed[-1].nonzero()[0], bar, _expected(usage, chosen, replayed, candidate))
@@ -223,6 +224,23 @@ def _calibrated(points: _Points, weight: Floats) -> Floats:
     return found
 
 
+def _recurring(work: Workload, task: Ints, fold: Ints) -> Floats:
+    """(FOLDS + 1, M) the share of each tool's use to expect of new tasks, without each fold.
+
+    Where most tools were called by one task, few of those will be called again. This is absolute
+    discounting (Ney, Essen and Kneser, 1994). It also keeps a fold's own tools off its fixed list:
+    the other folds remember that fold, so they append its tools, which would speak for fixing them.
+    """
+    episode = work.episodes[work.turns.episode[work.need_turn]]
+    _, first = np.unique(task[episode] * np.int64(len(work.tokens)) + work.need_tool, True)
+    tool, own, found = work.need_tool[first], fold[episode[first]], []
+    for held in range(FOLDS + 1):
+        tasks = np.bincount(tool[own != held], minlength=len(work.tokens))
+        once, twice = np.sum(tasks == 1), np.sum(tasks == 2)
+        found.append(np.maximum(tasks - once / (once + 2 * twice + 1), 0) / np.maximum(tasks, 1))
+    return np.array(found)
+
+
 @dataclass(frozen=True, eq=False)
 class _Choices:
     """The ways of loading that the router can take, on n episodes."""
@@ -232,6 +250,7 @@ class _Choices:
     worths: Floats  # of each point
     weight: Floats  # (n,)
     fold: Ints  # (E,)
+    recurring: Floats
     candidate: Candidate
 
     def best(self, usage: Usage, chosen: Bools, appends: bool) -> _Choice:
@@ -302,7 +321,7 @@ class _Choices:
             weight = (self.weight * (self.fold[work.episodes] != held))[turns.episode]
             fixing = np.maximum(work.tokens * (weight @ turns.prefix), 1e-18)
             gains.append(np.bincount(tool, cost * weight[turn], len(work.tokens)) / fixing)
-        return np.array(gains)
+        return self.recurring * gains
 
     def _fixed(self, gains: Floats) -> Bools:
         """The pins, and the tools that gain most, within the limit."""
