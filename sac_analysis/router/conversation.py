@@ -33,6 +33,7 @@ class Conversation:
             self._allowed[self._places(allowed)] = True
         self._open = self._allowed.copy()  # allowed, and not loaded yet
         self._loaded: list[str] = []
+        self._found = 0  # of those, by a search; the router's limit leaves them out
         self._context: Signals | None = None
         self._outlook = Outlook(router.knowledge, self._allowed & ~tools.pinned)
         fixed = tools.pinned.copy()
@@ -67,7 +68,7 @@ class Conversation:
             router.knowledge, router.scoring, _text(query), self._context, self._allowed,
             SEARCH_RESULTS,
         )  # fmt: skip
-        self._load(found)
+        self._found += len(self._load(found))
         return [router.knowledge.tools.ids[place] for place in found]
 
     def _places(self, ids: Iterable[str]) -> Ints:
@@ -80,7 +81,7 @@ class Conversation:
         """These and then the tools that are due, as far as the router's limit allows."""
         most, added = self._router.max_tools, []
         for places in (first, self._router.loading.due(self._outlook)):
-            room = None if most is None else max(most - len(self._loaded), 0)
+            room = None if most is None else max(most + self._found - len(self._loaded), 0)
             added += self._load(places[self._open[places]][:room])
         return added
 

@@ -79,7 +79,7 @@ def _document(archive: zipfile.ZipFile, path: str | Path) -> Any:
 def _write(value: Any, name: str, archive: zipfile.ZipFile) -> Any:
     """The value as JSON, in which each array is the name of its member of the archive."""
     if isinstance(value, np.ndarray):
-        member = f"{name.removeprefix('/knowledge/')}.npy"
+        member = f"{name[1:].removeprefix('knowledge/')}.npy"
         with archive.open(zipfile.ZipInfo(member), "w", force_zip64=True) as file:
             np.lib.format.write_array(file, value, allow_pickle=False)
         return member

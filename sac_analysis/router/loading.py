@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.clients.definitions import BYTES_PER_TOKEN
 from sac_analysis.router.signals import NOTHING, SCALE, SLACK, Knowledge, log_odds
 from sac_analysis.router.sparse import Rows, largest
+from sac_analysis.router.tools import Tool
 
 CANDIDATES = 32  # tools that are weighed at one point of a conversation
 FADING = 1.0  # the log-odds that a message's tools lose at each later message
@@ -52,7 +54,7 @@ class Plan:
 
 @dataclass(frozen=True, eq=False)
 class Loading:
-    """The rule by which a conversation loads the M tools that the fit knew."""
+    """The rule by which a conversation loads M tools."""
 
     # Row 0 is for a message, and row i + 1 for a first call of tool i. Column 2j holds the share
     # of episodes whose next new tool was j, and column 2j + 1 the share that went on to call j.
@@ -63,26 +65,36 @@ class Loading:
     list_only: Plan  # for a server, which can append nothing
 
     def __post_init__(self) -> None:
-        if self.follows.width != 2 * len(self.tokens) or self.weights.shape != USUAL_WEIGHTS.shape:
+        fixed, n = np.append(self.plan.fixed, self.list_only.fixed), len(self.tokens)
+        known = fixed.dtype.kind == "i" and ((fixed >= 0) & (fixed < n)).all()
+        if not (
+            known and self.follows.width == 2 * n and self.weights.shape == USUAL_WEIGHTS.shape
+        ):
             raise ValueError("the parts are of different catalogs")
 
     @classmethod
     def usual(cls, knowledge: Knowledge) -> Loading:
         """For a router of format 1, from its scores and call shares alone."""
-        sizes = np.array([len(tool.definition) for tool in knowledge.tools.rows])
-        tokens = np.maximum(sizes / BYTES_PER_TOKEN, _LEAST_TOKENS)
+        tokens = _tokens(knowledge.tools.rows)
         share = knowledge.call_shares(NOTHING)[0] / tokens
         plans = (Plan(np.flatnonzero(share > least), bar, None) for least, bar in _USUAL_PLANS)
         follows = Rows.of(NOTHING, NOTHING, np.zeros(0), (1, 2 * len(tokens)))
         return cls(follows, _REQUEST_ONLY, tokens, *plans)
 
+    def with_tools(self, tools: Sequence[Tool]) -> Loading:
+        """For a catalog that starts with the present one."""
+        tokens = np.append(self.tokens, _tokens(tools[len(self.tokens) :]))
+        return replace(self, follows=replace(self.follows, width=2 * len(tokens)), tokens=tokens)
+
     def due(self, outlook: Outlook) -> Ints:
         """The tools to load at this point, the most worthwhile first."""
         tools, evidence = outlook.evidence(self.follows)
-        # A tool that was added after the fit counts as large as the last one that was known.
-        tokens = self.tokens.take(tools, mode="clip")
-        worths = worth(evidence @ self.weights[outlook.point].T, tokens)
+        worths = worth(evidence @ self.weights[outlook.point].T, self.tokens[tools])
         return tools[largest(worths * (worths >= self.plan.bar), len(tools))]
+
+
+def _tokens(tools: Sequence[Tool]) -> Floats:
+    return np.maximum([len(tool.definition) / BYTES_PER_TOKEN for tool in tools], _LEAST_TOKENS)
 
 
 def worth(odds: Floats, tokens: Floats) -> Floats:
@@ -122,12 +134,16 @@ class Outlook:
         return True
 
     def evidence(self, follows: Rows) -> tuple[Ints, Floats]:
-        """The k likeliest tools that were not called yet, and (k, 8) what speaks for each."""
+        """The k likeliest tools that were not called yet, and (k, 8) what speaks for each.
+
+        The columns are a constant; the tool's log-odds for the request, alone and against the best
+        tool's; how often it was the next new tool after the last step, and came later at all; its
+        likeness to that step's tools; whether it shares their server; and the steps so far.
+        """
         knowledge, last = self._knowledge, self._last
         odds, group = self._odds if self._steps else self._latest, knowledge.tools.group
         rows = last[last < len(follows) - 1] + 1 if self._steps else np.zeros(1, dtype=np.intp)
-        shares = np.zeros((len(odds), 2), dtype=np.float32)
-        shares.reshape(-1)[: follows.width] = follows.combine(rows, np.ones(len(rows)))
+        shares = follows.combine(rows).reshape(-1, 2)
         in_use = np.zeros(len(knowledge.tools.group_sizes), dtype=np.float32)
         in_use[group[last]] = 1
         rough = 40 + odds + 3 * in_use.take(group) + 8 * np.sqrt(shares[:, 1])
@@ -137,9 +153,7 @@ class Outlook:
         evidence[:, 1] = np.maximum(odds[tools], -12) / SCALE
         evidence[:, 2] = np.log(chances / chances.max(initial=1e-30) + 1e-3) / SCALE
         evidence[:, 3:5] = log_odds(np.minimum(shares[tools], 1), SLACK)
-        evidence[:, 5] = np.sqrt(
-            knowledge.descriptions.kin.combine(last, np.ones(len(last)))[tools]
-        )
+        evidence[:, 5] = np.sqrt(knowledge.descriptions.kin.combine(last)[tools])
         evidence[:, 6] = in_use[group[tools]]
         evidence[:, 7] = np.log1p(self._steps) / 2
         return tools, evidence

@@ -72,7 +72,7 @@ class Measured:
 
 @dataclass(frozen=True, eq=False)
 class Router:
-    """Picks the tools to show for a request. It never changes, so threads can share it."""
+    """Picks the tools of a conversation or a request. It never changes, so threads can share it."""
 
     knowledge: Knowledge = field(repr=False)
     scoring: Scoring = field(repr=False)
@@ -153,7 +153,8 @@ class Router:
     ) -> Router:
         """A router that also knows these MCP, OpenAI or Anthropic tools, by their descriptions."""
         tools = self.knowledge.tools.adding(definitions, server, pin)
-        return replace(self, knowledge=self.knowledge.with_tools(tools))
+        knowledge, loading = self.knowledge.with_tools(tools), self.loading.with_tools(tools.rows)
+        return replace(self, knowledge=knowledge, loading=loading)
 
     def to_bytes(self) -> bytes:
         """The content of its file."""

@@ -90,6 +90,29 @@ def test_a_tool_that_a_message_names_is_loaded_even_past_the_limit(topical):
     assert chat.request("Now call close_29, nothing else") == ["s29/close_29"]
 
 
+def test_a_search_does_not_use_up_the_limit(topical):
+    chat = topical.replace(max_tools=3).router().conversation()
+    chat.search("close_29")
+    assert "s12/open_12" in chat.request(f"please {WORDS[12]}") + chat.called(["base/login"])
+
+
+def test_under_a_limit_the_fixed_list_leaves_room_to_append():
+    """Each of four topics needs three tools, which all would be worth fixing without the limit."""
+    topics = np.random.default_rng(0).integers(4, size=80)
+    texts = [f"{WORDS[n]} {rest}" for n, rest in zip(topics, sentences(80), strict=True)]
+    study = study_of(texts, [TOOLS[3 * n : 3 * n + 3] for n in topics])
+    assert study.replace(max_tools=3).router().expected.missed < 0.2
+
+
+def test_a_tool_added_later_is_weighed_by_its_own_size():
+    """And not by that of the catalog's last tool, which a built-in one would make nothing."""
+    router = study_of(*generated(20, seed=0)).router()
+    tools = [{"name": "translate", "title": "word " * n} for n in (1, 20_000)]
+    small, large = (router.with_tools([tool], server="s1").conversation() for tool in tools)
+    assert "s1/translate" in small.request("hello") + small.called(["s1/open_1"])
+    assert "s1/translate" not in large.request("hello") + large.called(["s1/open_1"])
+
+
 def test_pins_are_fixed_and_a_tool_added_later_is_loaded_by_its_description(topical):
     router = topical.replace(pins="s5/*").router()
     router = router.with_tools([{"name": "translate", "description": "Translate text to Polish"}])
@@ -148,6 +171,32 @@ def test_the_replay_loads_what_a_conversation_would(topical, monkeypatch):
         assert {(step, tool) for step, tools in enumerate(added) for tool in tools} == set(
             zip(own["step"], usage.ids[own["tool"]], strict=True)
         )
+
+
+def test_tools_that_only_one_task_called_are_not_fixed():
+    """Each task has a tool of its own, so none that was called will be again."""
+    study = study_of(sentences(15), [[tool] for tool in TOOLS[:30:2]])
+    assert study.router().for_server().conversation().fixed == []
+
+
+def test_a_task_s_own_tools_stay_off_the_list_that_it_is_replayed_with():
+    study = study_of(*generated(2, seed=0))
+    fit, called = study._router_loading(), study.usage().used.toarray() > 0
+    assert called.sum(axis=0).max() == 2
+    assert not (fit.way.fixed[fit.way.fold] & called & ~called[::-1]).any()
+
+
+def test_a_router_of_one_task_is_saved_and_promises_nothing(tmp_path):
+    study_of(*generated(1, seed=0)).router().save(tmp_path / "one.router")
+    expected = sac.load_router(tmp_path / "one.router").expected
+    assert expected.searches_high == 3 and expected.missed_high > 0.75
+
+
+def test_a_few_talkative_episodes_do_not_make_the_whole_sample():
+    log = study_of(*generated(12, seed=0)).log
+    said = [(episode, 1, f"more {n}") for episode in range(12) for n in range(700)]
+    log = replace(log, messages=pd.DataFrame(said, columns=["episode", "step", "text"]))
+    assert len(sac.Study(log)._router_loading().episodes) == 12
 
 
 def test_fresh_tasks_search_about_as_often_as_was_stated(topical):

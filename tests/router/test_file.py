@@ -136,6 +136,8 @@ def test_a_newer_file_says_to_upgrade(saved):
         ("router.json", lambda text: text.replace(b'"kin": ', b'"other": ')),
         ("memory/weights.npy", lambda _: as_bytes(np.array([print], dtype=object))),
         ("memory/weights.npy", lambda _: as_bytes(np.full(90, np.nan))),
+        ("loading/list_only/fixed.npy", lambda _: as_bytes(np.array([9]))),
+        ("loading/plan/fixed.npy", lambda _: as_bytes(np.array([-1]))),
         ("memory/called/columns.npy", lambda old: as_bytes(np.load(io.BytesIO(old)) + 10**6)),
     ],
 )

@@ -35,6 +35,7 @@ from sac_analysis.router.sparse import Rows
 
 FOLDS = 5
 MOST_MESSAGES, MOST_EPISODES = 600, 1_500  # that are replayed
+FEWEST_EPISODES, MOST_LATER = 100, 30  # replayed however many their messages; and those of each
 MOST_COUNTED, MOST_TOOLS = 10_000, 32  # episodes, and tools of each, for what follows what
 MOST_FOLLOWERS = 64  # of one tool
 MOST_FITTED = 30_000  # rows for the weights
@@ -98,8 +99,8 @@ def fit_loading(
     choices = _Choices(work, points, worths, weight[work.episodes], fold, recurring, candidate)
     best, alone = (choices.best(usage, chosen, appends) for appends in (examples.has_text, False))
     plans = (
-        Plan(way.fixed[-1].nonzero()[0], bar, _expected(usage, chosen, replayed, candidate))
-        for bar, way, replayed in (best, alone)
+        Plan(way.fixed[-1].nonzero()[0], bar, _expected(usage, chosen, work, bill, candidate))
+        for bar, way, bill in (best, alone)
     )
     return LoadingFit(Loading(follows[-1], weights, work.tokens, *plans), work.episodes, best.way)
 
@@ -121,11 +122,11 @@ def _messages(usage: Usage, examples: Examples, rng: np.random.Generator) -> pd.
     texts = log.episodes["task_text"].take(episodes).to_numpy()
     first = pd.DataFrame({"episode": episodes, "step": 0, "text": texts})
     later = log.messages.loc[log.messages["episode"].isin(episodes), list(first)]
-    found = pd.concat([first, later], ignore_index=True)
+    found = pd.concat([first, later.groupby("episode").head(MOST_LATER)], ignore_index=True)
     found["task"] = number[usage.task[found["episode"]]]
     found = found.iloc[np.argsort(pd.Index(episodes).get_indexer(found["episode"]), kind="stable")]
     read = (~found.duplicated(["task", "text"])).cumsum().groupby(found["episode"]).transform("min")
-    return found[read <= MOST_MESSAGES]
+    return found[(read <= MOST_MESSAGES) | found["episode"].isin(episodes[:FEWEST_EPISODES])]
 
 
 def _first_calls(usage: Usage, episodes: Bools, pinned: Bools) -> pd.DataFrame:
@@ -258,12 +259,17 @@ class _Choices:
 
         Others must clearly beat the first, or noise would decide on a small log.
         """
-        pinned = self.candidate.pinned
+        pinned, most = self.candidate.pinned, self.candidate.max_tools or len(self.work.tokens)
         search, carry = self._unit_costs()
         tried = []
         for bar in [share * carry / search for share in BARS] if appends else [NEVER]:
             gains = self._gains(self._way(bar, pinned[None]), search)
-            tried += [self._choice(bar, self._fixed(gains / margin)) for margin in FIXING]
+            gains[:, pinned] = np.inf
+            rank = (-gains).argsort(kind="stable").argsort()
+            lists = [(gains > margin) & (rank < most) for margin in FIXING]
+            if appends and most < len(pinned):  # A long list leaves no room to append.
+                lists += [lists[0] & (rank < room) | pinned for room in (most // 2, 0)]
+            tried += [self._choice(bar, fixed) for fixed in lists]
 
         def excess(choice: _Choice) -> float:
             extra = np.zeros(usage.n_episodes)
@@ -271,7 +277,7 @@ class _Choices:
             return usage.mean(extra, chosen).high
 
         best = [min(tried, key=excess)]
-        if (self.candidate.max_tools or len(pinned)) >= len(pinned):
+        if most >= len(pinned):
             best.insert(0, self._choice(best[0].bar, np.ones((1, len(pinned)), dtype=bool)))
         return min(best, key=lambda choice: self.weight @ choice.replayed.cost)
 
@@ -323,15 +329,10 @@ class _Choices:
             gains.append(np.bincount(tool, cost * weight[turn], len(work.tokens)) / fixing)
         return self.recurring * gains
 
-    def _fixed(self, gains: Floats) -> Bools:
-        """The pins, and the tools that gain most, within the limit."""
-        gains = np.where(self.candidate.pinned, np.inf, gains)
-        if (most := self.candidate.max_tools) is None:
-            return gains > 1
-        return (gains > 1) & ((-gains).argsort(kind="stable").argsort() < most)
 
-
-def _expected(usage: Usage, chosen: Bools, replayed: Replayed, candidate: Candidate) -> Expected:
+def _expected(
+    usage: Usage, chosen: Bools, work: Workload, replayed: Replayed, candidate: Candidate
+) -> Expected:
     """The promise also allows for what `select` loses on held-out users and later periods."""
     searches = np.zeros(usage.n_episodes)
     searches[chosen] = replayed.searches
@@ -342,7 +343,10 @@ def _expected(usage: Usage, chosen: Bools, replayed: Replayed, candidate: Candid
     more = by_task.coverage(cutoff) - min([by_task.coverage(cutoff), *others])
     each = mean.estimate / missed.estimate if missed.estimate else 1  # of those that miss
     high = min(missed.high + more, 1)
-    return Expected(mean.estimate, max(mean.high + more * each, high * each), missed.estimate, high)
+    # One task gives no interval, but no episode searches more often than it needs a new tool.
+    needs = np.bincount(work.turns.episode[work.need_turn]).max(initial=1)
+    most = float(np.fmin(np.maximum(mean.high + more * each, high * each), needs))
+    return Expected(mean.estimate, most, missed.estimate, high)
 
 
 def _coverage_with(trial: Trial, tools: float) -> float:
