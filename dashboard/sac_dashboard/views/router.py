@@ -7,6 +7,8 @@ from sac_analysis.router.embeddings import EXAMPLE
 from sac_analysis.router.router import Router
 from sac_dashboard import state, widgets
 
+HINTS = {"request": "A request to your agent", "search": "What it needs"}
+
 
 def happen(event: str) -> None:
     if text := (st.session_state[event] or "").strip():
@@ -25,7 +27,7 @@ def try_conversation(router: Router) -> None:
         else:
             column.text_input(
                 label, None, key=event, on_change=happen, args=(event,),
-                placeholder="Type, then press Enter",
+                placeholder=f"{HINTS[event]}, then Enter",
             )  # fmt: skip
     widgets.draw(lines, "conversation")
     if events:

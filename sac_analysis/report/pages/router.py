@@ -67,7 +67,7 @@ def _advice(router: Router, ways: Ways) -> str:
 
 def _figures(router: Router, ways: Ways) -> Metrics:
     fixed, figures = len(router.conversation().fixed), []
-    if "router" in ways.priced:
+    if "router" in ways.priced and ways.advice != "router":  # or else the answer says it
         before, after = (
             money(1000 * ways.priced[name].cost, ways.bill.work.prices.currency)
             for name in ("logged", "router")
@@ -76,7 +76,7 @@ def _figures(router: Router, ways: Ways) -> Metrics:
     note = "In the cached prefix. The others are added as they become likely, or found by search"
     figures.append(Metric("Fixed tools", f"{fixed:,} of {len(router.tools):,}", note))
     if expected := router.expected:
-        note = f"On held-out tasks. It promises at most {percent(expected.missed_high)}"
+        note = f"On held-out tasks. The router promises at most {percent(expected.missed_high)}"
         figures.append(Metric("Conversations that search", percent(expected.missed), note))
     return Metrics(figures)
 
@@ -88,10 +88,10 @@ def played(router: Router, events: Sequence[tuple[str, str]]) -> tuple[Conversat
     for event, text in events:
         before = len(chat.loaded)
         getattr(chat, event)([text] if event == "called" else text)
-        added = listing(chat.loaded[before:], 12) or "nothing"
+        added = listing(chat.loaded[before:], 12) or "nothing new"
         lines.append(Text(f"{EVENTS[event]} {code(text)}. That adds {added}."))
     loaded = f"It now has {len(chat.loaded):,} of {count(len(router.tools), 'tool')}."
-    return chat, [*lines, Text(loaded, "aside")]
+    return chat, [*lines, Text(loaded, "aside")] if events else lines
 
 
 def snippets(path: str = FILE_NAME) -> dict[str, Code]:
