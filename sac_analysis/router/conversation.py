@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sac_analysis.arrays import Ints
+from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import SacError
 from sac_analysis.router.loading import Outlook
 from sac_analysis.router.scoring import added_matches
 from sac_analysis.router.search import named, search
-from sac_analysis.router.signals import NOTHING, Signals
+from sac_analysis.router.signals import NOTHING
 
 if TYPE_CHECKING:
     from sac_analysis.router.router import Router
@@ -34,7 +34,7 @@ class Conversation:
         self._open = self._allowed.copy()  # allowed, and not loaded yet
         self._loaded: list[str] = []
         self._found = 0  # of those, by a search; the router's limit leaves them out
-        self._context: Signals | None = None
+        self._context: Floats | None = None  # the log-odds for the latest message
         self._outlook = Outlook(router.knowledge, self._allowed & ~tools.pinned)
         fixed = tools.pinned.copy()
         fixed[router.loading.plan.fixed] = True
@@ -53,8 +53,9 @@ class Conversation:
     def request(self, text: str) -> list[str]:
         """The ids to append at this user message."""
         router, tools = self._router, self._router.knowledge.tools
-        self._context = signals = router.knowledge.signals(_text(text))
-        self._outlook.request(signals.weighted(router.scoring.weights))
+        signals = router.knowledge.signals(_text(text))
+        self._context = signals.weighted(router.scoring.weights)
+        self._outlook.request(self._context)
         return self._load(named(tools, text)) + self._load_ahead(added_matches(tools, signals))
 
     def called(self, ids: Iterable[str]) -> list[str]:
@@ -63,13 +64,10 @@ class Conversation:
 
     def search(self, query: str) -> list[str]:
         """The five best ids, loaded before or not. All are loaded afterwards."""
-        router = self._router
-        found = search(
-            router.knowledge, router.scoring, _text(query), self._context, self._allowed,
-            SEARCH_RESULTS,
-        )  # fmt: skip
+        knowledge = self._router.knowledge
+        found = search(knowledge, _text(query), self._context, self._allowed, SEARCH_RESULTS)
         self._found += len(self._load(found))
-        return [router.knowledge.tools.ids[place] for place in found]
+        return [knowledge.tools.ids[place] for place in found]
 
     def _places(self, ids: Iterable[str]) -> Ints:
         if isinstance(ids, str):

@@ -10,8 +10,7 @@ import numpy as np
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.router import hashing
-from sac_analysis.router.scoring import Scoring
-from sac_analysis.router.signals import Knowledge, Signals
+from sac_analysis.router.signals import Knowledge
 from sac_analysis.router.sparse import find, flattened, largest
 from sac_analysis.router.tools import Tools
 from sac_analysis.terms import CAMEL, UNSPACED, terms
@@ -46,9 +45,8 @@ def named(tools: Tools, text: str) -> Ints:
 
 def search(
     knowledge: Knowledge,
-    scoring: Scoring | None,
     query: str,
-    context: Signals | None,
+    context: Floats | None,
     allowed: Bools,
     most: int,
 ) -> Ints:
@@ -56,9 +54,8 @@ def search(
 
     Args:
         knowledge: The catalog and the past requests.
-        scoring: The router's weights for ``context``; None without a router.
         query: What the agent asked for.
-        context: The signals of the conversation's latest request, if there was one.
+        context: (M,) each tool's log-odds for the user's latest message, if there was one.
         allowed: (M,) the tools that may be returned.
         most: How many are returned, unless fewer are allowed.
     """
@@ -66,8 +63,8 @@ def search(
     kind, hashes = flattened(hashing.features(split))
     match = _match(knowledge, query, split)
     scores = match + np.sqrt(knowledge.memory.called_by_similar(kind, hashes))
-    if scoring is not None and context is not None:
-        scores += CONTEXT * context.weighted(scoring.weights)
+    if context is not None:
+        scores += CONTEXT * context
     scores = (scores - scores.min() + 1) * allowed
     described = largest(match * allowed, BY_DESCRIPTION).tolist()
     # Where servers share a name, each name gets one result before any gets a second.
@@ -102,7 +99,11 @@ def _mentions(tools: Tools, text: str, is_query: bool) -> Iterator[list[int]]:
     if is_query and len(text) <= _LONGEST_NAME and (whole := tools.spelt(text.strip())):
         yield whole
         return
-    found = [(match, *_lookup(tools, match[0])) for match in _IDENTIFIER.finditer(text)]
+    matches = _IDENTIFIER.finditer(text)
+    if not is_query:  # for speed: nearly all of a message is plain words that name nothing
+        known = tools.spellings[1]
+        matches = (m for m in matches if m[0].casefold() in known or not m[0].isalnum())
+    found = [(match, *_lookup(tools, match[0])) for match in matches]
     only_names = is_query and all(
         places or _FILLER.match(text, match.start()) for match, places, _ in found
     )

@@ -12,7 +12,7 @@ import numpy as np
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.router import hashing
 from sac_analysis.router.embeddings import Meanings
-from sac_analysis.router.memory import KINDS, Memory, Neighbours, remember, tf_idf
+from sac_analysis.router.memory import KINDS, Memory, Neighbours, tf_idf
 from sac_analysis.router.sparse import Rows, find, flattened, summed
 from sac_analysis.router.tools import Tools
 from sac_analysis.terms import terms
@@ -154,12 +154,6 @@ class Knowledge:
     def __post_init__(self) -> None:
         if not len(self.tools) == self.memory.called.width == self.descriptions.kin.width:
             raise ValueError("the parts are of different catalogs")
-
-    @classmethod
-    def of_definitions(cls, tools: Tools) -> Knowledge:
-        """Without any past request, which is enough for a search."""
-        called = Rows.of(NOTHING, NOTHING, np.zeros(0), (0, len(tools)))
-        return cls(tools, index_descriptions(tools)[0], remember([], NOTHING, called, ()), None)
 
     def signals(self, request: str, without: Ints = NOTHING) -> Signals:
         """As if the past requests ``without``, which are this one's task, had never been seen."""

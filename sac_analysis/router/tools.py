@@ -101,11 +101,12 @@ class Tools:
 
     def spelt(self, name: str) -> list[int]:
         """The tools with this id or name; failing that, in any letter case and punctuation."""
-        exact, loose = self._spellings
+        exact, loose = self.spellings
         return exact.get(name) or loose.get(_loose(name), [])
 
     @cached_property
-    def _spellings(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    def spellings(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        """The tools that have each name: as it is, and in lower case with plain separators."""
         exact: dict[str, list[int]] = {}
         loose: dict[str, list[int]] = {}
         for place, (tool, api_name) in enumerate(zip(self.rows, self.api_names, strict=True)):

@@ -3,6 +3,9 @@ import pandas as pd
 import pytest
 
 import sac_analysis as sac
+from sac_analysis.router.memory import remember
+from sac_analysis.router.signals import NOTHING, Knowledge, index_descriptions
+from sac_analysis.router.sparse import Rows
 
 # Generated: server, name, description, and what people say when they need the tool.
 SHOP = [
@@ -16,6 +19,11 @@ SHOP = [
     ("files", "convert.pdf", "Convert a spreadsheet to PDF", None),
     ("admin", "audit", "Record an action in the audit trail", None),
 ]
+
+
+def without_history(tools):
+    called = Rows.of(NOTHING, NOTHING, np.zeros(0), (0, len(tools)))
+    return Knowledge(tools, index_descriptions(tools)[0], remember([], NOTHING, called, ()), None)
 
 
 @pytest.fixture(scope="package")

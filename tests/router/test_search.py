@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import sac_analysis as sac
 from sac_analysis.router.search import named, search
-from sac_analysis.router.signals import Knowledge
 from sac_analysis.router.tools import Tools
+from tests.router.conftest import without_history
 
 IDS = [
     "web/search", "clock/time", "github/create_issue", "gitlab/create_issue", "sky/getWeather",
@@ -21,12 +21,12 @@ IDS = [
 
 
 def catalog(entries):
-    return Knowledge.of_definitions(Tools([]).adding(entries, "", False))
+    return without_history(Tools([]).adding(entries, "", False))
 
 
 def found(knowledge, query, most=5):
     everything = np.ones(len(knowledge.tools), dtype=bool)
-    return [knowledge.tools.ids[j] for j in search(knowledge, None, query, None, everything, most)]
+    return [knowledge.tools.ids[j] for j in search(knowledge, query, None, everything, most)]
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,7 @@ def test_history_cannot_crowd_out_a_tool_that_was_never_called(router):
     knowledge, everything = router.knowledge, np.ones(9, dtype=bool)
     heavy = replace(router.scoring, weights={k: 99 * v for k, v in router.scoring.weights.items()})
     context = knowledge.signals("please refund order")
-    places = search(knowledge, heavy, "zip", context, everything, 3)
+    places = search(knowledge, "zip", context.weighted(heavy.weights), everything, 3)
     assert router.tools[places[0]] == "orders/refund_order"
     assert router.tools.index("files/compress") in places
 

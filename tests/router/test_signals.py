@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from sac_analysis.router import hashing
 from sac_analysis.router.memory import remember, tf_idf
-from sac_analysis.router.signals import NOTHING, Knowledge, index_descriptions
+from sac_analysis.router.signals import NOTHING, index_descriptions
 from sac_analysis.router.sparse import Rows, flattened, largest
 from sac_analysis.router.tools import Tool, Tools
 from sac_analysis.terms import terms
+from tests.router.conftest import without_history
 
 
 @given(st.integers(0, 999), st.integers(1, 5))
@@ -76,7 +77,7 @@ def test_neighbours_are_tf_idf_cosines(monkeypatch):
 
 def test_the_name_signal_is_the_share_of_a_name_that_the_request_says():
     names = ["get_rain", "sky.get_wind", "paint"]
-    knowledge = Knowledge.of_definitions(Tools([Tool(n, n, "", "", "rain", "") for n in names]))
+    knowledge = without_history(Tools([Tool(n, n, "", "", "rain", "") for n in names]))
     common, rare = math.log(1 + 3 / 2), math.log(1 + 3 / 1)
     found = knowledge.signals("it gets rain from the sky").of_tools["name"]
     assert found == pytest.approx([1, common / (common + rare), 0])
