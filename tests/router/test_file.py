@@ -38,6 +38,7 @@ def as_bytes(array):
 def test_a_saved_router_is_the_same_router(router, saved, shop_log):
     loaded = sac.load_router(saved)
     assert loaded.scores(REFUND) == router.scores(REFUND)
+    assert not any(name.startswith("/") for name in zipfile.ZipFile(saved).namelist())
     assert (loaded.measured, loaded.cutoff) == (router.measured, router.cutoff)
     assert loaded.to_bytes() == saved.read_bytes() == sac.Study(shop_log).router().to_bytes()
     assert saved.stat().st_mode & 0o077 == 0
@@ -50,6 +51,28 @@ def test_version_1_still_opens_and_scores_as_it_did():
     scores = old.scores("refunding the zipped 天气 email")
     then = [0.04519, 0.235, 0.4393, 0.007279, 0.2893, 0.001673, 0.0006846, 0.0004653, 0.002075]
     assert list(scores.values()) == pytest.approx(then, rel=1e-3)
+
+
+def test_version_2_still_opens_and_converses_as_it_did():
+    """Fitted to a generated shop log, with a pin, a limit and an added tool. Never regenerate it."""
+    old = sac.load_router(Path(__file__).with_name("version_2.router"))
+    chat = old.conversation()
+    assert chat.fixed == ["orders/find_order", "admin/audit"]
+    assert chat.request(REFUND) == ["orders/refund_order"]
+    assert chat.called(["orders/find_order"]) == []
+    assert chat.request("write an email in Polish") == ["translate", "mail/send_email"]
+    assert chat.search("zip archive")[0] == "files/compress"
+    assert old.for_server().conversation().fixed == [
+        "orders/find_order",
+        "mail/send_email",
+        "mail/read_inbox",
+        "train/huoche",
+        "admin/audit",
+    ]
+    assert old.expected.missed_high == pytest.approx(0.04094, rel=1e-3)
+    scores = old.scores("refunding the zipped 天气 email")
+    then = [0.06846, 0.4154, 0.7531, 0.005581, 0.01145, 0.001112]
+    assert list(scores.values())[:6] == pytest.approx(then, rel=1e-3)
 
 
 def test_the_file_holds_no_request(router, saved, shop_log):
