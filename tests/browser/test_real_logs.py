@@ -74,7 +74,7 @@ def test_my_bill_is_too_high(opened, page):
     assert "No fixed list reaches 90%" in verdict
     assert re.search(r"at least [\d,]+ more tasks", verdict)
     page.get_by_role("link", name="Open the Router").click()
-    assert "load_router" in settle(page)
+    assert "tools.router" in settle(page)
     assert page.get_by_test_id("stDownloadButton").count()
 
 

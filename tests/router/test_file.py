@@ -54,7 +54,7 @@ def test_version_1_still_opens_and_scores_as_it_did():
 
 
 def test_version_2_still_opens_and_converses_as_it_did():
-    """Fitted to a generated shop log, with a pin, a limit and an added tool. Never regenerate it."""
+    """Of a generated shop log, with a pin, a limit and an added tool. Never regenerate it."""
     old = sac.load_router(Path(__file__).with_name("version_2.router"))
     chat = old.conversation()
     assert chat.fixed == ["orders/find_order", "admin/audit"]
