@@ -84,6 +84,7 @@ def test_any_series_of_changes(computer, monkeypatch, seed):
     kinds = ["grow", "replace", "truncate", "delete", "fork", "resume", "helper", "cut"]
     for number, kind in enumerate(rng.sample(kinds, len(kinds)), 6):
         computer.scan()
+        assert computer.cache.exists()  # It did not fall back to reading all.
         name, more = rng.choice(list(files)), new(number)
         items = files[name]
         own, other = items[0][0]["sessionId"], f"{random_id(rng)}.jsonl"
@@ -105,6 +106,7 @@ def test_any_series_of_changes(computer, monkeypatch, seed):
             files[name] = items
             computer.write(name, items)
     computer.scan()
+    assert computer.cache.exists()
 
 
 def test_only_a_changed_session_is_read_again_with_its_forks_and_sub_agents(computer):
