@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 NO_MODEL = "(not stated)"
 MOST_MODELS = 10  # that are looked up for a price
+# Without a time, the table's latest prices apply, at an hour with no off-peak discount. Prices that
+# followed the clock would differ between runs, and go stale in saved results.
+_LATEST = datetime(2200, 1, 1, 8, tzinfo=UTC)
 
 # For each of TOKENS, the prices that may apply, the most specific first.
 _PRICES = (
@@ -75,7 +78,7 @@ def choose_prices(
     prices = Prices()
     for name in [model] if model else _models_by_use(log):
         if found := _model(name):
-            rates = _per_token(found.get_prices(datetime.now(UTC)), np.zeros(1, int))[0] * 1e6
+            rates = _per_token(found.get_prices(_LATEST), np.zeros(1, int))[0] * 1e6
             if rates[0]:
                 new, write, _, read, output = rates.round(6).tolist()
                 prices = Prices(new, write, read, output, name, logged=not model)
@@ -134,7 +137,7 @@ def token_prices(log: Log) -> Floats:
     prompt = turns[list(TOKENS[:-1])].to_numpy().sum(axis=1)
     time = turns["time"].fillna(log.episodes["time"].take(turns["episode"]).set_axis(turns.index))
     # Some prices hold only from a date, or between hours of the day.
-    time = time.fillna(datetime.now(UTC)).dt.floor("30min")
+    time = time.fillna(_LATEST).dt.floor("30min")
     for name, rows in turns.groupby("model").indices.items():
         if model := _model(name):
             codes, moments = pd.factorize(time.iloc[rows])

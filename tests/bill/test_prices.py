@@ -2,13 +2,21 @@
 
 import json
 from dataclasses import replace
+from datetime import UTC, date, time, timedelta
 
 import numpy as np
 import pandas as pd
 import pytest
 from genai_prices import Usage, calc_price
+from genai_prices.types import (
+    ConditionalPrice,
+    ModelInfo,
+    ModelPrice,
+    StartDateConstraint,
+    TimeOfDateConstraint,
+)
 
-from sac_analysis.bill.prices import spending
+from sac_analysis.bill.prices import choose_prices, spending
 from sac_analysis.logs.log import TOKENS
 from sac_analysis.logs.read import read
 
@@ -47,6 +55,19 @@ def test_turns_cost_what_the_library_charges_one_by_one():
         for t in turns.itertuples()
     ]
     assert spending(log_with(turns)).cost_usd == pytest.approx(float(sum(costs)), rel=1e-9)
+
+
+def test_without_a_time_the_latest_full_price_applies_whatever_the_clock_says(monkeypatch):
+    announced = date.today() + timedelta(days=2)
+    peak = TimeOfDateConstraint(start_time=time(1, tzinfo=UTC), end_time=time(16, tzinfo=UTC))
+    for constraint in (StartDateConstraint(announced), peak):
+        rates = [(None, 1), (constraint, 2)]
+        listed = [ConditionalPrice(when, prices=ModelPrice(input_mtok=x)) for when, x in rates]
+        model = ModelInfo("ours", match=None, prices=listed)
+        monkeypatch.setattr("sac_analysis.bill.prices._model", {"ours": model}.get)
+        turns = pd.DataFrame({"model": ["ours"], **dict.fromkeys(TOKENS, 0), "input": 10**6})
+        log = log_with(turns.assign(time=pd.to_datetime([None], utc=True)))
+        assert (spending(log).cost_usd, choose_prices(log).input) == pytest.approx((2, 2))
 
 
 def test_a_model_without_a_price_is_named_and_not_free():
