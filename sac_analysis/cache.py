@@ -11,6 +11,7 @@ import functools
 import hashlib
 import inspect
 import marshal
+import os
 import threading
 import warnings
 from collections import OrderedDict
@@ -23,8 +24,7 @@ from pathlib import Path
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast
 
 from sac_analysis import codec
-from sac_analysis.errors import Lacks, SacError
-from sac_analysis.files import write_whole
+from sac_analysis.errors import Lacks
 
 MOST_IN_MEMORY = 200
 MOST_BYTES_ON_DISK = 2 << 30
@@ -181,6 +181,9 @@ class Results:
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
+        if folder:  # Only now, so that late results do not bring back a deleted dataset's folder.
+            with suppress(OSError):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._memory: OrderedDict[str, _Entry] = OrderedDict()
         self._traces: dict[str, set[tuple[str, ...]]] = {}  # the settings that each call has read
         self._locks: dict[str, threading.RLock] = {}
@@ -243,10 +246,11 @@ class Results:
             warnings.warn(NotStored(error), stacklevel=1)
             return
         header, path = " ".join(entry.reads).encode(), self._folder / f"{key}.result"
-        with suppress(SacError, OSError):  # on a full disk the result is still right
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(OSError):  # on a full disk the result is still right
             path.unlink(missing_ok=True)  # a link in its place must not be written through
-            write_whole(path, header + b"\n" + _checksum(key, encoded) + encoded, overwrite=True)
+            # No rename or fsync is needed: a file that is cut short fails its checksum.
+            with open(path, "xb", opener=functools.partial(os.open, mode=0o600)) as content:
+                content.writelines([header, b"\n", _checksum(key, encoded), encoded])
             ours = self._folder.glob(f"{_DIGEST}-{_DIGEST}.result")
             saved = [(file.lstat(), file) for file in ours]
             room = MOST_BYTES_ON_DISK

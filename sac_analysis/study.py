@@ -30,7 +30,7 @@ from sac_analysis.errors import Lacks, SacError
 from sac_analysis.files import home
 from sac_analysis.lazy import lazy_imports
 from sac_analysis.settings import Keywords, Settings, changed, make_settings
-from sac_analysis.words import short_repr
+from sac_analysis.words import code, short_repr
 
 with lazy_imports(globals()):
     from zipfile import is_zipfile
@@ -199,8 +199,6 @@ class Study:
         seed: The same seed gives the same result.
     """
 
-    _servers: tuple[SwitchedOn, ...] = ()
-
     def __init__(
         self, log: Log, *, cache: str | Path | None = None, **settings: Unpack[Keywords]
     ) -> None:
@@ -209,6 +207,7 @@ class Study:
         self.log = log
         self._settings = make_settings(settings)
         self._results = Results(None if cache is None else Path(cache))
+        self._servers: tuple[SwitchedOn, ...] = ()
 
     def __repr__(self) -> str:
         given = "".join(f", {name}={value!r}" for name, value in changed(self._settings).items())
@@ -911,11 +910,14 @@ class _UnreadStudy(Study):
 
     def __init__(self, name: str, results: Results, identity: str) -> None:
         self._name, self._results, self._saved_identity = name, results, identity
-        self._settings = Settings()
+        self._settings, self._servers = Settings(), ()
 
     @functools.cached_property
     def log(self) -> Log:  # type: ignore[override]
-        return store.open_dataset(self._name)
+        log = store.open_dataset(self._name)
+        if Study(log)._identity() != self._saved_identity:  # Its results are of the earlier data.
+            raise SacError(f"An import changed {code(self._name)} just now. Try again.")
+        return log
 
     def _identity(self) -> str:
         return super()._identity() if "log" in vars(self) else self._saved_identity

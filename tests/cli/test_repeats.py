@@ -6,7 +6,10 @@ import sys
 
 import pytest
 
-from sac_analysis.logs.store.datasets import import_dataset, undo_import
+from sac_analysis.errors import SacError
+from sac_analysis.logs.store import dataset_files
+from sac_analysis.logs.store.datasets import import_dataset, remove_dataset, undo_import
+from sac_analysis.study import open_study
 from tests.logs_by_hand import catalog, frame, routine
 
 TOOLS = [f"shop/t{n}" for n in range(8)]
@@ -111,3 +114,33 @@ def test_a_repeated_export_writes_its_file_but_replaces_none_unasked(rows, sac_c
     _, modules = in_a_new_process([*map(str, command), "--force"])
     assert file.read_text() == written
     assert not HEAVY & modules
+
+
+def test_a_new_dataset_under_an_old_name_gives_a_new_answer(rows, sac_command):
+    before = sac_command("inspect", "shop")
+    remove_dataset("shop")
+    assert sac_command("inspect", "shop")[0] == 2
+    import_dataset(rows[rows["model"] == "a"], "shop")
+    assert "40 episodes" in before[1]
+    assert "20 episodes" in sac_command("inspect", "shop")[1]
+
+
+def test_results_are_private_and_a_late_one_does_not_outlive_its_dataset(rows, sac_command):
+    sac_command("analyze", "shop")
+    folder = dataset_files.results_folder("shop")
+    modes = {path.stat().st_mode & 0o777 for path in (folder, *folder.iterdir())}
+    assert modes == {0o700, 0o600} or sys.platform == "win32"
+    study = open_study(["shop"])
+    study.usage()
+    remove_dataset("shop")
+    study.findings()
+    assert not dataset_files.folder_of("shop").exists()
+
+
+def test_saved_results_are_never_mixed_with_a_later_import(rows, sac_command):
+    sac_command("analyze", "shop")
+    study = open_study(["shop"])
+    study.sweep()
+    import_dataset(rows.assign(episode_id="new-" + rows["episode_id"].astype(str)), "shop")
+    with pytest.raises(SacError, match="An import changed"):
+        study.usage()
