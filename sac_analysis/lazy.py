@@ -5,8 +5,8 @@
 
 Type checkers and linters see ordinary imports. Functions get the real object, never a proxy, since
 Python looks for a missing global in the module's ``__builtins__``, which imports it. Module-level
-statements, such as decorators and default values, cannot use the names. Nor can a lambda or a
-nested function that is sent to another process.
+statements, such as decorators and default values, cannot use the names. Nor can the annotations
+of a class's fields, or a lambda or nested function that is sent to another process.
 """
 
 import builtins

@@ -1,11 +1,17 @@
 """Lazy imports give the real objects, and only when they are used."""
 
+import builtins
+import inspect
 import sys
 import threading
 from importlib import import_module
+from pathlib import Path
 from typing import get_type_hints
+from unittest.mock import patch
 
 import pytest
+
+import sac_analysis
 
 USER = """
 from __future__ import annotations
@@ -68,3 +74,25 @@ def test_mistakes_raise_what_they_would_without_it(user):
     with pytest.raises(NameError, match="Refusl"):
         user.misspelt()
     assert not hasattr(user, "Refusl")
+
+
+def test_a_name_can_be_patched_before_it_is_imported(user):
+    with patch("lazy_user.heavy") as heavy:
+        assert user.caught() is None
+    heavy.refuse.assert_called_once()
+    assert user.caught() is not None
+
+
+def test_every_lazy_name_in_the_package_exists_and_every_class_has_its_type_hints():
+    root = Path(sac_analysis.__file__).parent
+    files = [f for f in root.rglob("*.py") if "\nwith lazy_imports(" in f.read_text("utf-8")]
+    assert root / "study.py" in files
+    for file in files:
+        module = import_module(".".join(file.relative_to(root.parent).with_suffix("").parts))
+        # A class's annotations are looked up without its module's built-ins.
+        namespace = {k: v for k, v in vars(module).items() if k not in module.__builtins__._imports}
+        for _, kind in inspect.getmembers(module, inspect.isclass):
+            if kind.__module__ == module.__name__:
+                get_type_hints(kind, namespace | {"__builtins__": {**vars(builtins)}})
+        for name in module.__builtins__._imports:
+            getattr(module, name)

@@ -31,7 +31,7 @@ from threadpoolctl import threadpool_limits
 
 from sac_analysis import progress
 from sac_analysis.arrays import Ints
-from sac_analysis.errors import SacError
+from sac_analysis.errors import SacError, needs_extra
 from sac_analysis.lazy import lazy_imports
 from sac_analysis.words import code
 
@@ -322,10 +322,8 @@ def cluster(address: str) -> Iterator[None]:
         address: The scheduler's, such as ``tcp://host:8786``. Its workers need the same version of
             SAC, and receive the log.
     """
-    try:
+    with needs_extra("dask"):
         from distributed import Client
-    except ImportError as error:
-        raise SacError("A scheduler needs the Dask extra: uv sync --extra dask.") from error
     try:
         _clusters.append(Client(address, timeout=10))
     except (OSError, ValueError) as error:
