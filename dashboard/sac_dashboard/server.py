@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import socket
 import sys
 import threading
@@ -16,6 +17,7 @@ from sac_analysis.errors import SacError
 from sac_analysis.logs import limits
 
 HOST, USUAL_PORT = "127.0.0.1", 8501
+COLLECT_EVERY = 100_000  # new objects: sooner than in a command, for short pauses and less garbage
 START: dict[str, Any] = {}  # the choices of a tab whose address holds none
 _HOME_PAGE = ("sac_dashboard.bar", "sac_dashboard.downloads", "sac_analysis.report.pages.findings")
 
@@ -85,3 +87,4 @@ def _announce(port: int, browser: bool) -> None:
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
     for module in _HOME_PAGE:  # while the browser loads its own scripts
         import_module(module)
+    gc.set_threshold(COLLECT_EVERY)

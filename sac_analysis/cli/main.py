@@ -21,7 +21,7 @@ with lazy_imports(globals()):
     from sac_analysis.logs.store import dataset_files
 
 BAD_INPUT = 2
-COLLECT_EVERY = 100_000  # new objects. Importing the libraries makes several times as many.
+COLLECT_EVERY = 1_000_000  # new objects. Importing the libraries makes a third as many.
 MODULES = (dashboard, analyze, router, compare, data, lab)
 # Commands whose output follows from their source and options, unless one of those names a file.
 # Beside each stand its options that name a second source.
@@ -79,7 +79,8 @@ def _sole_dataset(command: str, inputs: dict[str, Any]) -> str | None:
     return source if dataset_files.is_named(source) else None
 
 
-def build() -> typer.Typer:
+def build(asked: str = "") -> typer.Typer:
+    """With only the command that is ``asked`` for, where that is one: each takes time to add."""
     app = typer.Typer(
         help="Which of your agent's tools are safe to cut, and how sure that is. "
         "Without a command, opens the dashboard.",
@@ -87,10 +88,10 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     app.callback()(_options)
-    for module in MODULES:
-        for name, command in module.COMMANDS.items():
-            command = expanded(command)
-            app.command(name)(_saving_output(name, command) if name in REPEATABLE else command)
+    commands = {name: command for module in MODULES for name, command in module.COMMANDS.items()}
+    for name in [asked] if asked in commands else commands:
+        command = expanded(commands[name])
+        app.command(name)(_saving_output(name, command) if name in REPEATABLE else command)
     return app
 
 
@@ -102,7 +103,7 @@ def main(arguments: list[str] | None = None) -> None:
         arguments = ["open", *arguments]
     try:
         with showing_progress():
-            build()(arguments, prog_name="sac")
+            build(arguments[0])(arguments, prog_name="sac")
     except SacError as error:
         say(f"Error: {error}", error=True)
         sys.exit(BAD_INPUT)
