@@ -44,6 +44,7 @@ def add_sac(
     *,
     record: str | Path | None = None,
     shadow: bool = False,
+    hide: Iterable[str] = (),
     pin: Iterable[str] = (),
     conversation: Callable[[Context], object] | None = None,
 ) -> Routing:
@@ -51,17 +52,19 @@ def add_sac(
 
     Args:
         router, record, shadow: As for `Routing`.
-        pin: Globs of tools that stay listed and are refused by the dispatcher, so that a client's
-            rules for their names apply. Tools marked ``destructiveHint`` always are.
+        hide: Globs of tools that may leave the list, besides those marked ``readOnlyHint``. A
+            client's rules for their names then no longer apply. One marked ``destructiveHint``
+            stays in any case.
+        pin: Globs of tools that stay listed, and can only be called directly.
         conversation: Gives the id under which a call is recorded. By default it is that of the
             MCP session, or of the process over stdio.
     """
-    if isinstance(pin, str):
-        raise SacError("Give a list of tools to pin, not one string.")
+    if isinstance(hide, str) or isinstance(pin, str):
+        raise SacError("Give a list of tools to hide or to pin, not one string.")
     routing = Routing(router, record=record, shadow=shadow)
     if routing.matcher:
         routing.use(routing.matcher.router.for_server())
-    transform = _Transform(routing, list(pin))
+    transform = _Transform(routing, list(hide), list(pin))
     server.add_transform(transform)
     if record is not None:
         server.add_middleware(_Recording(transform, conversation))
@@ -69,9 +72,9 @@ def add_sac(
 
 
 class _Transform(CatalogTransform):
-    def __init__(self, routing: Routing, pin: list[str]) -> None:
+    def __init__(self, routing: Routing, hide: list[str], pin: list[str]) -> None:
         super().__init__()
-        self.routing, self._pin = routing, pin
+        self.routing, self._hide, self._pin = routing, hide, pin
         self._own: dict[str, Tool] = {}
         if routing.matcher and not routing.shadow:
             # A client that asks before a tool which may destroy must ask before the dispatcher.
@@ -80,8 +83,12 @@ class _Transform(CatalogTransform):
             self._own[DISPATCH] = _tool(DISPATCH_TOOL, self._dispatch, **hints)
 
     async def transform_tools(self, tools: Sequence[Tool]) -> Sequence[Tool]:
-        offer = self.routing.conversation().offer(map(self.entry, tools), []) if self._own else None
-        if not (offer and offer.routed):
+        if not self._own:
+            return tools
+        entries = list(map(self.entry, tools))
+        if entries and all(entry["pinned"] for entry in entries):
+            self.routing.warn("No tool is marked readOnlyHint or named in hide=, so all are listed")
+        if not (offer := self.routing.conversation().offer(entries, [])).routed:
             return tools
         fixed = set(offer.fixed)
         return [*(tool for tool in tools if tool.name in fixed), *self._own.values()]
@@ -96,9 +103,14 @@ class _Transform(CatalogTransform):
         return {tool.name: self.entry(tool) for tool in await self.get_tool_catalog(context)}
 
     def entry(self, tool: Tool) -> Entry:
+        hints = tool.annotations or ToolAnnotations()
+        hide, pin = (
+            any(fnmatchcase(tool.name, glob) for glob in globs) for globs in (self._hide, self._pin)
+        )
         pinned = (
-            any(fnmatchcase(tool.name, glob) for glob in self._pin)
-            or (tool.annotations and tool.annotations.destructive_hint)
+            pin
+            or hints.destructive_hint
+            or not (hints.read_only_hint or hide)  # By MCP's default, it may be destructive.
             or not is_model_visible(tool)  # An app calls it.
             or tool.task_config.mode == "required"
         )

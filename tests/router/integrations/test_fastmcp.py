@@ -23,7 +23,7 @@ from tests.router.integrations.rig.model import DONE
 from tests.router.integrations.rig.rollout import SIZE
 
 pytestmark = pytest.mark.anyio
-RARE = "delete_spreadsheet"
+RARE = "find_spreadsheet"
 DEFINED = world.TOOLS[RARE]["description"]
 
 
@@ -88,6 +88,10 @@ async def test_from_no_logs_to_proof(model, tmp_path, pytestconfig):
     routed, tools = await serve("routed", trial, router=path, named=True)
     assert tools == [*fixed, SEARCH, DISPATCH]
     assert list(routed.episodes["missed"]) == missed
+    checks = [sac.Study(log).check(path) for log in (control, routed)]
+    assert [check.recorded for check in checks] == [False, True]
+    assert checks[0].missed.observed == checks[1].missed.observed > 0
+    assert checks[1].searches.expected == router.for_server().expected.searches_high
     assert sac.Study(control).compare_with(sac.Study(routed)).summary()["per_episode"]
 
 
@@ -107,13 +111,13 @@ async def test_a_hidden_tool_is_found_called_and_recorded_without_its_arguments(
     add_sac(server, office, record=tmp_path, conversation=lambda context: "one")
     async with Client(server) as client, Client(server) as other:
         before = await listed(client)
-        assert RARE not in before and DEFINED in await search(client, "get rid of a spreadsheet")
+        assert RARE not in before and DEFINED in await search(client, "look up one spreadsheet")
         assert await dispatch(client, RARE) == f"Ran {RARE}."
         assert await listed(client) == await listed(other) == before
     log = sac.read(tmp_path)
     assert list(log.tools["id"][log.calls["tool"]]) == [RARE] and not log.calls["error"].any()
     text = "".join(file.read_text() for file in tmp_path.iterdir())
-    assert "987654321" not in text and "get rid" not in text
+    assert "987654321" not in text and "look up one s" not in text
 
 
 class Withhold(Middleware):
@@ -158,15 +162,30 @@ async def test_middleware_sees_a_dispatched_call_and_its_refusal_is_recorded(off
     assert list(sac.read(tmp_path).calls["error"]) == [True]
 
 
-@pytest.mark.parametrize("marked", [True, False])
-async def test_the_dispatcher_does_not_get_round_a_clients_approval(marked, office):
-    server = office_server(**{RARE: {"annotations": {"destructive_hint": marked}}})
-    add_sac(server, office, pin=[] if marked else ["delete_*"])
+@pytest.mark.parametrize(
+    ("hints", "options"),
+    [
+        (None, {}),
+        ({"destructive_hint": False}, {}),
+        ({"destructive_hint": True}, {"hide": ["*"]}),
+        ({"read_only_hint": True}, {"pin": ["find_s*"]}),
+    ],
+)
+async def test_the_dispatcher_does_not_get_round_a_clients_approval(hints, options, office):
+    server = office_server(**{RARE: {"annotations": hints}})
+    add_sac(server, office, **options)
     async with Client(server) as client:
         tools = {tool.name: tool for tool in await client.list_tools()}
         assert RARE in tools and tools[DISPATCH].annotations.destructive_hint
         with pytest.raises(ToolError, match="directly"):
             await dispatch(client, RARE)
+
+
+async def test_a_server_that_marks_nothing_lists_all_and_is_told(office, caplog):
+    server = office_server(**{name: {"annotations": None} for name in world.TOOLS})
+    add_sac(server, office)
+    async with Client(server) as client:
+        assert await listed(client) == list(world.TOOLS) and "hide=" in caplog.text
 
 
 async def test_a_failing_router_lists_all_tools(office, tmp_path, monkeypatch):

@@ -56,8 +56,8 @@ def test_langchain(run):
 def test_fastmcp(run):
     async def use(server):
         async with Client(server) as client:
-            await client.call_tool(SEARCH, {"query": "delete_room"})
-            await client.call_tool(DISPATCH, {"name": "delete_room"})
+            await client.call_tool(SEARCH, {"query": "find_room"})
+            await client.call_tool(DISPATCH, {"name": "find_room"})
 
     asyncio.run(use(run("FastMCP", mcp=office_server())["mcp"]))
 

@@ -22,7 +22,7 @@ def office_server(**settings):
             name=name,
             description=tool["description"],
             parameters=tool["inputSchema"],
-            **settings.get(name, {}),
+            **{"annotations": {"read_only_hint": name.startswith("find")}} | settings.get(name, {}),
         )
         for name, tool in world.TOOLS.items()
     ]
@@ -33,5 +33,5 @@ if __name__ == "__main__":
     server, options = office_server(), json.loads(sys.argv[1])
     if options.pop("named", False):
         options["conversation"] = lambda context: context.request_context.meta["conversation"]
-    add_sac(server, **options)
+    add_sac(server, hide=["*"], **options)
     server.run(show_banner=False, log_level="WARNING")
