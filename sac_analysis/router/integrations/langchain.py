@@ -23,7 +23,6 @@ from sac_analysis.router.router import Router
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-    from langchain.tools import ToolRuntime
     from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
     from langchain_core.runnables import Runnable
     from langchain_core.tools import BaseTool, StructuredTool
@@ -39,7 +38,7 @@ class SacMiddleware(AgentMiddleware):
     Args:
         router, record, shadow, share: As for `Routing`.
         adding: How tools join a conversation: "inline", "text" or "tools". By default, the first
-            that the model accepts.
+            that the model accepts and that keeps its cache.
     """
 
     def __init__(
@@ -53,12 +52,12 @@ class SacMiddleware(AgentMiddleware):
     ) -> None:
         self.routing = Routing(router, record=record, shadow=shadow, share=share)
         self.adding, about = adding, SEARCH_TOOL["description"]
-        search = StructuredTool.from_function(self._search, name=SEARCH, description=about)
+        search = StructuredTool.from_function(_search, name=SEARCH, description=about)
         self.tools = [search] if self.routing.matcher and not shadow else []
 
     def conversation(self, state: Mapping[str, Any]) -> Chat:
         """The conversation of an agent's result, to record its ``outcome``."""
-        return self.routing.conversation(_conversation_id(state["messages"]))
+        return self.routing.earlier(_conversation_id(state["messages"]))
 
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
@@ -77,9 +76,6 @@ class SacMiddleware(AgentMiddleware):
         own = {tool.name for tool in tools if isinstance(tool, BaseTool)}
         model: Any = _RoutedModel(request.model, self.routing.conversation(key), own, self.adding)
         return request.override(model=model, tools=tools)
-
-    def _search(self, query: str, runtime: ToolRuntime) -> str:
-        return self.conversation(runtime.state).search(query)
 
 
 class _RoutedModel:
@@ -141,6 +137,7 @@ class _Turn(Runnable[Any, AIMessage]):
         return self._chat.send(self._api, create, request, self._adding, finish=False)
 
     def _finish(self, reply: AIMessage) -> AIMessage:
+        self._chat.undispatch(self._api, reply)
         about = reply.response_metadata
         about[_CONVERSATION] = self._chat.id
         model = about.get("model_name") or self._name
@@ -186,6 +183,10 @@ class _Messages(providers.Api):
         declined = item.text.startswith("User rejected the tool call")  # HumanInTheLoopMiddleware
         return [providers.Result(item.tool_call_id, item.status == "error", item.content, declined)]
 
+    def answered(self, item: Any, answers: Mapping[str, str]) -> Any:
+        answer = answers.get(item.text) if self.results(item) else None
+        return item.model_copy(update={"content": answer}) if answer else item
+
     def undispatch(self, reply: Any, allowed: Collection[str]) -> None:
         for call in reply.tool_calls:
             if call["name"] == DISPATCH:
@@ -203,6 +204,10 @@ class _Messages(providers.Api):
         shown = [definitions.definition(e, e["name"], self._native.dialect) for e in entries]
         added = self._native.addition(shown)
         return {"role": "system", "content": added.get("content", [added])}
+
+
+def _search(query: str = "") -> str:
+    return Chat.search(query)
 
 
 def _rewrite(message: AIMessage, call: Any, name: str, arguments: Entry) -> None:

@@ -37,7 +37,10 @@ DISPATCH_TOOL: Entry = {
         "required": ["name", "arguments"],
     },
 }
+# How a search's result begins, as the application writes it. The query follows.
+SEARCHED = "Loaded the best tools for the query: "
 _EXTENDED_ROUTERS = 4  # kept in memory, one for each set of tools that the fit did not know
+_PAIRINGS = 32  # kept in memory, one for each list of allowed tools
 
 
 class Call(NamedTuple):
@@ -61,7 +64,7 @@ class LiveTool(NamedTuple):
     name: str  # as the model sees it
     server: str
     description: str
-    routable: bool  # not the provider's own, nor one that the application defers or pins
+    routable: bool  # a plain function, which the application has not deferred or pinned
 
     @property
     def id(self) -> str:
@@ -71,11 +74,13 @@ class LiveTool(NamedTuple):
 def live_tools(entries: Iterable[Mapping[str, Any]]) -> dict[LiveTool, Entry]:
     """The definitions that have a name, in any dialect."""
     found = {}
-    for entry in map(dict, entries):
+    for given in entries:
+        entry = given if isinstance(given, dict) else dict(given)
         body = definitions.inner(entry)
-        if (name := body.get("name")) and name not in (SEARCH, DISPATCH):
-            routable = definitions.is_function(entry) and not entry.get("defer_loading")
-            routable = routable and not entry.get("pinned")
+        if (name := body.get("name")) and name != SEARCH:
+            # Through the dispatcher, a tool would escape the limit on who may call it.
+            held = entry.get("pinned") or entry.get("defer_loading") or entry.get("allowed_callers")
+            routable = not held and definitions.is_function(entry)
             about = str(entry.get("server") or ""), str(body.get("description") or "")
             found[LiveTool(name, *about, routable)] = entry
     return found
@@ -99,6 +104,7 @@ class Offer:
     fixed: list[str] = field(default_factory=list)  # for the cached prefix, beside the search
     added: list[list[str]] = field(default_factory=list)  # before each reply, the coming one last
     by_need: list[str] = field(default_factory=list)  # all added names, the last needed first
+    found: list[dict[str, list[str]]] = field(default_factory=list)  # as `added`, by query
 
     def loaded(self, most: int | None = None) -> list[str]:
         """The fixed names and then the added ones; past ``most``, those that were needed last."""
@@ -113,9 +119,16 @@ class Matcher:
     def __init__(self, router: Router) -> None:
         self.router = router
         self._extended = lru_cache(_EXTENDED_ROUTERS)(self._with_tools)
+        self._paired = lru_cache(_PAIRINGS)(self._pairs)
 
     def match(self, live: Mapping[LiveTool, Entry]) -> tuple[Router, dict[LiveTool, str]]:
-        """A router that knows every routable tool, and each one's id there.
+        """A router that knows every routable tool, and each one's id there."""
+        ids, left = self._paired(tuple(live))
+        new = [(tool, json.dumps(definitions.schema(live[tool]), default=str)) for tool in left]
+        return self._extended(tuple(new)) if new else self.router, ids
+
+    def _pairs(self, live: tuple[LiveTool, ...]) -> tuple[dict[LiveTool, str], list[LiveTool]]:
+        """Each routable tool's id, and the tools that the router does not know.
 
         The surest spelling decides first. A tool that could be several, or one of several that
         could be the same, is taken to be new.
@@ -134,9 +147,7 @@ class Matcher:
                     paired.setdefault(key, min(own)[1])
             taken = set(paired.values())
             left = [tool for tool in left if tool not in taken]
-        new = [(tool, json.dumps(definitions.schema(live[tool]), default=str)) for tool in left]
-        router = self._extended(tuple(new)) if new else self.router
-        return router, {tool: key for key, tool in paired.items()} | {t: t.id for t in left}
+        return {tool: key for key, tool in paired.items()} | {t: t.id for t in left}, left
 
     def _with_tools(self, new: tuple[tuple[LiveTool, str], ...]) -> Router:
         return self.router.with_tools(
@@ -165,6 +176,7 @@ class Replay:
         self._fixed = [tool.name for tool in live if tool.name in fixed or not tool.routable]
         self._foreseen = set(self._fixed)  # loaded without a search
         self._added: list[list[str]] = [[]]
+        self._found: list[dict[str, list[str]]] = [{}]
         self._by_need: dict[str, None] = {}
 
     def follow(self, live: Mapping[LiveTool, Entry], history: History) -> bool:
@@ -181,9 +193,11 @@ class Replay:
         return True
 
     def offer(self) -> Offer:
-        if len(self._fixed) == len(self._tools):
+        # A dispatcher among the tools is that of a server with SAC, whose search must get through.
+        if len(self._fixed) == len(self._tools) or DISPATCH in self._ids:
             return Offer()
-        return Offer(True, [*self._fixed], [*map(list, self._added)], [*reversed(self._by_need)])
+        added, by_need = [*map(list, self._added)], [*reversed(self._by_need)]
+        return Offer(True, [*self._fixed], added, by_need, [*self._found])
 
     def misses(self, name: str) -> bool:
         """Whether this is an allowed tool that the router has not loaded of its own accord."""
@@ -199,9 +213,7 @@ class Replay:
 
     def _reply(self, calls: Sequence[tuple[str, str]]) -> None:
         self._added.append([])
-        for name, query in calls:
-            if name == SEARCH:
-                self.search(query)
+        self._found.append({query: self.search(query) for name, query in calls if name == SEARCH})
         if called := [self._ids[name] for name, _ in calls if name in self._ids]:
             self._add(called, foreseen=False)
             self._add([key for key in self._chat.called(called) if key not in called], True)

@@ -43,7 +43,7 @@ class SacProvider(ModelProvider):
         router, record, shadow, share: As for `Routing`.
         provider: Where models come from, if not the SDK's default.
         adding: How tools join a conversation: "inline", "text" or "tools". By default, the first
-            that the model accepts.
+            that the model accepts and that keeps its cache.
     """
 
     def __init__(
@@ -70,7 +70,7 @@ class SacProvider(ModelProvider):
     def conversation(self, result: RunResultBase) -> Chat:
         """The conversation of a run in this process, to record its ``outcome``."""
         output = [item for reply in result.raw_responses for item in reply.output]
-        return self.routing.conversation(self._known(_ids(output)))
+        return self.routing.earlier(self._known(_ids(output)))
 
     def get_model(self, model_name: str | None) -> Model:
         return _RoutedModel(self._provider.get_model(model_name), self)
@@ -83,12 +83,8 @@ class SacProvider(ModelProvider):
             agent.model = _RoutedModel(model._inner if type(model) is _RoutedModel else model, self)
         agent.tools = [tool for tool in agent.tools if tool.name != SEARCH]
         if self.routing.matcher and not self.routing.shadow:
-            agent.tools.append(_function(SEARCH_TOOL, self._search))
+            agent.tools.append(_function(SEARCH_TOOL, _search))
             agent.tool_use_behavior = _past_searches(agent.tool_use_behavior)
-
-    async def _search(self, context: ToolContext[Any], arguments: str) -> str:
-        chat = self.routing.conversation(self._known([context.tool_call_id]))
-        return chat.search(str(providers.decoded(arguments).get("query", "")))
 
     def _known(self, ids: Sequence[str]) -> str | None:
         return next(filter(None, map(self._conversations.get, reversed(ids))), None)
@@ -174,7 +170,7 @@ class _Turn:
         return await self._chat.send(self._api, routed, request, self._sac.adding, finish=False)
 
     def undispatch(self, output: list[Any]) -> None:
-        self._api.undispatch({"output": output}, [entry["name"] for entry in self._entries])
+        self._chat.undispatch(self._api, {"output": output})
 
     def finish(self, response_id: str | None, output: list[Any], usage: Any) -> None:
         self.undispatch(output)
@@ -228,6 +224,10 @@ class _RoutedModel(Model):
                 event = await anext(events, None)
 
 
+async def _search(context: ToolContext[Any], arguments: str) -> str:
+    return Chat.search(providers.call_of("", {"name": SEARCH, "arguments": arguments}).query)
+
+
 def _named(args: Sequence[Any]) -> Entry:
     names = "system_instructions input model_settings tools output_schema handoffs tracing"
     return dict(zip(names.split(), args, strict=False))
@@ -257,11 +257,9 @@ def _handoff_entry(handoff: agents.Handoff[Any, Any]) -> Entry:
 
 
 def _ids(items: Iterable[Any]) -> list[str]:
-    """What identifies the model's replies among these items."""
+    """What identifies the model's replies among these items. Some servers reuse a call's id."""
     found = (
-        part(item, "call_id")
-        or _real(part(item, "id"))
-        or part(part(item, "provider_data"), "response_id")
+        _real(part(item, "id")) or part(part(item, "provider_data"), "response_id")
         for item in items
     )
     return [key for key in found if key]

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from sac_analysis.clients import definitions
@@ -17,18 +19,21 @@ from sac_analysis.router.integrations.offers import (
     DISPATCH_TOOL,
     SEARCH,
     SEARCH_TOOL,
+    SEARCHED,
     Call,
     History,
+    LiveTool,
     Offer,
     described,
-    live_tools,
 )
 from sac_analysis.router.integrations.recording import part
 
 # How a tool joins a conversation: by the provider's own message for that; as text, to be called
 # through `DISPATCH`; or in the request's ``tools``, which alone rewrites the cache.
 Adding = Literal["inline", "text", "tools"]
+Live = Mapping[LiveTool, Entry]
 
+_THINKING = ("thinking", "redacted_thinking", "reasoning")
 ANTHROPIC_BETA = "inline-tools-2026-09-15"
 _STRICT_SEARCH = {
     "name": SEARCH,
@@ -71,8 +76,12 @@ class Api:
                     steps.append(calls := [])
                 calls += self.calls(item)
             for result in self.results(item):
+                said = _text(result.content)
+                if said.startswith(SEARCHED) and all(call.id != result.id for call in calls):
+                    # The provider keeps the call, and another process may have received it.
+                    calls.append(Call(result.id, SEARCH, query=said.removeprefix(SEARCHED)))
                 ended: Entry = {"error": result.error, "declined": result.declined}
-                ended["size"] = len(_text(result.content))
+                ended["size"] = len(said)
                 calls[:] = [
                     call._replace(**ended) if call.id == result.id else call for call in calls
                 ]
@@ -81,35 +90,55 @@ class Api:
             replying = self.is_reply(item)
         return steps, starts
 
-    def routed(self, request: Mapping[str, Any], offer: Offer, adding: Adding) -> Entry:
+    def routed(self, request: Mapping[str, Any], live: Live, offer: Offer, adding: Adding) -> Entry:
         """A copy of the request with the offer's tools and the search."""
-        given = list(request["tools"])
-        entries = {tool.name: entry for tool, entry in live_tools(given).items()}
+        given, entries = request["tools"], {tool.name: entry for tool, entry in live.items()}
         forced = entries.keys() & set(_names(request.get("tool_choice")))
         prefix = {*offer.fixed, *forced}
         own = [SEARCH_TOOL, DISPATCH_TOOL] if adding == "text" else [SEARCH_TOOL]
-        if any(definitions.inner(entry).get("strict") for entry in entries.values()):
-            own[0] = _STRICT_SEARCH  # OpenAI's ``parse`` takes only strict tools.
-        tools = [tool for tool in given if _name(tool) in prefix or not _name(tool)]
+        tools = [tool for tool in given if not (name := _name(tool)) or name in prefix]
+        if adding == "tools" and any(definitions.inner(e).get("strict") for e in entries.values()):
+            own = [_STRICT_SEARCH]  # OpenAI's ``parse`` takes only strict tools.
         tools += [definitions.definition(tool, tool["name"], self.dialect) for tool in own]
         items = self.items(request)
         if adding == "tools":
             loaded = offer.loaded(self.most_tools and self.most_tools - 1 - len(forced))
             tools += [entries[name] for name in loaded if name not in prefix]
-        else:
-            if adding == "text":
-                hidden = entries.keys() - prefix
-                items = [self.dispatched(item, hidden) for item in items]
-            # The offer's first lists may belong to a part that the provider keeps.
-            places = [*self.history(items)[1], len(items)]
-            for place, names in zip(places[::-1], offer.added[::-1], strict=False):
-                if new := [_uncached(entries[name]) for name in names if name not in prefix]:
-                    note = {"role": self.text_role, "content": described(new)}
-                    items.insert(place, self.addition(new) if adding == "inline" else note)
+        elif adding == "text":
+            hidden = entries.keys() - prefix
+            items = [self.dispatched(item, hidden) for item in items]
+        # From the end, since the offer's first lists may belong to a part that the provider keeps.
+        spans = list(pairwise([0, *self.history(items)[1], len(items)]))
+        steps = zip(spans[::-1], offer.added[::-1], offer.found[::-1], strict=False)
+        for (start, end), names, found in steps:
+            new = [_uncached(entries[name]) for name in names if name not in prefix]
+            if new and adding != "tools":
+                note = {"role": self.text_role, "content": described(new)}
+                items.insert(end, self.addition(new) if adding == "inline" else note)
+            if answers := {SEARCHED + query: _answer(best) for query, best in found.items()}:
+                items[start:end] = [self.answered(item, answers) for item in items[start:end]]
         # A breakpoint on a tool moves to the end of the new list.
         if marks := [tool["cache_control"] for tool in given if tool.get("cache_control")]:
             tools = [*map(_uncached, tools[:-1]), {**tools[-1], "cache_control": marks[-1]}]
         return {**request, "tools": tools, self.key: items}
+
+    def answered(self, item: Any, answers: Mapping[str, str]) -> Any:
+        """The item with the names that a search found, in place of the application's result.
+
+        They come from this request's own tools, so no other conversation's can be named.
+        """
+        searched = any(_text(result.content) in answers for result in self.results(item))
+        return _copied(item, answers) if searched else item
+
+    def without_thinking(self, item: Any) -> Any:
+        """The item without its thinking blocks; None if nothing else is in it."""
+        if part(item, "type") in _THINKING:
+            return None
+        if not _blocks(item, *_THINKING):
+            return item
+        kept = [block for block in part(item, "content") if part(block, "type") not in _THINKING]
+        _update(item := copy(item), content=kept)
+        return item if kept or self.uses(item) else None
 
     def undispatch(self, reply: Any, allowed: Collection[str]) -> None:
         """Turn a reply's calls of `DISPATCH` into the calls that they stand for, in place.
@@ -124,7 +153,7 @@ class Api:
         """The item as the model wrote it, with its calls of these tools through `DISPATCH`."""
         if not any(part(call, "name") in names for call in self.uses(item)):
             return item
-        item = _copied(item)
+        item = _copied(item, {})
         for call in self.uses(item):
             if call["name"] in names:
                 self.rewrite(call, DISPATCH, {"name": call["name"], "arguments": _arguments(call)})
@@ -191,8 +220,8 @@ class Anthropic(Api):
     def __init__(self, client_betas: str | None = None) -> None:
         self._betas = [client_betas] if client_betas else []
 
-    def routed(self, request: Mapping[str, Any], offer: Offer, adding: Adding) -> Entry:
-        routed = super().routed(request, offer, adding)
+    def routed(self, request: Mapping[str, Any], live: Live, offer: Offer, adding: Adding) -> Entry:
+        routed = super().routed(request, live, offer, adding)
         if adding == "inline":
             headers = dict(request.get("extra_headers") or {})
             betas = [headers.pop(key) for key in list(headers) if key.lower() == "anthropic-beta"]
@@ -229,10 +258,20 @@ APIS = CHAT, RESPONSES, ANTHROPIC = Api(), Responses(), Anthropic()
 
 
 def meant(given: Entry, allowed: Collection[str]) -> tuple[str, Entry]:
-    """The call that these arguments of `DISPATCH` stand for. Any other name is searched for."""
-    if isinstance(name := given.get("name"), str) and name in {*allowed, SEARCH}:
-        return name, decoded(given.get("arguments"))
+    """The call that these arguments of `DISPATCH` stand for.
+
+    Any other name becomes a search. So do malformed arguments, since a tool that ran without them
+    might do far more than was meant.
+    """
+    name, arguments = given.get("name"), _decoded(given.get("arguments", {}))
+    whole = arguments is not None and given.keys() <= {"name", "arguments"}
+    if whole and isinstance(name, str) and (name in allowed or name == SEARCH):
+        return name, arguments or {}
     return SEARCH, {"query": str(name)}
+
+
+def _answer(names: Sequence[str]) -> str:
+    return f"Loaded: {', '.join(names) or 'nothing'}. If none fits, search again in other words."
 
 
 def _blocks(item: Any, *kinds: str) -> list[Any]:
@@ -254,20 +293,20 @@ def call_of(call_id: Any, use: Any) -> Call:
 
 
 def _arguments(use: Any) -> Entry:
-    return decoded(part(use, "arguments") or part(use, "input"))
+    return _decoded(part(use, "arguments") or part(use, "input")) or {}
 
 
-def decoded(arguments: Any) -> Entry:
-    """A model can write arguments that are no JSON object."""
+def _decoded(arguments: Any) -> Entry | None:
+    """None where a model wrote arguments that are no JSON object."""
     try:
         found = json.loads(arguments) if isinstance(arguments, str) else arguments
     except ValueError:
-        return {}
-    return found if isinstance(found, dict) else {}
+        return None
+    return found if isinstance(found, dict) else None
 
 
-def _name(tool: Mapping[str, Any]) -> str:
-    return str(definitions.inner(dict(tool)).get("name", ""))
+def _name(tool: Entry) -> str:
+    return str(definitions.inner(tool).get("name", ""))
 
 
 def _names(choice: Any) -> Iterator[str]:
@@ -283,13 +322,15 @@ def _uncached(tool: Mapping[str, Any]) -> Entry:
     return {key: value for key, value in tool.items() if key != "cache_control"}
 
 
-def _copied(value: Any) -> Any:
-    """In plain dictionaries and lists, with the keys that the SDK would send."""
+def _copied(value: Any, texts: Mapping[str, str]) -> Any:
+    """In plain dictionaries and lists, with the keys that the SDK would send and texts replaced."""
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", exclude_unset=True, by_alias=True)
+        value = value.model_dump(mode="json", exclude_unset=True, by_alias=True)
     if isinstance(value, Mapping):
-        return {key: _copied(inner) for key, inner in value.items()}
-    return list(map(_copied, value)) if isinstance(value, list | tuple) else value
+        return {key: _copied(inner, texts) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_copied(inner, texts) for inner in value]
+    return texts.get(value, value) if isinstance(value, str) else value
 
 
 def _update(target: Any, **values: Any) -> None:

@@ -13,6 +13,7 @@ import secrets
 import threading
 import time
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +37,10 @@ class Recorder:
 
     def write(self, event: Entry, live: Mapping[LiveTool, Entry] | None = None) -> None:
         """Append one event, and the tools on offer unless the file has them."""
-        now = time.time()
-        day = time.strftime("%Y-%m-%d", time.gmtime(now))
-        path = self._folder / f"{day}-{self._name}-{os.getpid()}.jsonl"
         with self._lock:
+            now = time.time()
+            day = time.strftime("%Y-%m-%d", time.gmtime(now))
+            path = self._folder / f"{day}-{self._name}-{os.getpid()}.jsonl"
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with open(path, "ab", opener=_private) as file:
                 if not (file.tell() and self._whole) or len(self._written) > _REMEMBERED:
@@ -47,7 +48,7 @@ class Recorder:
                 start, self._whole = b"" if self._whole else b"\n", False
                 lines = [{"time": round(now, 6), **event}]
                 if live is not None:
-                    lines[0]["offer"] = offer = digest(list(live))
+                    lines[0]["offer"] = offer = _offer_id(tuple(live))
                     lines = [*self._offer(offer, live), *lines]
                 file.write(start + b"".join(map(_line, lines)))
             self._whole = True
@@ -58,6 +59,11 @@ class Recorder:
         new = [_definition(tool, live[tool]) for tool in live if tool not in self._written]
         self._written.update([offer, *live])
         return [{"offer": offer, "tools": [[t.server, t.name] for t in live], "definitions": new}]
+
+
+@lru_cache(32)
+def _offer_id(live: tuple[LiveTool, ...]) -> str:
+    return digest(live)
 
 
 def _private(path: str, flags: int) -> int:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 import math
-import threading
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -18,6 +17,7 @@ from sac_analysis.clients.definitions import Entry
 from sac_analysis.errors import SacError
 from sac_analysis.logs.credentials import masked_opening
 from sac_analysis.router.integrations.offers import (
+    SEARCHED,
     Call,
     History,
     LiveTool,
@@ -35,6 +35,7 @@ from sac_analysis.router.integrations.recording import (
     identifier,
     part,
 )
+from sac_analysis.router.integrations.sending import Attempts, Create, Stream, first_answer
 from sac_analysis.router.router import Router, load_router
 from sac_analysis.words import code, listing
 
@@ -42,6 +43,8 @@ KEPT_CONVERSATIONS = 256  # One that has left memory is rebuilt from its history
 _QUIET = 60  # seconds before the same warning is logged again
 _ROUTER_FAILED = "The router failed, so the agent gets all its tools"
 _NOT_RECORDED = "Could not record the conversation"
+# Anthropic's refusal of a thinking block that was written after other tools or messages.
+_STALE_THINKING = "bound to a different conversation"
 
 Reply = TypeVar("Reply")
 logger = logging.getLogger("sac_analysis")
@@ -74,9 +77,11 @@ class Routing:
         self.recorder = None if record is None else Recorder(record)
         self.matcher: Matcher | None = None
         self.labels: dict[str, str] = {}
-        self.refused: dict[tuple[str, str], set[str]] = {}
+        # Whether a model, in one API, takes tools in a way. Its first clear answer stands.
+        self.accepts: dict[tuple[str, str, Adding], bool] = {}
+        self.changes_requests = router is not None and not shadow
         self._warned: dict[str, float] = {}
-        self._kept = lru_cache(KEPT_CONVERSATIONS)(lambda key: Chat(self, key))
+        self._kept = lru_cache(KEPT_CONVERSATIONS)(lambda key: _Kept())
         if router is not None:
             with self.guarded(_ROUTER_FAILED):
                 self.use(router if isinstance(router, Router) else load_router(router))
@@ -91,13 +96,20 @@ class Routing:
         Args:
             id: The application's own id for it, which decides whether it is routed and joins its
                 records across processes. Without one, keep the object while the conversation
-                lasts; its first message then decides.
+                lasts. A trial with a ``share`` needs one.
             **labels: Recorded with it, such as ``user_id``, ``task_id`` or ``variant``.
         """
-        chat = Chat(self, "") if id is None or id == "" else self._kept(str(id))
-        given = {name: str(value) for name, value in labels.items() if value is not None}
-        chat.labels = chat.labels | {name: identifier(said) for name, said in given.items()}
-        return chat
+        key = "" if id is None else str(id)
+        if not key and 0 < self.share < 1:
+            raise SacError("To route a share, give each conversation an id. It decides the side.")
+        given = {name: identifier(str(said)) for name, said in labels.items() if said is not None}
+        return Chat(self, key, given, self._kept(key) if key else _Kept())
+
+    def earlier(self, id: str | None) -> Chat:
+        """The conversation of a framework's result. One that was not seen records nothing."""
+        if id is None:
+            self.warn("This result is not the latest of a conversation, so it is not recorded")
+        return self.conversation(id) if id else Routing().conversation()
 
     def arm(self, key: str) -> str:
         """The label ``routing``. Only "routed" and "control" are drawn at random."""
@@ -108,17 +120,6 @@ class Routing:
         if self.share == 1:
             return "all"
         return "routed" if int(digest(key), 16) < self.share * 16**16 else "control"
-
-    def refuse(
-        self, model: tuple[str, str], ways: Sequence[Adding], accepted: Adding | None
-    ) -> None:
-        """Remember that a model, in one API, takes no tools in these ways."""
-        if accepted is None:  # The cause may lie in this one request.
-            self.warn("The provider refused the routed request, so the agent gets all its tools")
-            return
-        self.refused[model] = self.refused.get(model, set()) | set(ways)
-        level = logging.WARNING if accepted == "tools" else logging.INFO  # That costs the cache.
-        logger.log(level, "%s refused tools added as %r; using %r.", model[1], ways[-1], accepted)
 
     @contextmanager
     def guarded(self, consequence: str) -> Iterator[None]:
@@ -141,22 +142,37 @@ def fingerprint(router: Router) -> str:
     return "r" + digest([router.tools, repr(router.measured), repr(router.expected)])[:7]
 
 
-class Chat:
-    """One conversation in service. Nothing in it is lost that its history cannot restore."""
+@dataclass
+class _Kept:
+    """What outlasts a `Chat` under its id. None of it can change which tools are allowed."""
 
-    def __init__(self, routing: Routing, id: str) -> None:
-        self.routing, self.id = routing, id or uuid.uuid4().hex
-        self._has_id = bool(id)
-        self.labels: dict[str, str] = {}
-        self.arm = routing.arm(id) if id else ""  # or else set by the first message
+    replay: list[Replay] = field(default_factory=list)  # at most one, taken out while it is in use
+    # The history that the provider keeps under a reply's or a conversation's id, and whether a
+    # part of it was never seen here.
+    stored: tuple[str, History, bool] = ("", (), False)
+    stale: int = 0  # The provider refuses the thinking in this many first items.
+
+
+class Chat:
+    """One conversation in service. Nothing in it is lost that its history cannot restore.
+
+    It holds the tools of its latest request, so requests that run at once each need their own.
+    """
+
+    def __init__(self, routing: Routing, id: str, labels: dict[str, str], kept: _Kept) -> None:
+        self.routing, self.id, self.labels = routing, id or uuid.uuid4().hex, labels
+        self.arm = routing.arm(self.id)
+        self._has_id, self._kept = bool(id), kept
         self._live: dict[LiveTool, Entry] = {}
         self._history: History = []
         self._replay: Replay | None = None
-        self._last_reply: tuple[str | None, History] = None, []  # for ``previous_response_id``
-        self._gap = False  # The provider keeps a part of the history that this object never saw.
-        self._lock = threading.RLock()
+        self._way: Adding | None = None  # in which the latest request added tools
+        self._stored_as = ""  # the id of OpenAI's ``conversation``
+        self._gap = False  # The provider keeps a part of the history that was never seen here.
 
-    def offer(self, tools: Iterable[Mapping[str, Any]], history: History) -> Offer:
+    def offer(
+        self, tools: Iterable[Mapping[str, Any]], history: History, route: bool = True
+    ) -> Offer:
         """The tools for the next request to the model. It also records what is new.
 
         Args:
@@ -164,21 +180,18 @@ class Chat:
                 the model sees. One may name its ``server``.
             history: The whole conversation: a text for each message of the user, and a list of
                 calls for each reply of the model.
+            route: False if the request will hold all tools in any case.
         """
-        offer = Offer()
-        with self._lock:
-            replay, self._replay, is_first = self._replay, None, not self._history
-            with self.routing.guarded(_ROUTER_FAILED):
-                self._live, self._history = live_tools(tools), list(history)
-                first = next((step for step in history if isinstance(step, str)), self.id)
-                self.arm = self.arm or self.routing.arm(first)
-                if self.arm != "control" and not (replay and replay.follow(self._live, history)):
-                    replay = self._replayed()
-                self._replay = replay
-                if replay and self.arm != "shadow":
-                    offer = replay.offer()
-            with self.routing.guarded(_NOT_RECORDED):
-                self._record_news(offer, is_first)
+        offer, is_first, self._replay = Offer(), not self._history, None
+        with self.routing.guarded(_ROUTER_FAILED):
+            self._live, self._history = live_tools(tools), list(history)
+            if self.arm != "control":
+                self._replay = self._replayed()
+            if self._replay:
+                offer = self._replay.offer() if route and self.arm != "shadow" else offer
+                self._kept.replay = [self._replay]
+        with self.routing.guarded(_NOT_RECORDED):
+            self._record_news(offer, is_first)
         return offer
 
     def anthropic(
@@ -189,7 +202,7 @@ class Chat:
         Args:
             create: The SDK's method, such as ``client.messages.create``; it may be async.
             adding: How tools join the conversation: "inline", "text" or "tools". By default, the
-                first that the provider accepts.
+                first that the provider accepts and that keeps its cache.
             **request: Its arguments, with all allowed ``tools`` and the whole history.
         """
         # The header of a request replaces the client's own.
@@ -205,42 +218,52 @@ class Chat:
         return cast(Reply, self.send(api, create, request, adding))
 
     def find(self, query: str) -> list[str]:
-        """The names of the allowed tools that best answer a search. It changes nothing."""
-        with self._lock, self.routing.guarded(_ROUTER_FAILED):
+        """The names of the allowed tools that best answer a search."""
+        with self.routing.guarded(_ROUTER_FAILED):
             if replay := self._replayed():
                 return replay.search(str(query))
         return [tool.name for tool in self._live]
 
-    def search(self, query: str = "") -> str:
-        """The result of a call of the search tool. What it finds is in the next request."""
-        if names := self.find(query):
-            return f"Loaded: {', '.join(names)}. If none fits, search again in other words."
-        return "The best matches are now loaded."  # A new process has not seen the tools yet.
+    @staticmethod
+    def search(query: str = "", **_: object) -> str:
+        """The result of a call of the search tool. The next request holds what it finds."""
+        return f"{SEARCHED}{query}"
 
     def replied(self, reply: Any, calls: Sequence[Call] | None = None) -> None:
-        """Record a reply. `anthropic` and `openai` do so themselves, unless it is streamed.
+        """Take in a reply. `anthropic` and `openai` do so themselves, unless it is streamed.
 
         Args:
-            reply: Anything with the reply's ``id``, ``model`` and ``usage``.
+            reply: Anything with the reply's ``id``, ``model`` and ``usage``. In a provider's
+                reply, each call through ``sac_call_tool`` becomes the real call, in place.
             calls: Those that it asks for. By default they are read from a provider's reply.
         """
-        with self._lock, self.routing.guarded(_NOT_RECORDED):
+        with self.routing.guarded(_NOT_RECORDED):
             if calls is None:
+                for api in APIS:
+                    self.undispatch(api, reply)
                 items = [(api, item) for api in APIS for item in api.output(reply)]
                 calls = [call for api, item in items for call in api.calls(item)]
-            self._last_reply = part(reply, "id"), [*self._history, calls]
             about: Entry = {key: str(part(reply, key) or "") for key in ("id", "model")}
+            if self._history:
+                history = [*self._history, calls]
+                self._kept.stored = self._stored_as or about["id"], history, self._gap
             about["usage"] = counts(part(reply, "usage"))
             self._record({"reply": about, "calls": self._entries(calls)})
 
+    def undispatch(self, api: Api, reply: Any) -> None:
+        """Give a reply's calls of the dispatcher their real names, if the request allowed them."""
+        if self._way == "text":
+            with self.routing.guarded(_ROUTER_FAILED):
+                api.undispatch(reply, {tool.name for tool in self._live if tool.routable})
+
     def called(self, call: Call) -> None:
         """Record a call and its end, where no later request will show them."""
-        with self._lock, self.routing.guarded(_NOT_RECORDED):
+        with self.routing.guarded(_NOT_RECORDED):
             self._record({"results": self._entries([call])})
 
     def outcome(self, reward: float) -> None:
         """Record how well the conversation went: True or False, or a number. The last counts."""
-        with self._lock, self.routing.guarded(_NOT_RECORDED):
+        with self.routing.guarded(_NOT_RECORDED):
             if not math.isfinite(reward):
                 raise SacError(f"An outcome is a number, not {code(reward)}.")
             self._record({"outcome": float(reward)})
@@ -248,79 +271,106 @@ class Chat:
     def send(
         self,
         api: Api,
-        create: Callable[..., Any],
+        create: Create,
         request: Entry,
         adding: Adding | None,
         finish: bool = True,
     ) -> Any:
-        """Send a request in any API. Unless ``finish``, the caller records the reply."""
+        """Send a request in any API. Unless ``finish``, the caller calls `replied`."""
         if adding is not None and adding not in api.ways:
             raise SacError(f"This API adds tools as {listing(api.ways)}, not as {code(adding)}.")
         # The SDKs take any iterable, and these are read twice.
         request = {k: list(v) if isinstance(v, Iterator) else v for k, v in request.items()}
-        offer, model = Offer(), (api.dialect, str(request.get("model")))
-        with self.routing.guarded(_ROUTER_FAILED):
-            history, _ = api.history(api.items(request), self._kept_by_provider(request))
-            offer = self.offer(request.get("tools") or (), history)
         method = getattr(create, "__name__", "")
         streams = bool(request.get("stream")) or method == "stream"
         # A stream reaches the application as it is, so it must hold no call of the dispatcher.
-        unfit = {"text"} if streams else {"inline"} if self._gap else set()
+        unfit = {"text"} if streams else set()
         if method == "parse" and api.dialect != "anthropic":  # It looks calls up in ``tools``.
             unfit = {"inline", "text"}
-        unfit |= self.routing.refused.get(model, set())
-        fit = [way for way in api.ways if way not in unfit]
-        # None is the request as it was given, which is the last resort.
-        ways = [None] if not offer.routed else [adding] if adding else [*fit, None]
 
-        def attempt(tried: int) -> Any:
-            sent = request
-            if way := ways[tried]:
-                with self.routing.guarded(_ROUTER_FAILED):
-                    sent = api.routed(request, offer, way)
-            try:
-                reply = create(**sent)
-            except Exception as error:
-                return again(tried, error)
-            return awaited(tried, reply) if inspect.isawaitable(reply) else done(tried, reply)
-
-        async def awaited(tried: int, pending: Awaitable[Any]) -> Any:
-            try:
-                reply = await pending
-            except Exception as error:
-                return await again(tried, error)
-            return done(tried, reply)
-
-        def again(tried: int, error: Exception) -> Any:
-            """Which models take which way changes with each release, so the provider is asked."""
-            if part(error, "status_code") == 400 and tried + 1 < len(ways):
-                return attempt(tried + 1)
-            raise error
-
-        def done(tried: int, reply: Any) -> Any:
-            if tried:
-                self.routing.refuse(model, fit[:tried], ways[tried])
-            if ways[tried] == "text":
-                with self.routing.guarded(_ROUTER_FAILED):
-                    api.undispatch(reply, [t.name for t in live_tools(request["tools"])])
+        def done(reply: Any) -> None:
             if finish and not streams:
                 self.replied(reply)
-            return reply
 
-        return attempt(0)
+        def send(create: Create) -> Any:
+            attempts = self._attempts(api, request, adding, unfit)
+            return first_answer(create, attempts, done)
+
+        return Stream(create, send) if method == "stream" else send(create)
+
+    def _attempts(
+        self, api: Api, request: Entry, adding: Adding | None, unfit: set[str]
+    ) -> Attempts:
+        """The requests to try. Which models take which way changes often, so the provider is asked.
+
+        A way that a model has once taken is not given up: its refusal has another cause.
+        """
+        routing, model = self.routing, (api.dialect, str(request.get("model")))
+        given, items, offer, ways = request, [], Offer(), []
+        with routing.guarded(_ROUTER_FAILED):
+            items, tools = api.items(request), request.get("tools") or ()
+            if stale := self._kept.stale:
+                old = filter(None, map(api.without_thinking, items[:stale]))
+                request = request | {api.key: [*old, *items[stale:]]}
+            history, _ = api.history(api.items(request), self._kept_by_provider(request))
+            ways = [adding] if adding else self._ways(api, model, len(tools), unfit)
+            offer = self.offer(tools, history, route=bool(ways))
+        refused: list[Adding] = []
+        for way in [*(ways if offer.routed else ()), None]:  # None: the request as it was given
+            sent, self._way = request, way
+            if way:
+                with routing.guarded(_ROUTER_FAILED):
+                    sent = api.routed(request, self._live, offer, way)
+            elif refused and adding:
+                break
+            if (error := (yield sent)) is None:
+                if way and sent is not request:
+                    routing.accepts |= {(*model, each): False for each in refused}
+                    if any(offer.added):
+                        routing.accepts[*model, way] = True
+                elif refused:
+                    routing.warn("The provider refused a routed request, so it got all the tools")
+                return
+            if _STALE_THINKING in str(error):
+                if routing.changes_requests and self._kept.stale < len(items):
+                    routing.warn("A conversation's tools changed, so its thinking is left out")
+                    self._kept.stale = len(items)
+                    yield from self._attempts(api, given, adding, unfit)
+                return
+            if way:
+                refused.append(way)
+
+    def _ways(self, api: Api, model: tuple[str, str], n: int, unfit: set[str]) -> list[Adding]:
+        """The ways to try by default, for a request with ``n`` tools."""
+        accepts, unfit = self.routing.accepts, set(unfit)
+        if self._gap:  # Nothing says which tools the provider has already.
+            unfit.add("inline")
+        if n <= (api.most_tools or n):  # Rewriting the cache can cost more than loading them all.
+            unfit.add("tools")
+        ways = [way for way in api.ways if way not in unfit and accepts.get((*model, way), True)]
+        if n and not ways and self.arm in ("routed", "all"):
+            self.routing.warn(
+                "No way of adding tools keeps the cache of this kind of request, so it gets all "
+                "the tools. See adding= in SAC's docs/integrations.md"
+            )
+        return ways[:1] if ways and accepts.get((*model, ways[0])) else ways
 
     def _kept_by_provider(self, request: Entry) -> History:
-        """After a gap, tools are added as text: nothing says which the provider has already."""
-        previous, (last, history) = request.get("previous_response_id"), self._last_reply
-        if request.get("conversation") or (previous and previous != last):
-            self._gap = True
-        if previous:
-            return history if previous == last else [[]]
-        return history if request.get("conversation") else []
+        named = request.get("conversation")
+        self._stored_as = str(part(named, "id") or named or "")
+        if not (key := self._stored_as or request.get("previous_response_id")):
+            self._gap = False
+            return []
+        last, history, gap = self._kept.stored
+        self._gap = gap or key != last
+        return history if key == last else [[]]
 
     def _replayed(self) -> Replay | None:
         if self.routing.matcher is None or not self._live:
             return None
+        with suppress(IndexError):
+            if (replay := self._kept.replay.pop()).follow(self._live, self._history):
+                return replay
         replay = Replay(self.routing.matcher, self._live)
         replay.follow(self._live, self._history)
         return replay

@@ -118,6 +118,7 @@ def test_a_search_reaches_any_tool(kind, stream, functions, ran, model, office, 
         assert (DONE in [part[0].text for mode, part in events if mode == "messages"]) == stream
     assert ran == [name for request in VAGUE for name in request.calls]
     assert SEARCH in called(state) and DISPATCH not in called(state)
+    assert b"Loaded: create_spreadsheet" in model.exchanges[-1].raw
     assert MODELS[kind][1] in model.exchanges[-1].raw.decode()
     assert model.kept_prefix(VAGUE) and not model.refusals
     assert all(bool(each.body.get("stream")) == stream for each in model.exchanges)
@@ -168,6 +169,15 @@ def test_a_filter_is_obeyed_wherever_it_is_listed(kind, order, functions, ran, m
         assert called(agent.invoke(asking(VAGUE[0]))) == [SEARCH] and not ran
 
 
+def test_a_conversation_with_thinking_outlives_a_change_of_tools(functions, model, office):
+    model.learn(VAGUE)
+    model.thinks, state = True, None
+    for request, share in zip(VAGUE, (1, 0), strict=True):
+        agent = assistant("claude", functions, SacMiddleware(office, share=share))
+        state = agent.invoke(asking(request, state))
+    assert state["messages"][-1].text == DONE and len(model.refusals) == 1
+
+
 @both_ways
 def test_a_failing_router_gives_all_tools(kind, functions, model, office, monkeypatch):
     model.learn(VAGUE)
@@ -189,12 +199,13 @@ async def test_concurrent_conversations_stay_apart(mcp, model, office, tmp_path)
 
 @pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy])
 def test_structured_output(strategy, functions, ran, model, office, monkeypatch):
-    """The second makes every tool strict, which the dispatcher cannot be."""
+    """The second makes every tool strict, which the dispatcher cannot be, so it gets them all."""
     schema = {"title": "Answer", "type": "object", "properties": {}}
     needs = ["create_spreadsheet", *(["Answer"] if strategy is ToolStrategy else [])]
     model.learn([request := world.Request("As before", needs)])
     monkeypatch.setattr("tests.router.integrations.rig.model.DONE", "{}")
     agent = assistant("chat", functions, SacMiddleware(office), response_format=strategy(schema))
     state = agent.invoke(asking(request))
-    assert state["structured_response"] == {} and called(state) == [SEARCH, *needs]
+    assert state["structured_response"] == {} and model.kept_prefix([request])
+    assert called(state) == [SEARCH] * (strategy is ToolStrategy) + needs
     assert (DISPATCH in model.exchanges[0].prompt.tools) == (strategy is ToolStrategy)

@@ -14,7 +14,7 @@ import sac_analysis as sac
 from sac_analysis.router.conversation import Conversation
 from sac_analysis.router.integrations.offers import DISPATCH, SEARCH
 from sac_analysis.router.integrations.openai_agents import SacProvider
-from tests.router.integrations.rig import world
+from tests.router.integrations.rig import replies, world
 from tests.router.integrations.rig.model import DONE, STUCK
 from tests.router.integrations.rig.rollout import from_no_logs_to_proof
 from tests.router.integrations.rig.world import VAGUE
@@ -194,12 +194,12 @@ async def test_an_agent_that_is_a_tool(mcp, model, office, monkeypatch):
     model.learn(VAGUE)
     inner = assistant(mcp)
     outer = assistant([], tools=[inner.as_tool("ask", "Ask the assistant.")])
-    replies, decide = [(("ask", {"input": VAGUE[0].text}), None)], model.decide
+    scripted, decide = [(("ask", {"input": VAGUE[0].text}), None)], model.decide
 
     def delegating(prompt, request):
         if request == VAGUE[0].text:
             return decide(prompt, request)
-        return replies.pop() if replies else (None, DONE)
+        return scripted.pop() if scripted else (None, DONE)
 
     monkeypatch.setattr(model, "decide", delegating)
     await run(outer, SacProvider([outer, inner], office), VAGUE[1].text)
@@ -221,7 +221,14 @@ async def test_each_turn_in_another_process(joined_by, mcp, model, office, tmp_p
     assert len(log.episodes) == 1 and len(log.calls) == 3 and model.kept_prefix(VAGUE)
 
 
-async def test_concurrent_conversations_stay_apart(mcp, model, office, tmp_path):
+async def test_concurrent_conversations_stay_apart(mcp, model, office, tmp_path, monkeypatch):
+    def same_id(*given, chat=replies.chat):  # Some servers number a conversation's calls.
+        whole, events = chat(*given)
+        for call in whole["choices"][0]["message"].get("tool_calls", ()):
+            call["id"] = f"call_{len(model.exchanges[-1].prompt.events)}"
+        return whole, events
+
+    monkeypatch.setattr(replies, "chat", same_id)
     conversations = [*world.conversations(5, seed=2), VAGUE]
     model.learn(*conversations)
     agent = assistant(mcp, "chat")
@@ -246,6 +253,13 @@ async def test_a_history_that_openai_keeps(kept, mcp, model, office, tmp_path):
             options = {kept: result.last_response_id}
     assert model.kept_prefix(VAGUE) and not model.refusals
     assert len(sac.read(tmp_path).episodes) == 1
+
+
+async def test_the_outcome_of_an_unknown_result_makes_no_episode(mcp, model, tmp_path, caplog):
+    model.learn(VAGUE)
+    result = await run(agent := assistant(mcp), None, VAGUE[0].text)
+    SacProvider(agent, record=tmp_path).conversation(result).outcome(True)
+    assert not list(tmp_path.iterdir()) and "not recorded" in caplog.text
 
 
 async def test_a_forced_tool_is_listed_and_a_search_is_no_final_output(mcp, model, office):

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import json
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import anthropic
 import openai
@@ -19,7 +19,7 @@ import sac_analysis as sac
 from sac_analysis.bill.prices import Prices
 from sac_analysis.bill.workload import workload
 from sac_analysis.clients.definitions import definition
-from sac_analysis.router.integrations.offers import DISPATCH, SEARCH, Call, Offer
+from sac_analysis.router.integrations.offers import DISPATCH, SEARCH, Call, Offer, live_tools
 from sac_analysis.router.integrations.providers import ANTHROPIC, CHAT, RESPONSES
 from tests.router.integrations.rig import world
 from tests.router.integrations.rig.model import DONE
@@ -209,6 +209,7 @@ def test_a_search_reaches_any_tool_and_the_prefix_holds(
     )
     assert answers == [DONE, DONE] and SEARCH in agent.ran and DISPATCH not in agent.ran
     assert model.kept_prefix(VAGUE) and not model.refusals
+    assert b"Loaded: create_spreadsheet" in model.exchanges[-1].raw
     assert (way if way != "text" else "Call them through") in model.exchanges[-1].raw.decode()
     assert len(model.exchanges[0].body["tools"]) < len(world.TOOLS) / 2
 
@@ -225,13 +226,13 @@ def test_the_bill_sees_the_same_prompt_behind_a_routed_request(model, office, tm
     assert min(plain, routed) > 0.8 * len(world.INSTRUCTIONS) / 4
 
 
-@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("restarts", [(), [3], range(99)])
 def test_where_the_provider_keeps_the_history(model, office, restarts, tmp_path):
     model.learn(VAGUE)
     routing = sac.Routing(office, record=tmp_path)
 
     def chat_of():
-        if restarts and len(model.exchanges) == 3:
+        if len(model.exchanges) in restarts:
             routing._kept.cache_clear()
         return routing.conversation(7)
 
@@ -253,11 +254,67 @@ def test_a_model_that_refuses_additions_is_asked_once(model, office, kind, name)
     assert len(model.refusals) == 1 and model.kept_prefix(RARE)
 
 
-def test_a_request_that_is_wrong_in_itself_raises_and_teaches_nothing(model, office):
+class Refusal(Exception):
+    status_code = 400
+
+
+def asked_of(routing, *refusals):
+    """The requests that one call sends to a provider which gives these refusals first."""
+    sent, tools = [], [definition(t, name, "anthropic") for name, t in world.TOOLS.items()]
+
+    def create(**request):
+        sent.append(json.dumps(request))
+        if len(sent) <= len(refusals):
+            raise Refusal(refusals[len(sent) - 1])
+
+    messages = [{"role": "user", "content": "Use delete_room"}]
+    with suppress(Refusal):
+        routing.conversation().anthropic(create, model="m", messages=messages, tools=tools)
+    kinds = {"tool_addition": "inline", DISPATCH: "text", SEARCH: "tools", "": "as given"}
+    return [next(kinds[mark] for mark in kinds if mark in request) for request in sent]
+
+
+def test_a_refusal_with_another_cause_is_not_repeated_and_teaches_nothing(office, caplog):
     routing = sac.Routing(office)
-    with pytest.raises(anthropic.BadRequestError, match="learnt none"):
-        ClaudeAgent().talk(routing.conversation, RARE)
-    assert not routing.refused
+    assert asked_of(routing, "prompt is too long: 201000 tokens > 200000 maximum") == ["inline"]
+    assert asked_of(routing, "Your credit balance is too low") == ["inline"]
+    assert asked_of(routing, *["Bad"] * 9) == ["inline", "text", "as given"]
+    assert asked_of(routing, "Bad", "Bad") == ["inline", "text", "as given"]
+    assert "got all the tools" in caplog.text
+    assert asked_of(routing) == ["inline"]
+    assert asked_of(routing, "Bad") == ["inline", "as given"]  # The model has taken that way.
+    assert asked_of(routing) == ["inline"]
+
+
+@pytest.mark.parametrize("then", [{"share": 0}, {"share": 1}])
+def test_thinking_is_kept_until_the_tools_before_it_change(model, office, then):
+    model.learn(VAGUE)
+    model.thinks, agent = True, ClaudeAgent()
+    before, after = sac.Routing(office), sac.Routing(office, **then)
+
+    def chat_of():
+        return (before if len(model.exchanges) < 3 else after).conversation(7)
+
+    assert agent.talk(chat_of, VAGUE) == [DONE, DONE]
+    changed, thoughts = then["share"] == 0, model.exchanges[-1].raw.count(b'"signature"')
+    assert len(model.refusals) == changed
+    assert thoughts == len(model.exchanges) - 1 - 3 * changed
+
+
+def test_users_who_share_an_id_never_see_each_others_tools(model, office):
+    model.learn(VAGUE)
+    routing, agent = sac.Routing(office), Agent()
+    secret = {"name": "create_spreadsheet_of_salaries", "inputSchema": {"type": "object"}}
+    send = agent.send
+
+    def interleaved(chat, history):
+        reply = send(chat, history)
+        routing.conversation(1).offer([secret, *world.TOOLS.values()], ["create a spreadsheet"])
+        return reply
+
+    agent.send = interleaved
+    assert agent.talk(lambda: routing.conversation(1), VAGUE) == [DONE, DONE]
+    assert SEARCH in agent.ran and not any(b"salaries" in each.raw for each in model.exchanges)
 
 
 def test_an_async_client_also_falls_back(model, office, tmp_path):
@@ -280,19 +337,51 @@ def test_an_async_client_also_falls_back(model, office, tmp_path):
     assert len(sac.read(tmp_path).turns) == 1
 
 
-def test_a_stream_never_shows_the_dispatcher(model, office, tmp_path):
-    class Streaming(Agent):
-        def send(self, chat, history):
-            stream = self.client.chat.completions.stream
-            with chat.openai(stream, model="m", messages=history, tools=self.tools) as events:
-                chat.replied(reply := events.get_final_completion())
-            return reply
+class Streaming(Agent):
+    def send(self, chat, history):
+        stream, options = self.client.chat.completions.stream, self.options
+        with chat.openai(stream, messages=history, tools=self.tools, **options) as events:
+            chat.replied(reply := events.get_final_completion())
+        return reply
 
+
+@pytest.mark.parametrize("adding", [None, "text", "tools"])
+def test_a_stream_shows_the_dispatcher_or_costs_the_cache_only_if_asked_to(
+    model, office, adding, tmp_path, caplog
+):
     model.learn(VAGUE)
-    chat = sac.Routing(office, record=tmp_path).conversation()
-    assert Streaming().talk(lambda: chat, VAGUE) == [DONE, DONE]
-    assert not any(DISPATCH.encode() in each.raw for each in model.exchanges)
-    assert sac.read(tmp_path).turns["output"].sum() == sum(e.usage.output for e in model.exchanges)
+    chat, agent = sac.Routing(office, record=tmp_path).conversation(), Streaming(adding=adding)
+    assert agent.talk(lambda: chat, VAGUE) == [DONE, DONE] and DISPATCH not in agent.ran
+    assert (DISPATCH.encode() in model.exchanges[0].raw) == (adding == "text")
+    assert model.kept_prefix(VAGUE) == (adding != "tools")
+    log = sac.read(tmp_path)
+    assert (log.episodes["loaded"].iloc[0] == 1) == ("adding=" in caplog.text) == (adding is None)
+    assert log.turns["output"].sum() == sum(e.usage.output for e in model.exchanges)
+
+
+def test_a_stream_with_more_tools_than_the_api_takes_is_routed(model, office):
+    model.learn(VAGUE)
+    more = [{"name": f"tool_{n}", "inputSchema": {"type": "object"}} for n in range(100)]
+    agent, chat = Streaming([*world.TOOLS.values(), *more]), sac.Routing(office).conversation()
+    assert agent.talk(lambda: chat, VAGUE) == [DONE, DONE] and not model.refusals
+
+
+def test_a_stream_that_is_refused_as_it_opens_falls_back(model, office):
+    model.learn([asked := world.Request("Use delete_room", ["delete_room"])])
+    request = {"model": "claude-sonnet-4-5", "max_tokens": 9, "tools": ClaudeAgent().tools}
+    request["messages"] = [{"role": "user", "content": asked.text}]
+
+    def opening(client):
+        return sac.Routing(office).conversation().anthropic(client.messages.stream, **request)
+
+    async def ask():
+        async with anthropic.AsyncAnthropic() as client, opening(client) as events:
+            return await events.get_final_message()
+
+    with opening(anthropic.Anthropic()) as events:
+        replies = [events.get_final_message(), asyncio.run(ask())]
+    assert [reply.content[0].name for reply in replies] == ["delete_room"] * 2
+    assert len(model.refusals) == 2
 
 
 def test_the_sdks_parse_method_gets_strict_tools_and_parses_a_found_ones_call(model, office):
@@ -302,7 +391,7 @@ def test_the_sdks_parse_method_gets_strict_tools_and_parses_a_found_ones_call(mo
                 {**tool, "function": tool["function"] | {"strict": True}} for tool in self.tools
             ]
             parse = self.client.chat.completions.parse
-            reply = chat.openai(parse, model="m", messages=history, tools=tools)
+            reply = chat.openai(parse, model="m", messages=history, tools=tools, adding="tools")
             assert all(
                 c.function.parsed_arguments for c in reply.choices[0].message.tool_calls or []
             )
@@ -311,21 +400,6 @@ def test_the_sdks_parse_method_gets_strict_tools_and_parses_a_found_ones_call(mo
     model.learn(VAGUE)
     chat, agent = sac.Routing(office).conversation(), Parsing()
     assert agent.talk(lambda: chat, VAGUE) == [DONE, DONE] and SEARCH in agent.ran
-
-
-def test_a_provider_that_refuses_every_way_gets_the_request_as_given(office, caplog):
-    class Refusal(Exception):
-        status_code = 400
-
-    def create(**request):
-        if SEARCH in json.dumps(request):
-            raise Refusal
-        return request
-
-    tools = [definition(tool, name, "anthropic") for name, tool in world.TOOLS.items()]
-    request = {"model": "m", "messages": HELLO, "tools": tools}
-    assert sac.Routing(office).conversation().anthropic(create, **request) == request
-    assert "gets all its tools" in caplog.text
 
 
 def test_a_broken_router_gives_all_tools(model, tmp_path, caplog):
@@ -338,7 +412,7 @@ def test_a_broken_router_gives_all_tools(model, tmp_path, caplog):
     assert all(each.body["tools"] == agent.tools for each in model.exchanges)
 
 
-OFFER = Offer(True, ["find_order"], [["find_room"]], ["find_room"])
+OFFER = Offer(True, ["find_order"], [["find_room"]], ["find_room"], [{}])
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
@@ -348,7 +422,8 @@ def test_additions_have_the_types_of_the_sdks():
         (RESPONSES, ResponsesAgent, AdditionalTools),
     ]:
         tools = [definition(tool, name, agent.dialect) for name, tool in world.TOOLS.items()]
-        added = api.routed({api.key: HELLO, "tools": tools}, OFFER, "inline")[api.key][-1]
+        request = {api.key: HELLO, "tools": tools}
+        added = api.routed(request, live_tools(tools), OFFER, "inline")[api.key][-1]
         adapter = TypeAdapter(kind)
         assert json.loads(adapter.dump_json(adapter.validate_python(added))) == added
 
@@ -359,7 +434,7 @@ def test_breakpoints_betas_hosted_tools_and_a_forced_choice_are_kept():
     tools = [definition(world.TOOLS[name], name, "anthropic") for name in names]
     request = {"tools": [*tools[:2], tools[2] | mark, {"type": "mcp_toolset"}], "messages": HELLO}
     request |= {"betas": ["one"], "tool_choice": {"type": "tool", "name": "find_draft"}}
-    sent = ANTHROPIC.routed(request, OFFER, "inline")
+    sent = ANTHROPIC.routed(request, live_tools(request["tools"]), OFFER, "inline")
     assert [tool.get("name") for tool in sent["tools"]] == [*names[:2], None, SEARCH]
     assert (
         json.dumps(sent).count("cache_control") == 1 and mark.items() <= sent["tools"][-1].items()
@@ -372,6 +447,9 @@ def test_breakpoints_betas_hosted_tools_and_a_forced_choice_are_kept():
     [
         ({"name": "find_room", "arguments": {"number": 1}}, "find_room", {"number": 1}),
         ({"name": "find_room", "arguments": '{"number": 1}'}, "find_room", {"number": 1}),
+        ({"name": "find_room"}, "find_room", {}),
+        ({"name": "find_room", "arguments": '{"number": '}, SEARCH, {"query": "find_room"}),
+        ({"name": "find_room", "number": 1}, SEARCH, {"query": "find_room"}),
         ({"name": "wipe_disk", "arguments": {}}, SEARCH, {"query": "wipe_disk"}),
         ({"name": ["find_room"]}, SEARCH, {"query": "['find_room']"}),
     ],
@@ -385,8 +463,10 @@ def test_the_dispatcher_reaches_only_allowed_tools(given, name, arguments):
 def test_chat_completions_never_gets_over_128_tools():
     tools = [definition(world.TOOLS["find_room"], f"t{n}", "openai-chat") for n in range(200)]
     names = [f"t{n}" for n in range(200)]
-    offer = Offer(True, names[:3], [names[3:]], ["t3", *names[:3:-1]])
-    sent = CHAT.routed({"tools": tools, "messages": HELLO}, offer, "tools")["tools"]
+    offer = Offer(True, names[:3], [names[3:]], ["t3", *names[:3:-1]], [{}])
+    sent = CHAT.routed({"tools": tools, "messages": HELLO}, live_tools(tools), offer, "tools")[
+        "tools"
+    ]
     sent = [tool["function"]["name"] for tool in sent]
     assert len(sent) == 128 and {"t0", SEARCH, "t3", "t199"} <= set(sent)
 

@@ -17,7 +17,7 @@ from sac_analysis.logs.credentials import masked_opening
 from sac_analysis.logs.privacy import masked
 from sac_analysis.logs.summary import summarize
 from sac_analysis.router.conversation import Conversation
-from sac_analysis.router.integrations.offers import SEARCH, Call, Matcher, live_tools
+from sac_analysis.router.integrations.offers import DISPATCH_TOOL, SEARCH, Call, Matcher, live_tools
 from sac_analysis.router.integrations.routing import KEPT_CONVERSATIONS
 from tests.router.integrations.rig import world
 
@@ -93,9 +93,12 @@ def test_the_share_is_random_and_an_arm_survives_a_restart_and_a_ramp(office):
     assert arms == [again.conversation(n).arm for n in range(4000)]
     assert all(high.conversation(n).arm == "routed" for n in range(4000) if arms[n] == "routed")
     assert low._kept.cache_info().currsize == KEPT_CONVERSATIONS
-    for request, second in world.conversations(10):
-        first = high.conversation().offer(TOOLS, [request.text]).routed
-        assert high.conversation().offer(TOOLS, [request.text, [], second.text]).routed == first
+    with pytest.raises(sac.SacError, match="an id"):  # Every "Hello" would be on the same side.
+        high.conversation()
+
+
+def test_a_server_with_sac_keeps_its_own_search(office):
+    assert not sac.Routing(office).conversation().offer([*TOOLS, DISPATCH_TOOL], [ASKED]).routed
 
 
 def test_a_router_that_fails_midway_gives_all_tools_and_one_warning(office, monkeypatch, caplog):

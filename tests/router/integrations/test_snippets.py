@@ -33,7 +33,7 @@ def test_the_plain_snippets_run(title, kind, model, office, tmp_path, monkeypatc
     exec(SNIPPETS[title], names := names | {"messages": messages, "conversation_id": 1})
     assert agent.read(names["reply"])[1][0][1] == "find_order"
     assert SEARCH in model.exchanges[0].prompt.tools and list(Path("sac-logs").iterdir())
-    assert "delete_room" in names["handlers"][SEARCH](query="delete a room")
+    assert "delete a room" in names["handlers"][SEARCH](query="delete a room")
 
 
 def test_the_four_steps_run(sac_command, tmp_path, monkeypatch):

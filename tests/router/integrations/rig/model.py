@@ -53,6 +53,7 @@ class ScriptedModel:
 
     def __init__(self):
         self.needs, self.exchanges, self.refusals = {}, [], []
+        self.thinks = False  # on Anthropic's API, unless it streams
         self._cached, self._stored, self._lock = set(), {}, threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -94,6 +95,9 @@ class ScriptedModel:
             usage = self._usage(api, body["model"], prompt, len(json.dumps(call or text)) // 4 + 20)
             self.exchanges.append(Exchange(raw, body, prompt, asked[0], call, usage))
             reply, events = getattr(replies, api)(body["model"], number, call, text, usage)
+            if self.thinks:
+                thought = {"type": "thinking", "thinking": "Hm.", "signature": prompt.signature}
+                reply["content"].insert(0, thought)
             if api == "responses":
                 self._stored[reply["id"]] = whole["input"] + reply["output"]
                 self._stored[body.get("conversation")] = self._stored[reply["id"]]

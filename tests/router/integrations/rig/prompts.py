@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # Models that take no tools in mid-conversation, by LangChain's model profiles.
 NO_ADDITIONS = ("gpt-4o", "claude-haiku-4", "claude-sonnet-4", "claude-opus-4-5")
+BOUND = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
 
 
 class Refused(Exception):
@@ -33,6 +34,11 @@ class Prompt:
         self.blocks.append(json.dumps(plain))
         if block.get("cache_control"):
             self.breakpoints.append(len(self.blocks))
+
+    @property
+    def signature(self):
+        """A thinking block is only taken back after the very prompt that it answered."""
+        return str(hash(tuple(self.blocks)))
 
     def define(self, tool, schema_key):
         name = tool.get("name", "")
@@ -164,6 +170,8 @@ def messages(body, betas):
             elif block["type"] == "tool_addition":
                 require(role == "system", "tool_addition belongs in a system turn.")
                 add_tool(block["tool"])
+            elif block["type"] == "thinking":
+                require(block["signature"] == prompt.signature, BOUND)
             else:
                 require(block["type"] == "text", f"Unexpected block {block['type']}.")
                 prompt.say(role, [block])

@@ -49,6 +49,8 @@ async def from_no_logs_to_proof(model, folder, serve):
     assert log.episodes["searches"].sum() == sum(each.searched for each in model.exchanges)
     summary = sac.Study(log).compare("routing", "control", "routed").summary()
     assert summary["a"] == summary["b"] == 1
+    check = sac.Study(log).check(path)
+    assert check.recorded and check.searches.episodes == (log.labels["routing"] == "routed").sum()
 
     sides = {"routed": [], "control": []}
     for conversation, arm in zip(trial, log.labels["routing"], strict=True):
