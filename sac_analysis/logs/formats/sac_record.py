@@ -19,7 +19,7 @@ from sac_analysis.logs.files.documents import typed
 from sac_analysis.logs.files.json_values import Json, word
 from sac_analysis.logs.formats.messages import Tokens, tokens_in, user_words
 from sac_analysis.logs.formats.reading import Reading, is_unique, tool_id
-from sac_analysis.logs.records import COUNTS, Call, Episode, SourceFile, Turn, UserMessage
+from sac_analysis.logs.records import Call, Episode, SourceFile, Turn, UserMessage
 from sac_analysis.words import code
 
 FORMATS = ("sac-record",)
@@ -57,7 +57,8 @@ class _Line(Struct, gc=False):
     time: float = 0.0
     labels: dict[str, str] | None = None
     step: int | None = None  # of a request; the same if it is sent again
-    loaded: float = 1.0  # the share of the offered tools that a request holds
+    loaded: float = 1.0  # the share of the offered tools that a request holds or a server lists
+    searches: int = 0  # so far, of which the first may be in a file that is read another time
     results: tuple[_Call, ...] = ()
     messages: tuple[_Message, ...] = ()
     reply: _Reply | None = None
@@ -117,7 +118,7 @@ class _Conversation:
         self._episode, self._servers = Episode(name, FORMATS[0], offered=offered), servers
         self._messages: dict[str, UserMessage] = {}
         self._latest: dict[str, tuple[Call, int | None]] = {}  # by id, with the step that ended it
-        self._step = self._searches = 0
+        self._step = self._searches = self._searches_so_far = 0
         self._missed = False
         self._loaded: list[float] = []
 
@@ -125,8 +126,9 @@ class _Conversation:
         episode = self._episode
         episode.time = episode.time or line.time or None
         episode.labels = (line.labels or {}) | episode.labels
-        if line.step is not None:
+        if line.offer:
             self._loaded.append(line.loaded)
+        self._searches_so_far = max(self._searches_so_far, line.searches)
         if line.outcome is not None:
             episode.scores["reward"] = line.outcome
         if reply := line.reply:
@@ -151,8 +153,10 @@ class _Conversation:
             episode.request, *episode.messages = self._messages.values()
             episode.task_text = episode.request.text
         episode.task_id = episode.labels.pop("task_id", "")
-        counts = (str(self._searches), str(int(self._missed)), f"{fmean(self._loaded or [1]):.3g}")
-        episode.labels.update(zip(COUNTS, counts, strict=True))
+        searches = max(self._searches, self._searches_so_far)
+        episode.labels |= {"sac_searches": str(searches), "sac_missed": str(int(self._missed))}
+        if self._loaded:
+            episode.labels["sac_loaded"] = f"{fmean(self._loaded):.3g}"
         return episode
 
     def _call(self, logged: _Call, time: float) -> Call:

@@ -310,7 +310,12 @@ def _fold(database: Database, offers_given: bool) -> None:
     columns = database.columns("episodes")
     plain = ["origin", "task_id", "time", "expected_tool"]
     plain += [name for name in columns if name.startswith(("label_", "number_"))]
-    details = ", ".join(f"either(leads, o.{name}, n.{name}) AS {name}" for name in plain)
+    merged = {name: f"either(leads, o.{name}, n.{name})" for name in plain}
+    for place, header in enumerate(database.about["labels"]):
+        if header in ("sac_searches", "sac_missed"):  # These only grow as a conversation goes on.
+            old, new = (f"try_cast({side}.label_{place} AS INTEGER)" for side in "on")
+            merged[f"label_{place}"] = f"greatest({old}, {new})::VARCHAR"
+    details = ", ".join(f"{value} AS {name}" for name, value in merged.items())
     database.run(
         _EPISODES.format(
             details=details,

@@ -17,6 +17,7 @@ from sac_analysis.clients.definitions import Entry
 from sac_analysis.errors import SacError
 from sac_analysis.logs.credentials import masked_opening
 from sac_analysis.router.integrations.offers import (
+    SEARCH,
     SEARCHED,
     Call,
     History,
@@ -166,6 +167,7 @@ class Chat:
         self._live: dict[LiveTool, Entry] = {}
         self._history: History = []
         self._replay: Replay | None = None
+        self._offer = Offer()
         self._way: Adding | None = None  # in which the latest request added tools
         self._stored_as = ""  # the id of OpenAI's ``conversation``
         self._gap = False  # The provider keeps a part of the history that was never seen here.
@@ -182,17 +184,17 @@ class Chat:
                 calls for each reply of the model.
             route: False if the request will hold all tools in any case.
         """
-        offer, is_first, self._replay = Offer(), not self._history, None
+        self._offer, is_first, self._replay = Offer(), not self._history, None
         with self.routing.guarded(_ROUTER_FAILED):
             self._live, self._history = live_tools(tools), list(history)
-            if self.arm != "control":
-                self._replay = self._replayed()
-            if self._replay:
-                offer = self._replay.offer() if route and self.arm != "shadow" else offer
-                self._kept.replay = [self._replay]
+            if self.arm != "control" and (replay := self._replayed()):
+                self._replay = replay
+                if route and self.arm != "shadow":
+                    self._offer = replay.offer()
+                self._kept.replay = [replay]
         with self.routing.guarded(_NOT_RECORDED):
-            self._record_news(offer, is_first)
-        return offer
+            self._record_news(is_first)
+        return self._offer
 
     def anthropic(
         self, create: Callable[..., Reply], /, *, adding: Adding | None = None, **request: Any
@@ -379,7 +381,7 @@ class Chat:
         replay = self._replay
         return [call_entry(call, bool(replay and replay.misses(call.name))) for call in calls]
 
-    def _record_news(self, offer: Offer, is_first: bool) -> None:
+    def _record_news(self, is_first: bool) -> None:
         """What earlier requests cannot have held: the last reply's results, and later messages."""
         if self.routing.recorder is None or not self._history:
             return
@@ -394,8 +396,10 @@ class Chat:
             text = masked_opening(str(step))  # A request that is sent again gives the same id.
             messages.append({"id": digest([self.id, place, text]), "text": text})
         event = {"step": start, "results": self._entries(calls), "messages": messages}
-        share = len(offer.loaded()) / len(self._live) if offer.routed else 1
-        self._record(event | ({"loaded": round(share, 5)} if share < 1 else {}))
+        replies = (step for step in history if self._has_id and not isinstance(step, str))
+        if searches := sum(call.name == SEARCH for reply in replies for call in reply):
+            event["searches"] = searches
+        self._record(event)
 
     def _record(self, event: Entry) -> None:
         if (recorder := self.routing.recorder) is None:
@@ -408,4 +412,6 @@ class Chat:
         labels = self.labels | self.routing.labels | {"routing": self.arm}
         if self.arm in ("routed", "control"):
             labels["routed_share"] = f"{self.routing.share:g}"
+        if self._offer.routed:
+            event["loaded"] = round(len(self._offer.loaded()) / len(self._live), 5)
         recorder.write(event | {"labels": labels}, self._live or None)

@@ -88,6 +88,8 @@ async def test_from_no_logs_to_proof(model, tmp_path, pytestconfig):
     routed, tools = await serve("routed", trial, router=path, named=True)
     assert tools == [*fixed, SEARCH, DISPATCH]
     assert list(routed.episodes["missed"]) == missed
+    shares = [log.episodes["loaded"].mean() * len(world.TOOLS) for log in (control, routed)]
+    assert shares == pytest.approx([len(world.TOOLS), len(fixed)], abs=0.1)
     checks = [sac.Study(log).check(path) for log in (control, routed)]
     assert [check.recorded for check in checks] == [False, True]
     assert checks[0].missed.observed == checks[1].missed.observed > 0

@@ -471,6 +471,24 @@ def test_chat_completions_never_gets_over_128_tools():
     assert len(sent) == 128 and {"t0", SEARCH, "t3", "t199"} <= set(sent)
 
 
+def test_parallel_searches_each_get_their_names_and_images_pass_untouched(office):
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA"}}
+    chat, names = sac.Routing(office).conversation(), ["delete_room", "update_coupon"]
+    uses = [{"type": "tool_use", "id": n, "name": SEARCH, "input": {"query": n}} for n in names]
+    results = [
+        {"type": "tool_result", "tool_use_id": n, "content": [{"type": "text", "text": said}]}
+        for n, said in zip(names, map(chat.search, names), strict=True)
+    ]
+    messages = [{"role": "user", "content": [image]}, {"role": "assistant", "content": uses}]
+    messages.append({"role": "user", "content": [*results[::-1], image]})
+    tools = [definition(tool, name, "anthropic") for name, tool in world.TOOLS.items()]
+    sent = chat.anthropic(dict, model="m", messages=messages, tools=tools)["messages"]
+    *answers, last = sent[2]["content"]
+    assert sent[:2] == messages[:2] and last == image
+    assert all(a["content"][0]["text"].startswith(f"Loaded: {a['tool_use_id']}") for a in answers)
+    assert set(names) <= {block["tool"]["definition"]["name"] for block in sent[3]["content"]}
+
+
 def test_parallel_calls_are_one_reply_with_their_errors():
     use = {"type": "tool_use", "name": "find_room", "input": {}}
     results = [

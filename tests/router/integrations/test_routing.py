@@ -211,6 +211,24 @@ def test_a_record_that_grew_is_imported_again_exactly(office, tmp_path, sac_comm
     assert log.episodes[["searches", "missed"]].to_numpy().tolist() == [[1, 1]]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_conversation_whose_files_are_imported_one_by_one(order, office, tmp_path, sac_command):
+    history, folders = [ASKED], [tmp_path / name for name in "abc"]
+    for folder, name in zip(folders, ["delete_spreadsheet", "find_order"], strict=False):
+        chat = sac.Routing(office, record=folder).conversation("conversation-123456")
+        for call in [Call(f"search-for-{name}", SEARCH, query=name), Call(f"call-{name}", name)]:
+            chat.offer(TOOLS, history)
+            history.append([call])
+        chat.offer(TOOLS, history)
+        history += [[], "Go on"]
+    sac.Routing(record=folders[2]).conversation(chat.id).outcome(True)
+    for folder in folders[::order]:
+        assert sac_command("import", folder, "--name", "parts")[0] == 0
+    episodes = sac.read("parts").episodes
+    assert episodes[["searches", "missed"]].to_numpy().tolist() == [[2, 1]]
+    assert episodes["loaded"].iloc[0] < 1
+
+
 def test_recording_that_fails_breaks_nothing_and_recovers(office, tmp_path, caplog):
     (folder := tmp_path / "logs").write_text("a file is in the way")
     routing = sac.Routing(office, record=folder)
