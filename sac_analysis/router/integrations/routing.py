@@ -104,7 +104,9 @@ class Routing:
         if not key and 0 < self.share < 1:
             raise SacError("To route a share, give each conversation an id. It decides the side.")
         given = {name: identifier(str(said)) for name, said in labels.items() if said is not None}
-        return Chat(self, key, given, self._kept(key) if key else _Kept())
+        kept = self._kept(key) if key else _Kept()
+        kept.labels = kept.labels | given
+        return Chat(self, key, kept)
 
     def earlier(self, id: str | None) -> Chat:
         """The conversation of a framework's result. One that was not seen records nothing."""
@@ -147,6 +149,7 @@ def fingerprint(router: Router) -> str:
 class _Kept:
     """What outlasts a `Chat` under its id. None of it can change which tools are allowed."""
 
+    labels: dict[str, str] = field(default_factory=dict)
     replay: list[Replay] = field(default_factory=list)  # at most one, taken out while it is in use
     # The history that the provider keeps under a reply's or a conversation's id, and whether a
     # part of it was never seen here.
@@ -160,8 +163,8 @@ class Chat:
     It holds the tools of its latest request, so requests that run at once each need their own.
     """
 
-    def __init__(self, routing: Routing, id: str, labels: dict[str, str], kept: _Kept) -> None:
-        self.routing, self.id, self.labels = routing, id or uuid.uuid4().hex, labels
+    def __init__(self, routing: Routing, id: str, kept: _Kept) -> None:
+        self.routing, self.id, self.labels = routing, id or uuid.uuid4().hex, kept.labels
         self.arm = routing.arm(self.id)
         self._has_id, self._kept = bool(id), kept
         self._live: dict[LiveTool, Entry] = {}

@@ -162,7 +162,8 @@ def test_the_record_is_private_and_defines_each_tool_once(tmp_path):
     routing = sac.Routing(record=tmp_path / "logs")
     for number in range(3):
         steps = [Call("1", SEARCH, query="my diagnosis"), Call("2", KEY)]
-        chat = routing.conversation(number, user_id="ann", task_id="t1")
+        routing.conversation(number, user_id="ann")
+        chat = routing.conversation(number, task_id="t1")
         converse(chat, f"My password is hunter2! Use {KEY}", steps, tools=[*TOOLS, hosted])
     (file,) = (tmp_path / "logs").iterdir()
     text = file.read_text()
