@@ -122,13 +122,20 @@ def workload(
 
 
 def _without_definitions(work: Workload, log: Log) -> Turns:
-    """Logged prompts hold the definitions that were loaded, which each way replaces by its own."""
+    """Logged prompts hold the definitions that were loaded, which each way replaces by its own.
+
+    A prompt that is far smaller than they are held none, as with a sub-agent that has other tools.
+    One that is a little smaller shows that their sizes are estimated too high.
+    """
     turns, sizes = work.turns, np.where(work.deferred, work.listed, work.tokens)
     sent = work.on_offer(sizes[:, None])[:, 0]
     if "loaded" in log.episodes:  # A router sent only this share.
         sent = sent * log.episodes["loaded"].take(work.episodes).fillna(1).to_numpy()
-    sent = np.minimum(sent[turns.episode], turns.prompt)
-    return replace(turns, prompt=turns.prompt - sent, cost=turns.cost - sent * turns.prefix)
+    held = np.minimum(turns.prompt / np.maximum(sent[turns.episode], 1), 1)
+    held[held < 0.5] = 0
+    sent = sent[turns.episode] * held
+    prompt, cost = np.maximum(turns.prompt - sent, 0), turns.cost - sent * turns.prefix
+    return replace(turns, prompt=prompt, cost=cost, prefix=turns.prefix * held)
 
 
 def in_client(work: Workload, tools: pd.DataFrame, loading: Loading) -> Workload:

@@ -147,6 +147,17 @@ def test_logged_usage_gives_the_logged_bill_and_prices_a_cut_by_its_own_cache_hi
     assert whole - cut == pytest.approx(200 * (3.75 + 0.3) / 1e6)
 
 
+@pytest.mark.parametrize(("prompts", "saved"), [([150, 1000], 200), ([300, 1000], 150 + 200)])
+def test_a_prompt_is_not_charged_for_more_definitions_than_it_can_hold(prompts, saved):
+    """The two tools take 400 tokens."""
+    log = with_usage(input_tokens=prompts)
+    work = work_of(log, choose_prices(log))
+    whole = replay(work, Way(only(work, "s/a", "s/b"))).cost
+    assert whole == pytest.approx(3e-6 * sum(prompts))
+    cut = replay(work, Way(only(work, "s/a"), search=False)).cost
+    assert whole - cut == pytest.approx(3e-6 * saved)
+
+
 def test_an_agent_that_never_caches_pays_in_full_for_a_search():
     log = with_usage(input_tokens=[9000, 10000], output_tokens=[10, 10])
     work = work_of(log, choose_prices(log))

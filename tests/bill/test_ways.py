@@ -129,6 +129,13 @@ def test_the_router_is_recommended_where_requests_tell_the_tools():
     assert study.replace(client="gemini").ways().advice == "logged"
 
 
+def test_a_catalog_that_the_logged_prompts_cannot_have_held_saves_nothing():
+    usage = {"model": ["claude-sonnet-4-5"] * 200, "input_tokens": [3000] * 200}
+    ways = sac.Study(log_of([[task % 3] for task in range(200)], 300, 300, **usage)).plain_ways()
+    assert ways.advice == "logged" and ways.priced["logged"].cost == pytest.approx(0.009)
+    assert "100% of the prompts are too small" in document({"": ways_section(ways)})
+
+
 def test_a_sample_weighs_a_suites_tasks_equally(monkeypatch):
     """One task has nine in ten of the runs, and is the only one to call tool 1."""
     episodes, tasks = [[0]] * 100 + [[0, 1]] * 900, [*range(100), *[100] * 900]

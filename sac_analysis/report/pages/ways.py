@@ -110,7 +110,10 @@ def ways_table(ways: Ways) -> Table:
         cells = (tools, price(1000 * way.cost), saves * (name != "logged"))
         rows.append((title, *cells, round(way.searches, 2), way.stranded))
     caption = f"{_prices(ways.bill)} Extra turns are an episode's searches."
-    if len(set(ways.bill.work.offer)) > 1:
+    work = ways.bill.work
+    if work.prices.read and (small := np.mean(work.turns.prefix == 0)) >= WORTH_CHANGING:
+        caption += f" {percent(small)} of the prompts are too small to have held the catalog."
+    if len(set(work.offer)) > 1:
         caption += " An episode loads only the tools that were on offer to it."
     if ways.bill.client and any(_out_of_reach(ways, name) for name in titles):
         caption += f" * SAC cannot set this up in {CLIENTS[ways.bill.client].title}."
