@@ -6,6 +6,7 @@ Nothing here starts that package's updater, so prices change only with its versi
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -90,9 +91,13 @@ def choose_prices(
     return prices if cached_price is None else replace(prices, read=cached_price, logged=False)
 
 
+def model_labels(log: Log) -> Iterator[pd.Series]:
+    """The label that names each episode's model, if there is one."""
+    return (values for name, values in log.labels.items() if name.casefold() == "model")
+
+
 def _models_by_use(log: Log) -> list[str]:
-    labels = (values for name, values in log.labels.items() if name.casefold() == "model")
-    counts = (values.value_counts() for values in (log.turns["model"], *labels))
+    counts = (values.value_counts() for values in (log.turns["model"], *model_labels(log)))
     return [name for uses in counts for name in uses.index[uses > 0][:MOST_MODELS] if name]
 
 

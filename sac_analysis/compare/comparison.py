@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Floats
-from sac_analysis.bill.prices import Prices
+from sac_analysis.bill.prices import Prices, model_labels, token_prices
 from sac_analysis.bill.replay import Way, replay
 from sac_analysis.bill.turns import turn_prices
 from sac_analysis.bill.workload import routed, with_usage, workload
@@ -59,7 +59,7 @@ class Comparison:
     outcome: Contrast | None  # None without outcomes on both sides
     is_rate: bool  # every reward is 0 or 1
     costs: dict[str, Contrast]  # what an episode takes, by name
-    currency: str  # of the model's cost
+    prices: Prices  # behind the model's cost
     moved: pd.DataFrame  # see `_moved_tools`
     mismatches: list[Mismatch]
     held: dict[str, list[str]]  # labels held alike, and the values that this kept
@@ -147,7 +147,7 @@ def compare(sides: tuple[Side, Side], prices: Prices, hold: Held | None = None) 
         outcome=outcome,
         is_rate=bool(np.isin(rewards, (0, 1)).all()),
         costs={name: found for name, found in costs.items() if found and (found.a or found.b)},
-        currency=prices.currency,
+        prices=prices,
         moved=_moved_tools(a, b, is_paired),
         mismatches=list(_mismatches(a, b, is_paired, labels)),
         held=held,
@@ -305,12 +305,30 @@ def _tokens(*kinds: str) -> Callable[[Usage], Floats]:
 
 
 def _money(sides: tuple[Side, Side], prices: Prices) -> dict[str, Callable[[Usage], Floats]]:
-    """The model's cost: by logged usage; else replayed, where the log shows what was loaded."""
-    if all(with_usage(side.usage.log)[side.episodes].any() for side in sides):
+    """The model's cost: by logged usage; else replayed, where the log shows what was loaded.
+
+    There is none where the sides run different models that would be given one price.
+    """
+    billed = all(with_usage(side.usage.log)[side.episodes].any() for side in sides)
+    a, b = (_priced_alike(side, billed, prices) for side in sides)
+    if a.sub(b, fill_value=0).abs().sum() >= LEAST_GAP:
+        return {}
+    if billed:
         return {BILLED: cache(partial(_billed, prices))}
     if all(s.usage.log.has_catalog and not routed(s.usage.log)[s.episodes].any() for s in sides):
         return {REPLAYED: cache(partial(_replayed, prices))}
     return {}
+
+
+def _priced_alike(side: Side, billed: bool, prices: Prices) -> pd.Series:
+    """The side's share of each model that goes by ``prices``, and not by its own."""
+    log = side.usage.log
+    if not billed:
+        models = next(model_labels(log), pd.Series("", log.episodes.index))
+        return models[side.episodes].value_counts(normalize=True).rename(str)
+    own = side.episodes[log.turns["episode"]] & log.turns[list(KINDS)].any(axis=1).to_numpy()
+    alike = np.isnan(token_prices(log)[:, 0]) if prices.logged else True
+    return (log.turns["model"][own & alike].value_counts() / own.sum()).rename(str)
 
 
 def _billed(prices: Prices, usage: Usage) -> Floats:

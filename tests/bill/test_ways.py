@@ -178,3 +178,17 @@ def test_without_usage_compare_charges_an_offer_that_never_recurs_for_its_cache(
     log = sac.read(table, catalog=by_hand.catalog([f"s/t{n}" for n in range(42)]), offered=offered)
     found = sac.Study(log).compare("arm", "same", "varied")
     assert found.costs["Tools on offer"].b == 2 and found.bill.direction > 0
+
+
+@pytest.mark.parametrize(
+    ("second", "usage", "ratio"),
+    [("claude-haiku-4-5", True, 1 / 5), ("home-made", True, None), ("gpt-4o", False, None)],
+)
+def test_compare_never_gives_two_models_one_price(second, usage, ratio):
+    columns = {"model": ["claude-opus-4-5", second] * 50, "arm": ["x", "x", "y", "y"] * 25}
+    study = sac.Study(
+        log_of([[0]] * 100, 3, **columns, **{"input_tokens": [900] * 100} if usage else {})
+    )
+    bill = study.compare("model", "claude-opus-4-5", second).bill
+    assert (bill and bill.b / bill.a) == pytest.approx(ratio)
+    assert study.compare("arm", "x", "y").bill

@@ -166,6 +166,8 @@ def _action(comparison: Comparison, outcome: Contrast) -> str:
     b, units = code(comparison.names[1]), Units(comparison.is_rate)
     (low, high), cost = units.limits(outcome.difference), _cost(comparison)
     dearer = bool(cost and comparison.bill and comparison.bill.direction > 0)
+    if dearer and not outcome.direction and REPLAYED in comparison.costs:
+        cost, dearer = "", False  # assumed sizes are no ground for undoing a change
     if outcome.direction > 0:
         gain = f"{b} gains {units.size(low).removesuffix(' points')} to {units.size(high)}"
         if dearer:
@@ -211,10 +213,12 @@ def _bill(comparison: Comparison) -> list[Metric]:
     if (bill := comparison.bill) is None:
         return []
     a, b, low, high = (
-        money(1000 * amount, comparison.currency)
+        money(1000 * amount, comparison.prices.currency)
         for amount in (bill.a, bill.b, bill.difference.low, bill.difference.high)
     )
-    basis = "By logged usage" if BILLED in comparison.costs else "Estimated, as on the Value page"
+    basis = "By logged usage" if BILLED in comparison.costs else "From assumed sizes of prompts"
+    if comparison.prices.currency and not comparison.prices.model:
+        basis += ", at assumed prices"
     items = [Metric("Cost of 1,000 episodes", f"{a} → {b}", f"{basis}. B less A: {low} to {high}")]
     if searches := comparison.costs.get(SEARCHED):
         change = f"{number(searches.a)} → {number(searches.b)}"
@@ -309,7 +313,7 @@ def _costs(comparison: Comparison) -> pd.DataFrame:
         (
             name,
             *(
-                comparison.currency * (cost is comparison.bill) + number(x)
+                comparison.prices.currency * (cost is comparison.bill) + number(x)
                 for x in (cost.a, cost.b)
             ),
             _SHOWN[cost.direction] if cost.a != cost.b else "same",
