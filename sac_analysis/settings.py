@@ -46,7 +46,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     client: str | None = None
     # The outcome model
     robust: bool = False
-    # Prices, in the currency of the log's cost column
+    # Prices: in dollars, or with a token_price in the currency of the log's cost column
     success_value: Positive = 1.0  # of one unit of reward
     model: str | None = None  # whose list prices to use; by default the log's own
     token_price: Price | None = None  # of a million input tokens

@@ -131,6 +131,9 @@ with lazy_imports(globals()):
     )
 
 
+MOST_FITTED = 50_000  # episodes, up to which the findings wait for the choice model
+
+
 def _with_short_reprs(study: type[Result]) -> type[Result]:
     """Give each result a repr of a few lines. A dataclass's own would print every array."""
 
@@ -186,7 +189,7 @@ class Study:
         history: Add the previous step to the choice model's context.
         budget: The most tools that the choice model lets one step call.
         robust: Set aside episodes whose rewards look corrupt.
-        success_value: What one unit of reward is worth, in the currency of the log's costs.
+        success_value: What one unit of reward is worth, in the currency of the prices.
         model: Whose list prices to use; by default, those of the log's own models.
         token_price: The price of a million input tokens. Alone, it is paid at every turn.
         cached_price: The price of a million tokens read from the prompt cache.
@@ -405,7 +408,7 @@ class Study:
         cheapest = None if loading_of(self._client()).kind == CANNOT_DEFER else self._cheapest_size
         return choose_keep(self.usage(), self.sweep(), *limits, cheapest, s.cheapest)
 
-    def _cheapest_size(self, pinned: Ints, most: int) -> int:
+    def _cheapest_size(self, pinned: Ints, most: int) -> int | None:
         lists = held_out_lists(self.usage(), self.sweep(), pinned)
         return cheapest_size(self._bill(), lists, most)
 
@@ -570,8 +573,10 @@ class Study:
         return self._compare_ways(self._choices())
 
     def _own_ways(self) -> Ways:
-        """Those that the client can take. One that cannot load a list needs no fit."""
-        if loading_of(self._client()).kind == CAN_DEFER and (found := optional(self.plain_ways)):
+        """Those that the client can take. Lists need a fit, which a large log must not wait for."""
+        quick = self.usage().n_episodes <= MOST_FITTED
+        takes_lists = loading_of(self._client()).kind == CAN_DEFER
+        if quick and takes_lists and (found := optional(self.plain_ways)):
             return found
         return self._compare_ways(None)
 
@@ -585,7 +590,8 @@ class Study:
     @cached
     def _choices(self) -> Choices:
         keep = self.keep()
-        return Choices(self._lists(), keep.size, self._cheapest_size(keep.pinned, keep.allowed))
+        cheapest = self._cheapest_size(keep.pinned, keep.allowed)
+        return Choices(self._lists(), keep.size, keep.size if cheapest is None else cheapest)
 
     @cached
     def definition_costs(self) -> pd.DataFrame:

@@ -24,6 +24,7 @@ class Saving:
     fixed: float  # the part of both that no cut changes: prompts and built-in tools
     cost_before: float
     cost_after: float
+    share_if_larger: float | None  # see `Bill.share_if_larger`
     currency: str
     searches: float  # more than before
 
@@ -88,6 +89,7 @@ class Pricing:
             fixed=fixed,
             cost_before=bill.mean(old.cost),
             cost_after=bill.mean(new.cost),
+            share_if_larger=replace(bill, work=work).share_if_larger(held_out, before),
             currency=work.prices.currency,
             searches=bill.mean(new.searches - old.searches),
         )

@@ -13,7 +13,7 @@ import pandas as pd
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.bill.prices import Prices
-from sac_analysis.bill.replay import Replayed, Way, prefix_tokens, replay
+from sac_analysis.bill.replay import Way, prefix_tokens, replay
 from sac_analysis.bill.workload import ANY_API, Workload, routed, with_usage, workload
 from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, Loading
 from sac_analysis.clients.registry import CLIENTS
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 MOST_EPISODES, MOST_CALLS, FEWEST_EPISODES = 3_000, 50_000, 200  # in the sample
 WORTH_CHANGING = 0.05  # of the bill
+LARGER = 4  # times the assumed size of prompts, at which advice is checked too
 SIZES = 32  # of lists that are tried
 # The folds' lists are not the one that is kept, and its length was chosen on these same tasks.
 # Plain 95% intervals over tasks therefore cover about 85% of the time. They cover 95% with the
@@ -48,6 +49,22 @@ class Bill:
     @property
     def as_logged(self) -> Way:
         return Way(~self.work.deferred)
+
+    @property
+    def assumed(self) -> bool:
+        """Whether the sizes of prompts, or of definitions, are assumed."""
+        return not (self.work.measured and self.defined)
+
+    def share_if_larger(self, way: Way, before: Way) -> float | None:
+        """Of the bill, that a way saves with prompts `LARGER` times as large; None with usage."""
+        if self.work.measured:
+            return None
+        turns = self.work.turns
+        turns = replace(turns, prompt=LARGER * turns.prompt, cost=LARGER * turns.cost)
+        new, old = (
+            self.mean(replay(replace(self.work, turns=turns), w).cost) for w in (way, before)
+        )
+        return 1 - new / old if old else 0.0
 
     def mean(self, values: np.ndarray) -> float:
         return float(np.average(values, weights=self.weights))
@@ -93,7 +110,7 @@ def sample_bill(
     size = int(np.clip(MOST_CALLS / max(calls, 1), FEWEST_EPISODES, MOST_EPISODES))
     rows = np.sort(np.random.default_rng(seed).choice(rows, min(size, len(rows)), replace=False))
     return Bill(
-        work=workload(usage, rows, prices, loading_of(client)),
+        work=workload(usage, rows, prices, loading_of(client), cache_by_offer=True),
         weights=usage.weights(chosen)[rows],
         groups=tuple(renumbered(way.group[rows]) for way in usage.groupings(chosen)),
         episodes=int(chosen.sum()),
@@ -144,8 +161,13 @@ def held_out_lists(usage: Usage, sweep: Sweep, pinned: Ints) -> Lists:
     return Lists(sweep.ranking.order, orders, fold[usage.task], always)
 
 
-def cheapest_size(bill: Bill, lists: Lists, most: int) -> int:
-    """The number of entrants, up to ``most``, whose list costs least with a search for the rest."""
+def cheapest_size(bill: Bill, lists: Lists, most: int) -> int | None:
+    """The number of entrants, up to ``most``, whose list costs least with a search for the rest.
+
+    None where tokens are free, so that no list is cheaper than another.
+    """
+    if not bill.work.prices.input:
+        return None
     return int(
         min(lists.sizes(most), key=lambda n: bill.mean(replay(bill.work, lists.way(n)).cost))
     )
@@ -157,6 +179,7 @@ class Priced:
 
     cost: float
     saving: Interval  # over the way that was logged
+    share_if_larger: float | None  # see `Bill.share_if_larger`
     searches: float
     stranded: float  # the share of episodes left without a tool
     tools: int | None  # in the fixed list; None where that depends on the request
@@ -216,6 +239,7 @@ def compare_ways(
 
     From the simplest up, a way displaces the best so far only if the client can apply it, it leaves
     no episode without a tool, and it saves `WORTH_CHANGING` of the bill with an interval above 0.
+    Without usage, that is its mean at two sizes of prompts, and at neither may it lose as much.
 
     Args:
         usage: The whole log.
@@ -225,29 +249,21 @@ def compare_ways(
         router: Its held-out episodes, and what it loaded in them.
     """
     ways = _plain_ways(bill, dropped, choices)
-    runs = {name: replay(bill.work, way) for name, way in ways.items()}
-    logged, can = runs["logged"], _available(bill)
+    can = _available(bill, with_lists=bool(choices))
     sizes = {name: int((way.fixed & ~dropped).sum()) for name, way in ways.items()}
     sizes |= {"logged": int(ways["logged"].fixed.sum()), "search": int(usage.builtin.sum())}
     if choices:
         lengths = {"keep": choices.keep, "keep_only": choices.keep, "cheapest": choices.cheapest}
         sizes |= {name: len(choices.lists.tools(size)) for name, size in lengths.items()}
-    priced = {
-        name: _priced(bill, run, logged, sizes[name], name in can) for name, run in runs.items()
-    }
-    advice = "logged"
-    for name, run in runs.items():
-        if name in can and _beats(bill, run, runs[advice]):
+    cost = bill.mean(replay(bill.work, bill.as_logged).cost)
+    options = {name: (bill, way) for name, way in ways.items()} | (
+        {"router": router} if router else {}
+    )
+    priced, advice = {}, "logged"
+    for name, (own, way) in options.items():
+        priced[name] = _priced(own, way, cost, sizes.get(name), name in can)
+        if name in can and _beats(own, way, ways[advice]):
             advice = name
-    if router:
-        own, run = router[0], replay(router[0].work, router[1])
-        # Its episodes are others, so its cost is scaled by theirs as logged (a ratio estimate).
-        before = replay(own.work, own.as_logged)
-        scale = priced["logged"].cost / (own.mean(before.cost) or 1)
-        scaled = (replace(each, cost=scale * each.cost) for each in (run, before))
-        priced["router"] = _priced(own, next(scaled), next(scaled), None, "router" in can)
-        if "router" in can and _beats(own, run, replay(own.work, ways[advice])):
-            advice = "router"
     best = usage.ids[choices.lists.tools(choices.cheapest)] if choices else ()
     return Ways(priced, advice, tuple(best), bill)
 
@@ -268,25 +284,40 @@ def _plain_ways(bill: Bill, dropped: Bools, choices: Choices | None) -> dict[str
     return ways
 
 
-def _available(bill: Bill) -> set[str]:
+def _available(bill: Bill, with_lists: bool) -> set[str]:
     """The ways that SAC can give this client. One that can defer has search alone as a list."""
     if bill.routed:
         return {"logged"}
     kind = loading_of(bill.client).kind
-    own = {CAN_DEFER: {"all", "keep", "cheapest"}, ALREADY_DEFERS: {"search"}}.get(kind, set())
+    deferring = {"all", "keep", "cheapest" if with_lists else "search"}
+    own = {CAN_DEFER: deferring, ALREADY_DEFERS: {"search"}}.get(kind, set())
     routes = not bill.client or CLIENTS[bill.client].takes_router
     return {"logged", "drop", *own, *["router"] * routes}
 
 
-def _priced(bill: Bill, run: Replayed, logged: Replayed, tools: int | None, can: bool) -> Priced:
-    saving = bill.interval(logged.cost - run.cost)
-    means = (bill.mean(values) for values in (run.searches, run.stranded))
-    return Priced(bill.mean(run.cost), saving, next(means), next(means), tools, can)
+def _priced(bill: Bill, way: Way, cost: float, tools: int | None, available: bool) -> Priced:
+    """A router has episodes of its own, so money is scaled to the logged ``cost`` of the others."""
+    run, logged = replay(bill.work, way), replay(bill.work, bill.as_logged)
+    scale = cost / (bill.mean(logged.cost) or 1)
+    return Priced(
+        cost=scale * bill.mean(run.cost),
+        saving=bill.interval(scale * (logged.cost - run.cost)),
+        share_if_larger=bill.share_if_larger(way, bill.as_logged),
+        searches=bill.mean(run.searches),
+        stranded=bill.mean(run.stranded),
+        tools=tools,
+        available=available,
+    )
 
 
-def _beats(bill: Bill, run: Replayed, rival: Replayed) -> bool:
-    saving, least = bill.interval(rival.cost - run.cost), WORTH_CHANGING * bill.mean(rival.cost)
-    return saving.low > 0 and saving.estimate >= least and not (run.stranded > rival.stranded).any()
+def _beats(bill: Bill, way: Way, rival: Way) -> bool:
+    new, old = replay(bill.work, way), replay(bill.work, rival)
+    saving = bill.interval(old.cost - new.cost)
+    if not saving.low > 0 or (new.stranded > old.stranded).any():
+        return False
+    share, larger = saving.estimate / bill.mean(old.cost), bill.share_if_larger(way, rival)
+    larger = share if larger is None else larger
+    return (share + larger) / 2 >= WORTH_CHANGING and larger > -WORTH_CHANGING
 
 
 def definition_costs(usage: Usage, bill: Bill) -> pd.DataFrame:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sac_analysis.bill.ways import Bill, Ways
+from sac_analysis.bill.ways import LARGER, Bill, Ways, loading_of
 from sac_analysis.bill.workload import DEFINITION, routed
+from sac_analysis.clients.client import CAN_DEFER
 from sac_analysis.features.usage import Usage
 from sac_analysis.findings.finding import Action, Finding, examples
 from sac_analysis.intervals import Interval
@@ -18,7 +19,7 @@ _NEXT_STEP = {
     "drop": "Take the config for your client from the Verdict.",
     "search": "Turn on the client's tool search, and let no server load up front.",
     "keep": "Take the config for your client from the Verdict.",
-    "cheapest": "Choose that list on the Value page, then take its config from the Verdict."
+    "cheapest": "Choose the cheapest list on the Value page, then take its config from the Verdict."
     + hint("sac export SOURCE --cheapest --to TARGET"),
     "router": "Take the line of code for your framework from the Router page." + hint("sac router"),
 }
@@ -38,14 +39,31 @@ def change(ways: Ways) -> str:
 
 def next_step(ways: Ways) -> str:
     """How to apply the recommended way."""
-    unknown = not ways.bill.client and ways.advice in ("keep", "cheapest")
-    return "Your client must have tool search. " * unknown + _NEXT_STEP[ways.advice]
+    advice, client = ways.advice, ways.bill.client
+    if advice == "search" and loading_of(client).kind == CAN_DEFER:  # no list has been priced yet
+        advice = "cheapest"
+    unknown = not client and advice in ("keep", "cheapest")
+    return "Your client must have tool search. " * unknown + _NEXT_STEP[advice]
 
 
 def sources(bill: Bill) -> str:
     """What the sizes in a replay rest on."""
     prompts = "the log's own usage" if bill.work.measured else "assumed sizes of prompts"
     return prompts + f" and an assumed {DEFINITION} tokens a tool" * (not bill.defined)
+
+
+def if_larger(share: float | None) -> str:
+    """A sentence on a `Bill.share_if_larger`; empty where the log has usage."""
+    if share is None:
+        return ""
+    effect = f"{percent(abs(share))} {'less' if share > 0 else 'more'}"
+    return f"The log has no token usage: with prompts {LARGER} times as large, that is {effect}."
+
+
+def share_range(share: float, larger: float | None) -> str:
+    """Such as "about 65%"; or without usage, "about 61% to 79%", from a `Bill.share_if_larger`."""
+    shares = sorted(max(own, 0) for own in (share, larger) if own is not None)
+    return "about " + " to ".join(dict.fromkeys(map(percent, shares)))
 
 
 def evidence(ways: Ways) -> str:
@@ -70,11 +88,12 @@ def loading(usage: Usage, ways: Ways) -> Iterator[Finding]:
     """
     if ways.advice == "logged" or routed(usage.log)[usage.n_episodes * 9 // 10 :].any():
         return
-    work, share = ways.bill.work, ways.share(ways.advice)
-    saving = np.array(list(vars(ways.priced[ways.advice].saving).values())) * ways.bill.episodes
+    work, share, way = ways.bill.work, ways.share(ways.advice), ways.priced[ways.advice]
+    saving = np.array(list(vars(way.saving).values())) * ways.bill.episodes
+    cut = share_range(share, way.share_if_larger)
     yield Finding(
         "loading",
-        f"Loading the tools another way would cut the bill by {percent(share)}.",
+        f"Loading the tools another way would cut the bill by {cut}.",
         f"{evidence(ways)} It is priced from {sources(ways.bill)}.",
         Action(f"{change(ways)}. {next_step(ways)}", undo="Put your earlier config back."),
         Interval(*saving.tolist()),
@@ -82,5 +101,5 @@ def loading(usage: Usage, ways: Ways) -> Iterator[Finding]:
         share,
         tools=ways.best_list if ways.advice == "cheapest" else (),
         episodes=examples(usage, work.episodes),
-        assumed=not (work.measured and ways.bill.defined),
+        assumed=ways.bill.assumed,
     )

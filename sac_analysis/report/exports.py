@@ -18,6 +18,7 @@ from sac_analysis.clients.client import (
 )
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.errors import SacError
+from sac_analysis.findings.loading import if_larger
 from sac_analysis.report.markdown import document
 from sac_analysis.report.pages.verdict import verdict_section
 from sac_analysis.report.plain import to_json
@@ -178,9 +179,10 @@ def _saved(saving: Saving, dropped: int, deferred: int) -> str:
     cost = f"{after} instead of {before}, {share}" if after != before else f"{before} still"
     if saving.searches >= 0.005:
         cost += f", with {number(round(saving.searches, 2))} more searches an episode"
+    larger = if_larger(saving.share_if_larger)
     own = f", of which prompts and built-in tools are about {number(saving.fixed)}"
     return (
-        f"It {change}. 1,000 episodes then cost about {cost}. "
+        f"It {change}. 1,000 episodes then cost about {cost}. {larger}{' ' * bool(larger)}"
         f"A request starts with {number(saving.after)} {what} instead of {number(saving.before)}"
         f"{own * bool(saving.fixed)}."
     )

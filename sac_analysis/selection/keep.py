@@ -45,14 +45,14 @@ def choose_keep(
     max_tokens: int | None = None,
     lam: float | None = None,
     hard_cut: bool = False,
-    cheapest: Callable[[Ints, int], int] | None = None,
+    cheapest: Callable[[Ints, int], int | None] | None = None,
     always_cheapest: bool = False,
 ) -> KeepSet:
     """The shortest list that reaches the ``target`` coverage, within the budget.
 
     A ``hard_cut`` drops whatever is not kept, so its list goes as far as the budget allows. For a
-    client that can search, ``cheapest(pinned, allowed)`` gives the size that costs least. That is
-    taken where the target is out of reach, or with ``always_cheapest``.
+    client that can search, ``cheapest(pinned, allowed)`` gives the size that costs least, if one
+    does. That is taken where the target is out of reach, or with ``always_cheapest``.
     """
     ranking, pinned = sweep.ranking, matching(usage, pins)
     curve = held_out_coverage(usage, sweep)
@@ -63,7 +63,8 @@ def choose_keep(
     if not sweep.folds:
         size = len(ranking.order)
     elif cheapest and (always_cheapest or basis == "best"):
-        size, basis = cheapest(pinned, allowed), "cheapest"
+        priced = cheapest(pinned, allowed)
+        size, basis = (size, basis) if priced is None else (priced, "cheapest")
     if lam is not None:
         index = nearest(sweep.lambdas, lam)
         size, basis = int(ranking.entered[index]), "lambda"

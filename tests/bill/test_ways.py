@@ -59,6 +59,7 @@ def test_out_of_reach_the_keep_list_is_the_cheapest_unless_the_client_cannot_sea
     assert long_tail.verdict().ids("keep") == ["s/t0", "s/t1"]
     assert long_tail.keep().basis == "cheapest"
     assert long_tail.replace(client="openai-chat").keep().basis == "best"
+    assert long_tail.replace(token_price=0).verdict().ids("keep") == ["s/t0", "s/t1"]
 
 
 def test_verdict_export_finding_and_value_state_one_saving(long_tail):
@@ -117,6 +118,41 @@ def test_a_saving_within_noise_is_no_advice(lumpy):
     one_user = replace(bill, groups=(np.zeros(len(bill.weights), dtype=int),))
     ways = module.compare_ways(lumpy.usage(), one_user, np.zeros(35, bool), lumpy._choices())
     assert ways.share("cheapest") > 0.1 and ways.advice == "logged"
+
+
+def test_without_usage_a_saving_that_larger_prompts_would_reverse_is_no_advice():
+    """Each task calls one of 40 tools, and no token is cached: a search costs a whole prompt."""
+    episodes = [[task % 40] for task in range(400)]
+    study = sac.Study(log_of(episodes, 40, 40), token_price=1, cheapest=True)
+    ways, tool = study.plain_ways(), study.log.tools["tokens"].mean()
+
+    def share(scale):
+        logged = scale * (2500 + 3000) + 2 * 40 * tool
+        searching = scale * (2 * 2500 + 3000) + 3 * 120 + 2 * (40 + 5 * tool) + 5 * 40
+        return 1 - searching / logged
+
+    assert ways.share("search") == pytest.approx(share(1), abs=0.005) and share(1) > 0.1
+    assert ways.priced["search"].share_if_larger == pytest.approx(share(4), abs=0.005)
+    assert share(4) < -0.1 and ways.advice == "logged"
+    assert f"4 times as large, that is {-share(4):.0%} more" in study.export("anthropic").notes[0]
+
+
+def test_every_page_says_when_sizes_are_assumed(long_tail):
+    ways, verdict = long_tail.plain_ways(), long_tail.verdict()
+    shares = f"{ways.priced['keep'].share_if_larger:.0%} to {ways.share('keep'):.0%}"
+    (finding,) = (found for found in long_tail.findings() if found.kind == "loading")
+    assert shares in answer(verdict) and shares in finding.title
+    assert "at assumed sizes" in ways_section(ways).answer
+    assert "at assumed sizes" in long_tail.export("markdown").text
+
+
+def test_the_findings_of_a_large_log_wait_for_no_fit(long_tail, monkeypatch):
+    monkeypatch.setattr("sac_analysis.study.MOST_FITTED", 100)
+    study = sac.Study(long_tail.log)
+    (finding,) = (found for found in study.findings() if found.kind == "loading")
+    assert not study.step(sac.Study.sweep).ready
+    assert finding.share == pytest.approx(long_tail.plain_ways().share("search"))
+    assert "--cheapest" in finding.action.text
 
 
 def test_the_router_is_recommended_where_requests_tell_the_tools():

@@ -11,8 +11,9 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from sac_analysis.bill.savings import Saving
+from sac_analysis.bill.ways import Bill
 from sac_analysis.cache import optional
-from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, CANNOT_DEFER
+from sac_analysis.clients.client import CAN_DEFER
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import (
@@ -45,11 +46,6 @@ if TYPE_CHECKING:
 
 MOST_SERVERS = 15
 _HALVES = "Kept in halves"
-_SAVINGS = {  # how each comes about, and for which client
-    CAN_DEFER: ("with deferral", "loads tools on demand"),
-    CANNOT_DEFER: ("by dropping alone", "always loads every tool"),
-    ALREADY_DEFERS: ("by dropping alone", "already loads tools on demand"),
-}
 
 
 def verdict_section(verdict: Verdict) -> Section:
@@ -116,7 +112,7 @@ def tool_blocks(verdict: Verdict) -> list[Block]:
 
 def _figures(verdict: Verdict) -> Metrics:
     coverage, counts = verdict.coverage, verdict.counts
-    items = [_saving(saving, verdict.client) for saving in verdict.savings]
+    items = [_saving(saving, verdict.pricing.bill) for saving in verdict.savings]
     served = Metric(
         "Coverage",
         percent(coverage.estimate),
@@ -140,16 +136,18 @@ def _figures(verdict: Verdict) -> Metrics:
     return Metrics([*items, served, risk])
 
 
-def _saving(saving: Saving, client: str | None) -> Metric:
-    way, habit = _SAVINGS[saving.kind]
-    who = f"as {CLIENTS[client].title} {habit}" if client else f"if your client {habit}"
+def _saving(saving: Saving, bill: Bill) -> Metric:
+    defers = saving.kind == CAN_DEFER
+    habit = "loads tools on demand" if defers else "always loads every tool"
+    who = f"in {CLIENTS[bill.client].title}" if bill.client else f"if your client {habit}"
+    who = "at assumed sizes, " * bill.assumed + who
     costs = (
         money(1000 * cost, saving.currency) for cost in (saving.cost_before, saving.cost_after)
     )
     sizes = map(number, (saving.before, saving.after))
     cost, size = (" → ".join(dict.fromkeys(both)) for both in (costs, sizes))
-    note = f"For 1,000 episodes, {who}. {saving.unit.capitalize()} loaded: {size}"
-    return Metric(f"Cost, {way}", cost, note)
+    note = f"For 1,000 episodes {who}. {saving.unit.capitalize()} loaded: {size}"
+    return Metric("Cost, with deferral" if defers else "Cost, by dropping alone", cost, note)
 
 
 def tool_table(table: pd.DataFrame) -> pd.DataFrame:

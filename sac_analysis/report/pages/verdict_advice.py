@@ -6,9 +6,11 @@ import math
 
 import pandas as pd
 
+from sac_analysis.bill.ways import WORTH_CHANGING
 from sac_analysis.clients.client import CAN_DEFER, CANNOT_DEFER, Loading
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.features.evidence import Scope
+from sac_analysis.findings.loading import share_range
 from sac_analysis.report.blocks import Text
 from sac_analysis.verdict.novelty import tasks_to_offer
 from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, GroupRisk
@@ -51,12 +53,14 @@ def _split(verdict: Verdict) -> str:
     keep = f"Keep {counts['keep']:,}" + f" ({builtins:,} built in)" * bool(builtins)
     defer = f"defer {counts['defer']:,}" + " (load on demand)" * bool(counts["defer"])
     split = f"{keep}, {defer}, drop {counts['drop']:,}"
-    if saving.cost_share < NOTICEABLE:
+    if saving.cost_share < WORTH_CHANGING:
         return f"{split}."
     proviso = ""
     if verdict.savings[0].cost_after != verdict.savings[-1].cost_after:
         proviso = ", if your client can defer" if saving.kind == CAN_DEFER else " by dropping alone"
-    return f"{split}: about {percent(saving.cost_share)} off the bill{proviso}."
+    return (
+        f"{split}: {share_range(saving.cost_share, saving.share_if_larger)} off the bill{proviso}."
+    )
 
 
 def promise(verdict: Verdict) -> str:
@@ -169,13 +173,13 @@ def _hard_cut(verdict: Verdict) -> list[str]:
 
 
 def _list_advice(verdict: Verdict) -> list[str]:
-    keep, found = verdict.keep, []
+    keep, found, dearer = verdict.keep, [], _cost_of_deferring(verdict)
     if needs_router(verdict):
         rest = "So the keep list is the one that costs least, and the agent searches for the rest."
         found.append(
             f"{_NEWCOMERS[keep.held_out]} often need a tool that no earlier one did: keeping every "
             f"tool that good runs called would cover only {percent(keep.best_coverage)}. "
-            + f"{rest} " * (keep.basis == "cheapest")
+            + f"{rest} " * (keep.basis == "cheapest" and dearer < NOTICEABLE)
             + "Try the Router, which picks tools for each request."
             if verdict.touched is None
             else f"No fixed list reaches the {percent(keep.target)} target. Try the Router."
@@ -189,13 +193,11 @@ def _list_advice(verdict: Verdict) -> list[str]:
             f"{percent(keep.target)} target."
         )
     saving, table = verdict.savings[0], verdict.table
-    if saving.kind == CAN_DEFER:
-        loaded = verdict.pricing.saving(table, Loading()) if verdict.client else verdict.savings[1]
-        if (more := saving.cost_after / (loaded.cost_after or 1) - 1) >= NOTICEABLE:
-            found.append(
-                f"Deferring these tools costs {percent(more)} more than leaving them loaded, since "
-                "each search is one more turn. Value compares the ways of loading."
-            )
+    if dearer >= NOTICEABLE:
+        found.append(
+            f"Deferring these tools costs about {percent(dearer)} more than leaving them loaded, "
+            "since each search is one more turn. Value compares the ways of loading."
+        )
     if budget := verdict.settings.max_tokens:
         kept = table["tokens"][(table["verdict"] == "keep") & ~table["builtin"]].sum()
         if round(kept) != round(saving.after):
@@ -207,12 +209,16 @@ def _list_advice(verdict: Verdict) -> list[str]:
         found.append(
             f"{CLIENTS[verdict.client].title} {saving.kind}, so only dropping saves anything."
         )
-    if not verdict.basis.has_catalog:
-        found.append(
-            "Add a catalog of the tools on offer to see which are never called, and what they "
-            "cost in tokens."
-        )
     return found
+
+
+def _cost_of_deferring(verdict: Verdict) -> float:
+    """The share that it adds to the bill, over dropping alone; 0 where the client has no choice."""
+    saving, table = verdict.savings[0], verdict.table
+    if saving.kind != CAN_DEFER:
+        return 0.0
+    loaded = verdict.pricing.saving(table, Loading()) if verdict.client else verdict.savings[1]
+    return saving.cost_after / (loaded.cost_after or 1) - 1
 
 
 def needs_router(verdict: Verdict) -> bool:

@@ -10,10 +10,10 @@ import plotly.graph_objects as go
 
 from sac_analysis.bill.replay import QUERY
 from sac_analysis.bill.turns import CACHE_SECONDS, STEP
-from sac_analysis.bill.ways import WORTH_CHANGING, Bill, Ways
+from sac_analysis.bill.ways import LARGER, WORTH_CHANGING, Bill, Ways
 from sac_analysis.bill.workload import DEFINITION, FOUND
 from sac_analysis.clients.registry import CLIENTS
-from sac_analysis.findings.loading import change, next_step, sources
+from sac_analysis.findings.loading import change, if_larger, next_step, sources
 from sac_analysis.report import charts
 from sac_analysis.report.blocks import Block, Chart, Details, Section, Table, Text
 from sac_analysis.words import code, count, listing, money, percent
@@ -36,7 +36,8 @@ _TITLES = {
 
 def ways_section(ways: Ways, with_buttons: bool = False) -> Section:
     """A page ``with_buttons`` has those for the next step and the `method`, and a chart."""
-    said = [_best_list(ways), _runner_up(ways)]
+    larger = if_larger(ways.priced[ways.advice].share_if_larger) * (ways.advice != "logged")
+    said = [larger, _best_list(ways), _runner_up(ways)]
     if ways.advice != "logged" and not (with_buttons and ways.advice in BY_BUTTON):
         said.append(next_step(ways))
     table, words = ways_table(ways), [Text(" ".join(filter(None, said)))] * any(said)
@@ -58,11 +59,11 @@ def answer(ways: Ways) -> str:
     if ways.bill.routed:
         return "These episodes already ran with a router. Compare measures it against a control."
     if ways.advice == "logged":
-        who = f" that {CLIENTS[client].title} has" if (client := ways.bill.client) else ""
-        clearly = f"clearly saves {percent(WORTH_CHANGING)}"
-        return f"Change nothing: 1,000 episodes cost {logged}, and no way{who} {clearly}."
-    share = percent(ways.share(ways.advice))
-    return f"{change(ways)}: 1,000 episodes would cost {way} instead of {logged}, {share} less."
+        where = f" in {CLIENTS[client].title}" if (client := ways.bill.client) else ""
+        return f"Change nothing: no other way clearly saves {percent(WORTH_CHANGING)}{where}."
+    cost = f"1,000 episodes would cost {way} instead of {logged}"
+    basis = "at assumed sizes, " * ways.bill.assumed
+    return f"{change(ways)}: {basis}{cost}, {percent(ways.share(ways.advice))} less."
 
 
 def _best_list(ways: Ways) -> str:
@@ -77,7 +78,7 @@ def _runner_up(ways: Ways) -> str:
     more = 1 - costs[name] / (costs[ways.advice] or 1)
     if name == ways.advice or more < 0.01:
         return ""
-    why = "too little for a change" if more < WORTH_CHANGING else "which is within noise"
+    why = "too little for a change" if more < WORTH_CHANGING else "but that is too uncertain"
     title = _TITLES[name].replace(", with search", " with search")
     return f"{title} would save {percent(more)}{' more' * (ways.advice != 'logged')}, {why}."
 
@@ -111,7 +112,7 @@ def ways_table(ways: Ways) -> Table:
         rows.append((title, *cells, round(way.searches, 2), way.stranded))
     caption = f"{_prices(ways.bill)} Extra turns are an episode's searches."
     work = ways.bill.work
-    if work.prices.read and (small := np.mean(work.turns.prefix == 0)) >= WORTH_CHANGING:
+    if (small := np.mean((work.turns.prefix == 0) & (work.turns.read > 0))) >= WORTH_CHANGING:
         caption += f" {percent(small)} of the prompts are too small to have held the catalog."
     if len(set(work.offer)) > 1:
         caption += " An episode loads only the tools that were on offer to it."
@@ -176,7 +177,8 @@ def _method(bill: Bill) -> list[str]:
         f"The log has no token usage, so a system prompt is taken as "
         f"{work.system:,.0f} tokens, and a step as {STEP} or its results' size. "
         f"The cache expires after {CACHE_SECONDS // 60} minutes, and the model's answers are left "
-        "out. With larger prompts, a search costs more and every saving is a smaller share."
+        "out. With larger prompts, a search costs more and every saving is a smaller share, so "
+        f"the advice is checked at {LARGER} times these sizes too."
     )
     return [
         f"{sample}{count(bill.episodes, 'episode')} made the same calls under each way, with lists "
@@ -196,7 +198,7 @@ def definitions_section(costs: pd.DataFrame, currency: str) -> Section:
         return Section("No tool's definition is in the prompts as logged.", quiet=True)
     costs, share = costs.assign(cost=1000 * costs["cost"]), costs["share"].sum()
     answer = (
-        f"Tools' definitions are {percent(share)} of the bill. The dearest is that of "
+        f"Tools' definitions are about {percent(share)} of that bill. The dearest is that of "
         f"{code(costs['tool'][0])}: {money(costs['cost'][0], currency)} in 1,000 episodes."
     )
     chart = Chart("Each definition, in 1,000 episodes", partial(_draw, costs[:MOST_BARS], currency))
