@@ -29,6 +29,8 @@ from sac_analysis.errors import Lacks
 MOST_IN_MEMORY = 200
 MOST_BYTES_ON_DISK = 2 << 30
 LONGEST_HEADER = 10_000
+# Results depend on their prices, random streams and rounding, and stored ones mix with fresh ones.
+LIBRARIES = ("genai-prices", "numpy", "pandas", "scipy")
 _DIGEST = "[0-9a-f]" * 32  # as a glob
 
 Result = TypeVar("Result")
@@ -285,7 +287,7 @@ def _digest(*parts: Any) -> str:
 
 @functools.cache
 def code_version() -> str:
-    """Differs after any upgrade or edit of SAC or its prices, whose old results then go unread."""
+    """Differs after any upgrade or edit of SAC or `LIBRARIES`. Old results then go unread."""
     files = sorted(Path(__file__).parent.rglob("*.py"))
     source = hashlib.sha256(b"".join(file.read_bytes() for file in files))
-    return f"{source.hexdigest()} {version('genai-prices')}"
+    return " ".join([source.hexdigest(), *map(version, LIBRARIES)])

@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
+from sac_analysis import cache
 from sac_analysis.errors import SacError
 from sac_analysis.logs.store import dataset_files
 from sac_analysis.logs.store.datasets import import_dataset, remove_dataset, undo_import
@@ -144,3 +146,16 @@ def test_saved_results_are_never_mixed_with_a_later_import(rows, sac_command):
     import_dataset(rows.assign(episode_id="new-" + rows["episode_id"].astype(str)), "shop")
     with pytest.raises(SacError, match="An import changed"):
         study.usage()
+
+
+@pytest.mark.parametrize("library", ["numpy", "genai-prices"])
+def test_nothing_is_replayed_after_a_library_is_upgraded(rows, sac_command, monkeypatch, library):
+    def files_after_a_command():
+        cache.code_version.cache_clear()
+        sac_command("inspect", "shop")
+        cache.code_version.cache_clear()
+        return len(list(dataset_files.results_folder("shop").iterdir()))
+
+    assert files_after_a_command() == files_after_a_command() == 1
+    monkeypatch.setattr(cache, "version", lambda name: "99" if name == library else version(name))
+    assert files_after_a_command() == 2
