@@ -59,7 +59,7 @@ from sac_analysis.logs.store.dataset_files import hash_key
 from sac_analysis.logs.store.reduction import masked_remarks, reduced
 from sac_analysis.logs.store.streams import Packer, described
 
-with lazy_imports(globals()):  # A worker process needs none.
+with lazy_imports(globals()):  # Neither a worker nor a scan without a new fork needs it.
     from scipy.sparse.csgraph import connected_components
 
 _LEAST_BYTES = 3 << 23  # of transcripts in a batch, to outweigh the fixed cost of making tables
@@ -123,8 +123,7 @@ def read_transcripts(folders: Sequence[Path], cache: Path, each: Map = map) -> L
                 if saved.keys() != files.keys():
                     background.submit(_save, cache, version, whole)
                 return assemble(_finished(whole, inputs), title(list(folders)))
-    with suppress(OSError):
-        cache.unlink()
+    _forget(cache)
     return read(list(folders))
 
 
@@ -203,11 +202,11 @@ def _to_read_again(parts: Sequence[_Part]) -> list[list[str]]:
     owner = np.repeat(np.arange(len(groups)), [len(group.links) // 8 for group in groups])
     ordered = np.sort(links)
     shared = pd.Series(links).isin(ordered[1:][ordered[1:] == ordered[:-1]]).to_numpy()
-    # A graph of groups and of the links that they share.
-    link = len(groups) + pd.factorize(links[shared])[0]
-    size = link.max(initial=len(groups)) + 1
-    graph = coo_array((np.ones(len(link)), (owner[shared], link)), shape=(size, size))
-    root = pd.Series(connected_components(graph, directed=False)[1][: len(groups)])
+    root = pd.Series(range(len(groups)))
+    if shared.any():  # A graph of groups and of the links that they share.
+        link = len(groups) + pd.factorize(links[shared])[0]
+        graph = coo_array((np.ones(len(link)), (owner[shared], link)), shape=[link.max() + 1] * 2)
+        root[:] = connected_components(graph, directed=False)[1][: len(groups)]
     names = _definitions(groups).keys()
     is_stale = [not (part.find_mentions or names <= set(part.searched)) for part in parts]
     again = root.duplicated(keep=False) | np.repeat(is_stale, [len(p.groups) for p in parts])
@@ -288,7 +287,10 @@ def _joined(parts: list[_Part], files: Collection[str]) -> _Part:
 
 
 def _with_patterns(contents: Contents) -> Contents:
-    """The text of just the errors that recur. One that has begun to has it in a new file."""
+    """Each error's text, from any call with its hash.
+
+    The cache has the text only of errors that recur. When one begins to, a new file supplies it.
+    """
     calls = contents.calls
     if "error_pattern" not in calls:
         return contents
@@ -296,8 +298,7 @@ def _with_patterns(contents: Contents) -> Contents:
     known = known.drop_duplicates("pattern")
     rows = pd.Index(known["pattern"]).get_indexer(calls["pattern"])
     texts = text([*known["error_pattern"], ""]).array.take(rows)
-    contents = replace(contents, calls=calls.assign(error_pattern=texts))
-    return replace(contents, calls=calls.assign(error_pattern=recurring_patterns(contents)))
+    return replace(contents, calls=calls.assign(error_pattern=texts))
 
 
 def _finished(whole: _Part, inputs: Inputs) -> Contents:
@@ -325,9 +326,11 @@ def _save(path: Path, version: str, whole: _Part) -> None:
     """A zip file, for its checksums, of the index in MessagePack and each table in Arrow."""
     offers = whole.contents.offers
     frames = {name: getattr(whole.contents, name) for name in _TABLES}
+    if "error_pattern" in frames["calls"]:
+        frames["calls"] = frames["calls"].assign(error_pattern=recurring_patterns(whole.contents))
     frames["offers"] = pd.DataFrame(dict(zip(("offer", "name"), offers.nonzero(), strict=True)))
     index = _Index(version, whole.groups, list(whole.searched), offers.shape[0])
-    with suppress(OSError):  # The next scan reads more.
+    try:
         path.parent.mkdir(mode=0o700, exist_ok=True)
         path.unlink(missing_ok=True)
         private = partial(os.open, mode=0o600)
@@ -341,6 +344,13 @@ def _save(path: Path, version: str, whole: _Part) -> None:
                     pa.ipc.new_stream(member, table.schema) as stream,
                 ):
                     stream.write_table(table)
+    except OSError:  # The next scan reads more. Half a file would only keep a full disk full.
+        _forget(path)
+
+
+def _forget(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
 
 
 def _load(path: Path, version: str) -> list[_Part]:
@@ -354,7 +364,7 @@ def _load(path: Path, version: str) -> list[_Part]:
                 name: as_frame(pa.ipc.open_stream(archive.read(name)).read_all())
                 for name in (*_TABLES, "offers")
             }
-    except (SacError, KeyError):
+    except (SacError, KeyError, RuntimeError):  # A damaged header may claim encryption.
         return []
     offers, rows = frames.pop("offers"), frames["episodes"].index
     frames["labels"] = frames["labels"].reindex(rows)

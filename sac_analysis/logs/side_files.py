@@ -74,7 +74,7 @@ def of_clients(names: Sequence[str]) -> set[str]:
     They are never opened: a plugin, a saved result or a copy of an edited file can look like a log
     or a catalog.
     """
-    paths = {name: PurePath(os.path.abspath(name)).as_posix() for name in names}  # noqa: PTH100
+    paths = {name: os.path.abspath(name).replace(os.sep, "/") for name in names}  # noqa: PTH100
     transcripts = {
         name: found[1]
         for name, path in paths.items()

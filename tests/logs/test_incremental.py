@@ -1,5 +1,6 @@
 """Reading only the transcripts that changed gives what reading them all gives."""
 
+import errno
 import gzip
 import json
 import os
@@ -132,6 +133,29 @@ def test_an_edit_that_keeps_the_size_and_the_time(computer):
     assert computer.scan().tools["id"].tolist() == ["Edit"]
 
 
+def test_a_file_that_is_written_or_renamed_during_a_scan_is_read_again(computer):
+    path, own = computer.write("0.jsonl", session(0)), session(0)[0][0]["sessionId"]
+
+    def each(work, batches):
+        parts = list(map(work, batches))
+        computer.write("0.jsonl", session(0) + changed(session(1), sessionId=own))
+        return parts
+
+    before = read_transcripts([computer.folder], computer.cache, each)
+    assert len(computer.scan().calls) > len(before.calls)
+    path.rename(path.with_name("1.jsonl"))
+    assert (len(computer.scan().episodes), computer.opened) == (1, ["1.jsonl"])
+
+
+def test_a_full_disk_leaves_no_half_written_cache(computer, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    computer.write("0.jsonl", session(0))
+    monkeypatch.setattr(incremental.pa.ipc, "new_stream", full)
+    assert (len(computer.scan().episodes), computer.cache.exists()) == (1, False)
+
+
 def test_old_arguments_are_searched_for_a_new_tool_until_they_are_deleted(computer):
     naming = computer.write("0.jsonl", session(0, calls="Bash", says="cli purge_all"))
     computer.scan()
@@ -165,7 +189,9 @@ def test_a_damaged_cache_another_key_or_no_home_means_reading_all(computer, sac_
     computer.write("0.jsonl", session(0))
     computer.scan()
     whole = computer.cache.read_bytes()
-    for damaged in (b"", whole[:-99], whole.replace(b"Generated", b"Generator")):
+    encrypted = bytearray(whole)
+    encrypted[whole.rindex(b"PK\1\2") + 8] |= 1
+    for damaged in (b"", whole[:-99], whole.replace(b"Generated", b"Generator"), encrypted):
         computer.cache.write_bytes(damaged)
         assert (len(computer.scan().episodes), computer.opened) == (1, ["0.jsonl"])
     (sac_home / "hash.key").unlink()

@@ -55,8 +55,8 @@ def files_in(source: str | os.PathLike[str] | SourceFile) -> Iterator[tuple[Sour
         if not path.exists() or not os.fspath(source):
             raise SacError(f"There is no file or folder {code(source)}. Check the path.")
         if path.is_dir():
-            for inner in _walk(path):
-                yield from _held(on_disk(inner))
+            for inner in walk(path):
+                yield from _held(inner)
         elif path.is_file():
             yield from _unpacked(on_disk(path), named=True)
         else:  # A pipe can be read only once.
@@ -146,10 +146,10 @@ def reading(name: str) -> Iterator[None]:
         ) from error
 
 
-def on_disk(path: Path) -> SourceFile:
+def on_disk(path: Path | str) -> SourceFile:
     name = str(path).encode(errors="replace").decode()
     with reading(name):
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116
     # As in git's index. An editor can restore the time of modification, but not that of change.
     state = (name, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
     stamp = blake2b(repr(state).encode(), digest_size=12).hexdigest()
@@ -164,12 +164,14 @@ def _is_clutter(name: str) -> bool:
     return name.startswith(("._", "~$")) or name in (".git", ".venv", ".DS_Store", *_NOT_LOGS)
 
 
-def _walk(folder: Path) -> list[Path]:
+def walk(folder: Path) -> list[SourceFile]:
+    """The files in and below a folder, still packed, in a fixed order. None is opened."""
+
     def refuse(error: OSError) -> None:
         with reading(error.filename):
             raise error
 
-    found: list[Path] = []
+    found: list[SourceFile] = []
     visited: set[Path] = set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         is_generated = visited and not _GENERATED.isdisjoint(names)
@@ -178,8 +180,9 @@ def _walk(folder: Path) -> list[Path]:
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not _is_clutter(name))
-        paths = (Path(parent, name) for name in sorted(names) if not _is_clutter(name))
-        found += filter(Path.is_file, paths)
+        start = str(Path(parent, "_"))[:-1]  # A Path for each file takes longer than its stat.
+        paths = (start + name for name in sorted(names) if not _is_clutter(name))
+        found += map(on_disk, filter(os.path.isfile, paths))
         _check_count(str(folder), len(found))
     return found
 
