@@ -6,10 +6,12 @@ A scan starts no server and edits none of their files. What it has read, it keep
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import blake2b
 from importlib import import_module
 from itertools import accumulate
 from pathlib import Path
@@ -31,6 +33,7 @@ with lazy_imports(globals()):
 
     from sac_analysis.bill.prices import Spending, spending
     from sac_analysis.logs.catalog.mcp_config import read_servers
+    from sac_analysis.logs.files.sources import walk
     from sac_analysis.logs.incremental import read_transcripts
     from sac_analysis.logs.store.datasets import Imported, import_dataset
     from sac_analysis.selection.resample import each, start_workers, stop_workers
@@ -164,6 +167,22 @@ class Scan:
                 yield {**finding.summary(), "agent": found.agent.name}
 
 
+def output_folder() -> Path:
+    """Where to keep what a scan prints. It goes once a transcript or a setting has changed."""
+    state = blake2b(digest_size=16)
+    for agent in find_agents():
+        state.update(repr((agent, agent.servers())).encode())
+        try:
+            stamps = [file.stamp for folder in agent.folders for file in walk(folder)]
+            state.update("".join(stamps).encode())
+        except SacError:  # What cannot be listed may have changed.
+            state.update(os.urandom(16))
+    folder = home() / _CACHES / f"{state.hexdigest()}.results"
+    for stale in set(folder.parent.glob("*.results")) - {folder}:
+        shutil.rmtree(stale, ignore_errors=True)
+    return folder
+
+
 def _has_much_to_read(agents: Sequence[Agent]) -> bool:
     """A quick guess, made before the libraries load so that the workers load theirs meanwhile."""
     folders = [folder for agent in agents if not agent.cache.exists() for folder in agent.folders]
@@ -185,19 +204,9 @@ def _in_parallel(work: Callable[[Any], Any], batches: Sequence[Any]) -> list[Any
 
 def scan() -> Scan:
     """Read every agent's transcripts. One that cannot be read does not stop the others."""
-    agents = find_agents()
-    for cache in set((home() / _CACHES).glob("*.cache")) - {agent.cache for agent in agents}:
-        with suppress(OSError):  # Its transcripts were deleted.
-            cache.unlink()
-    if not agents:
-        homes = [f"~/{place.home}" for place in TRANSCRIPTS]
-        raise SacError(
-            f"No coding agent's transcripts are in {listing(homes, len(homes))}. For a log "
-            f"somewhere else, run {code('sac findings SOURCE')}."
-        )
+    agents, result = find_agents(), Scan()
     if _has_much_to_read(agents):
         start_workers(_load_readers)
-    result = Scan()
     for agent in agents:
         try:
             log = read_transcripts(agent.folders, agent.cache, _in_parallel)
@@ -206,6 +215,15 @@ def scan() -> Scan:
             result.agents.append(Scanned(agent, study))
         except SacError as error:
             result.unread[agent.name] = str(error)
+    for cache in set((home() / _CACHES).glob("*.cache")) - {s.agent.cache for s in result.agents}:
+        with suppress(OSError):  # It may hold transcripts that were deleted.
+            cache.unlink()
+    if not agents:
+        homes = [f"~/{place.home}" for place in TRANSCRIPTS]
+        raise SacError(
+            f"No coding agent's transcripts are in {listing(homes, len(homes))}. For a log "
+            f"somewhere else, run {code('sac findings SOURCE')}."
+        )
     if not result.agents:
         raise SacError(" ".join(f"{name}: {reason}" for name, reason in result.unread.items()))
     result.agents.sort(key=lambda found: (-(found.cost_usd or 0), -len(found.study.log.calls)))

@@ -126,11 +126,39 @@ def test_a_moved_folder_is_followed_and_a_broken_agent_stops_no_other(scanned, m
 
 def test_an_emptied_home_says_where_it_looked_and_keeps_nothing(sac_command, scanned, sac_home):
     write(".claude/projects/a.jsonl", transcripts("claude-code", 2))
-    assert (scanned()["episodes"], len(list(sac_home.glob("scans/*")))) == (2, 1)
+    assert (scanned()["episodes"], len(list(sac_home.glob("scans/*")))) == (2, 2)
     (Path.home() / ".claude/projects/a.jsonl").unlink()
     status, _, errors = sac_command("scan")
     assert not list(sac_home.glob("scans/*"))
     assert (status, "~/.claude" in errors, "sac findings" in errors) == (2, True, True)
+
+
+def test_a_scan_that_fails_keeps_no_deleted_transcript(sac_command, scanned, sac_home):
+    write(".claude/projects/a.jsonl", transcripts("claude-code", 2))
+    scanned()
+    garbled = transcripts("claude-code", 1).encode() + b'\n{"sessionId": "\xff"}\n'
+    (Path.home() / ".claude/projects/a.jsonl").write_bytes(garbled)
+    assert sac_command("scan")[0] == 2
+    assert not list(sac_home.glob("scans/*"))
+
+
+def test_the_output_is_repeated_until_a_transcript_or_a_setting_changes(scanned, sac_home):
+    write(".claude/projects/a.jsonl", transcripts("claude-code", 20))
+    first = scanned()
+    program = """
+import atexit, sys
+from sac_analysis.cli.main import main
+atexit.register(lambda: print("pandas" in sys.modules, file=sys.stderr))
+main(["scan", "--json"])
+"""
+    again = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (json.loads(again.stdout), again.stderr) == (first, "False\n")
+    write(".claude.json", json.dumps({"mcpServers": {"other": {"command": "x"}}}))
+    assert "other" in [finding["server"] for finding in scanned()["findings"]]
+    write(".claude/projects/a.jsonl", transcripts("claude-code", 3))
+    assert scanned()["episodes"] == 3
+    assert len(list(sac_home.glob("scans/*/*"))) == 1
+    assert not any(path.stat().st_mode & 0o077 for path in sac_home.rglob("*"))
 
 
 def test_real_transcripts_give_their_cost_and_idle_servers(shared, scanned, sac_command):

@@ -21,6 +21,8 @@ from sac_analysis.cli.printing import (
     print_json,
     print_section,
     print_sections,
+    recording,
+    replay,
     say,
     write_file,
 )
@@ -31,7 +33,7 @@ from sac_analysis.words import code
 
 with lazy_imports(globals()):
     from sac_analysis import scan as computer
-    from sac_analysis.cache import attempt
+    from sac_analysis.cache import Results, attempt
     from sac_analysis.diagnostics.runs.alignment import show_runs
     from sac_analysis.logs.read import read
     from sac_analysis.report.exports import target_named
@@ -62,7 +64,18 @@ def findings(
 
 def scan(details: Details = False, as_json: Json = False) -> None:
     """Say what to fix in the coding agents on this computer, from their transcripts."""
+    results, options = Results(computer.output_folder()), repr((details, as_json))
+    if saved := results.saved(options):
+        replay(saved, None, False)
+        return
     found = computer.scan()
+    with recording() as output:
+        _print_scan(found, details, as_json)
+    if not found.unread:  # The cause may pass without a change to any file.
+        results.save(options, output)
+
+
+def _print_scan(found: "computer.Scan", details: bool, as_json: bool) -> None:
     if as_json:
         print_json(found.summary())
         return
