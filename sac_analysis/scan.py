@@ -178,6 +178,9 @@ def output_folder() -> Path:
         except SacError:  # What cannot be listed may have changed.
             state.update(os.urandom(16))
     folder = home() / _CACHES / f"{state.hexdigest()}.results"
+    with suppress(OSError):  # In a read-only home nothing is saved.
+        for private in (home(), folder.parent):
+            private.mkdir(mode=0o700, parents=True, exist_ok=True)
     for stale in set(folder.parent.glob("*.results")) - {folder}:
         shutil.rmtree(stale, ignore_errors=True)
     return folder

@@ -25,6 +25,10 @@ def transcripts(kind, count, tool="mcp__my_shop__find"):
     return NATIVE[kind]([Run(n, [[Use(tool)]], text) for n, text in enumerate(sentences(count))])
 
 
+def kept(sac_home):
+    return [path for path in (sac_home / "scans").rglob("*") if path.is_file()]
+
+
 @pytest.fixture
 def scanned(sac_command, monkeypatch):
     monkeypatch.chdir(Path.home())
@@ -126,10 +130,10 @@ def test_a_moved_folder_is_followed_and_a_broken_agent_stops_no_other(scanned, m
 
 def test_an_emptied_home_says_where_it_looked_and_keeps_nothing(sac_command, scanned, sac_home):
     write(".claude/projects/a.jsonl", transcripts("claude-code", 2))
-    assert (scanned()["episodes"], len(list(sac_home.glob("scans/*")))) == (2, 2)
+    assert (scanned()["episodes"], len(kept(sac_home))) == (2, 2)
     (Path.home() / ".claude/projects/a.jsonl").unlink()
     status, _, errors = sac_command("scan")
-    assert not list(sac_home.glob("scans/*"))
+    assert not kept(sac_home)
     assert (status, "~/.claude" in errors, "sac findings" in errors) == (2, True, True)
 
 
@@ -139,7 +143,7 @@ def test_a_scan_that_fails_keeps_no_deleted_transcript(sac_command, scanned, sac
     garbled = transcripts("claude-code", 1).encode() + b'\n{"sessionId": "\xff"}\n'
     (Path.home() / ".claude/projects/a.jsonl").write_bytes(garbled)
     assert sac_command("scan")[0] == 2
-    assert not list(sac_home.glob("scans/*"))
+    assert not kept(sac_home)
 
 
 def test_the_output_is_repeated_until_a_transcript_or_a_setting_changes(scanned, sac_home):
@@ -157,7 +161,7 @@ main(["scan", "--json"])
     assert "other" in [finding["server"] for finding in scanned()["findings"]]
     write(".claude/projects/a.jsonl", transcripts("claude-code", 3))
     assert scanned()["episodes"] == 3
-    assert len(list(sac_home.glob("scans/*/*"))) == 1
+    assert len(kept(sac_home)) == 2  # what was read, and the last output
     assert not any(path.stat().st_mode & 0o077 for path in sac_home.rglob("*"))
 
 
