@@ -144,7 +144,9 @@ def scans() -> Iterator[Row]:
         home = Home(folder)
         size = home.add()
         yield home.race("First `sac scan` of `entire_cli`", "codeburn", 2, home.forget)
-        yield home.race("`sac scan` of it again", "codeburn", 2, lambda: None)
+        yield home.race(
+            "`sac scan` of it again, which repeats its output", "codeburn", 2, lambda: None
+        )
         while size < 10**9:
             size += home.add()
         yield home.race(f"First `sac scan` of {size / 1e9:.2f} GB", "ccusage", 1, home.forget)

@@ -59,7 +59,7 @@ from sac_analysis.logs.store.dataset_files import hash_key
 from sac_analysis.logs.store.reduction import masked_remarks, reduced
 from sac_analysis.logs.store.streams import Packer, described
 
-with lazy_imports(globals()):  # Neither a worker nor a scan without a new fork needs it.
+with lazy_imports(globals()):  # A worker process needs none.
     from scipy.sparse.csgraph import connected_components
 
 _LEAST_BYTES = 3 << 23  # of transcripts in a batch, to outweigh the fixed cost of making tables
@@ -202,11 +202,11 @@ def _to_read_again(parts: Sequence[_Part]) -> list[list[str]]:
     owner = np.repeat(np.arange(len(groups)), [len(group.links) // 8 for group in groups])
     ordered = np.sort(links)
     shared = pd.Series(links).isin(ordered[1:][ordered[1:] == ordered[:-1]]).to_numpy()
-    root = pd.Series(range(len(groups)))
-    if shared.any():  # A graph of groups and of the links that they share.
-        link = len(groups) + pd.factorize(links[shared])[0]
-        graph = coo_array((np.ones(len(link)), (owner[shared], link)), shape=[link.max() + 1] * 2)
-        root[:] = connected_components(graph, directed=False)[1][: len(groups)]
+    # A graph of groups and of the links that they share.
+    link = len(groups) + pd.factorize(links[shared])[0]
+    size = link.max(initial=len(groups)) + 1
+    graph = coo_array((np.ones(len(link)), (owner[shared], link)), shape=(size, size))
+    root = pd.Series(connected_components(graph, directed=False)[1][: len(groups)])
     names = _definitions(groups).keys()
     is_stale = [not (part.find_mentions or names <= set(part.searched)) for part in parts]
     again = root.duplicated(keep=False) | np.repeat(is_stale, [len(p.groups) for p in parts])

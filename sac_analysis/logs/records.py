@@ -127,7 +127,7 @@ class SourceInfo:
     unreadable: list[Unreadable] = field(default_factory=list)
     # Which of the catalog's names and of the given ones occur in calls' arguments.
     find_mentions: Callable[[Iterable[str]], set[str]] = lambda _: set()
-    links: set[str] | None = None  # given a set: the ids by which another file can join a session
+    links: set[str] | None = None  # if set, readers add the ids that can tie two files together
 
     @property
     def mentioned(self) -> set[str]:

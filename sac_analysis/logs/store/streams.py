@@ -160,7 +160,7 @@ class Packer:
         self.loaded.append(None if episode.loaded is None else "\n".join(episode.loaded))
 
     def contents(self, score: str | None, notes: list[str]) -> Contents:
-        """Yet to be `described`. How the ``score`` was chosen goes to ``notes``."""
+        """The tables, for `described` to finish. ``notes`` gains how the ``score`` was chosen."""
         episodes = self.episode_table(self.outcomes(score, notes))
         return Contents(
             episodes=episodes.assign(tabular=False, loaded=pd.array(self.loaded, dtype="str")),
