@@ -158,6 +158,34 @@ def test_a_prompt_is_not_charged_for_more_definitions_than_it_can_hold(prompts, 
     assert whole - cut == pytest.approx(3e-6 * saved)
 
 
+def test_by_hand_with_an_expired_cache_a_compaction_and_a_sub_agent_on_another_model():
+    log = by_hand.log([["s/a", "s/b", "s/b"]])
+    columns = ["step", "thread", "model", "cache_write_5m", "cache_read", "after_compaction"]
+    rows = [
+        (0, "", "claude-sonnet-4-5", 9000, 0, False),
+        (1, "", "claude-sonnet-4-5", 1000, 9000, False),
+        (2, "helper", "claude-haiku-4-5", 4000, 0, False),
+        (3, "helper", "claude-haiku-4-5", 500, 4000, False),
+        (3, "", "claude-sonnet-4-5", 11000, 0, False),
+        (3, "", "claude-sonnet-4-5", 2000, 3000, True),
+    ]
+    turns = with_usage(input_tokens=[0, 1]).turns.iloc[[0] * 6].reset_index(drop=True)
+    turns = turns.assign(input=0, **pd.DataFrame(rows, columns=columns))
+    log = replace(log, turns=turns, calls=log.calls.assign(thread=["", "", "helper"]))
+    work = work_of(log, choose_prices(log))
+    whole, cut, sought = (
+        1e6 * replay(work, Way(only(work, *ids), search=search)).cost[0]
+        for ids, search in ((["s/a", "s/b"], True), (["s/a"], False), (["s/a"], True))
+    )
+    assert whole == pytest.approx(3.75 * 23_000 + 0.3 * 12_000 + 1.25 * 4500 + 0.1 * 4000)
+    start = 2 * (3.75 + 0.3) + 1.25 + 0.1  # a token at the start of all six prompts
+    assert whole - cut == pytest.approx(200 * start)
+    # Each conversation searches once. What that adds is written again after each break.
+    main = 0.3 * 9920 + 15 * 40 + 240 * (2 * 3.75 + 0.6 * 0.3 + 0.4 * 3.75)
+    helper = 0.1 * 3920 + 5 * 40 + 240 * (1.25 + 0.1)
+    assert sought - cut == pytest.approx(120 * start + main + helper)
+
+
 def test_an_agent_that_never_caches_pays_in_full_for_a_search():
     log = with_usage(input_tokens=[9000, 10000], output_tokens=[10, 10])
     work = work_of(log, choose_prices(log))

@@ -12,7 +12,7 @@ from sac_analysis.findings.finding import ranked
 from sac_analysis.report.markdown import document
 from sac_analysis.report.pages.compare import compare_section
 from sac_analysis.report.pages.verdict_advice import advice, answer
-from sac_analysis.report.pages.ways import ways_section
+from sac_analysis.report.pages.ways import ways_section, ways_table
 from tests import logs_by_hand as by_hand
 
 
@@ -102,6 +102,8 @@ def test_an_empty_list_can_be_applied_too():
     study = sac.Study(log_of([[5 + task % 55] for task in range(330)], 60, 600), cheapest=True)
     assert study.verdict().counts["keep"] == 0
     assert ways_section(study.plain_ways()).answer.startswith("Let the agent search")
+    rows = ways_table(study.plain_ways()).frame["Way"].tolist()
+    assert rows[2:] == ["✓ Search alone", "Keep list, without search"]
     assert study.export("anthropic").text.count("defer_loading") == 55
     assert "Verdict" in study.report()
 
@@ -134,7 +136,9 @@ def test_without_usage_a_saving_that_larger_prompts_would_reverse_is_no_advice()
     assert ways.share("search") == pytest.approx(share(1), abs=0.005) and share(1) > 0.1
     assert ways.priced["search"].share_if_larger == pytest.approx(share(4), abs=0.005)
     assert share(4) < -0.1 and ways.advice == "logged"
-    assert f"4 times as large, that is {-share(4):.0%} more" in study.export("anthropic").notes[0]
+    told = f"4 times as large, that is {-share(4):.0%} more"
+    assert told in study.export("anthropic").notes[0] and told in study.export("markdown").text
+    assert "off the bill" not in answer(study.verdict())
 
 
 def test_every_page_says_when_sizes_are_assumed(long_tail):

@@ -65,6 +65,7 @@ def gap_section(cuts: Cuts, utility: Utility) -> Section:
 def _break_even(cuts: Cuts, utility: Utility) -> str:
     kept, saved = cuts.lists.iloc[cuts.chosen], utility.lists["saved"][cuts.chosen]
     removing = f"Removing all but the {count(kept['tools'], 'kept tool')}"
+    removing = removing if kept["tools"] else "Removing every tool"
     if saved <= 0:
         return f"{removing} saves nothing."
     gain = f"saves {money(1000 * saved, utility.currency)} in 1,000 episodes"
@@ -74,7 +75,7 @@ def _break_even(cuts: Cuts, utility: Utility) -> str:
         return f"{removing} {gain}, and touched no success."
     unit = "a success" if cuts.is_rate else "a unit of reward"
     worth = money(saved / kept["gap"], utility.currency)
-    return f"{removing} pays, at worst, only if {unit} is worth under {worth}."
+    return f"{removing} pays if {unit} is worth under {worth}, even if every stuck episode fails."
 
 
 def _figures(cuts: Cuts, utility: Utility) -> Metrics:

@@ -140,14 +140,16 @@ def _saving(saving: Saving, bill: Bill) -> Metric:
     defers = saving.kind == CAN_DEFER
     habit = "loads tools on demand" if defers else "always loads every tool"
     who = f"in {CLIENTS[bill.client].title}" if bill.client else f"if your client {habit}"
-    who = "at assumed sizes, " * bill.assumed + who
+    changes = saving.cost_after != saving.cost_before
+    who = "at assumed sizes, " * (bill.assumed if changes else not bill.work.measured) + who
     costs = (
         money(1000 * cost, saving.currency) for cost in (saving.cost_before, saving.cost_after)
     )
     sizes = map(number, (saving.before, saving.after))
     cost, size = (" → ".join(dict.fromkeys(both)) for both in (costs, sizes))
     note = f"For 1,000 episodes {who}. {saving.unit.capitalize()} loaded: {size}"
-    return Metric("Cost, with deferral" if defers else "Cost, by dropping alone", cost, note)
+    way = ", with deferral" if defers else ", by dropping alone"
+    return Metric("Cost" + way * (changes or not bill.client), cost, note)
 
 
 def tool_table(table: pd.DataFrame) -> pd.DataFrame:

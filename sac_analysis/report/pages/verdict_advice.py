@@ -6,11 +6,12 @@ import math
 
 import pandas as pd
 
+from sac_analysis.bill.savings import Saving
 from sac_analysis.bill.ways import WORTH_CHANGING
 from sac_analysis.clients.client import CAN_DEFER, CANNOT_DEFER, Loading
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.features.evidence import Scope
-from sac_analysis.findings.loading import share_range
+from sac_analysis.findings.loading import if_larger, share_range
 from sac_analysis.report.blocks import Text
 from sac_analysis.verdict.novelty import tasks_to_offer
 from sac_analysis.verdict.unused import MAY_BE_IN_USE, Doubt, GroupRisk
@@ -53,7 +54,7 @@ def _split(verdict: Verdict) -> str:
     keep = f"Keep {counts['keep']:,}" + f" ({builtins:,} built in)" * bool(builtins)
     defer = f"defer {counts['defer']:,}" + " (load on demand)" * bool(counts["defer"])
     split = f"{keep}, {defer}, drop {counts['drop']:,}"
-    if saving.cost_share < WORTH_CHANGING:
+    if saving.cost_share < WORTH_CHANGING or _may_reverse(saving):
         return f"{split}."
     proviso = ""
     if verdict.savings[0].cost_after != verdict.savings[-1].cost_after:
@@ -61,6 +62,11 @@ def _split(verdict: Verdict) -> str:
     return (
         f"{split}: {share_range(saving.cost_share, saving.share_if_larger)} off the bill{proviso}."
     )
+
+
+def _may_reverse(saving: Saving) -> bool:
+    """Whether larger prompts than those assumed would turn it into a clear loss."""
+    return saving.cost_share > 0 and (saving.share_if_larger or 0) <= -WORTH_CHANGING
 
 
 def promise(verdict: Verdict) -> str:
@@ -198,6 +204,9 @@ def _list_advice(verdict: Verdict) -> list[str]:
             f"Deferring these tools costs about {percent(dearer)} more than leaving them loaded, "
             "since each search is one more turn. Value compares the ways of loading."
         )
+    elif _may_reverse(saving):
+        assumed = f"At assumed sizes, deferring costs {percent(saving.cost_share)} less."
+        found.append(f"{assumed} {if_larger(saving.share_if_larger)}")
     if budget := verdict.settings.max_tokens:
         kept = table["tokens"][(table["verdict"] == "keep") & ~table["builtin"]].sum()
         if round(kept) != round(saving.after):

@@ -79,21 +79,33 @@ def _runner_up(ways: Ways) -> str:
     if name == ways.advice or more < 0.01:
         return ""
     why = "too little for a change" if more < WORTH_CHANGING else "but that is too uncertain"
-    title = _TITLES[name].replace(", with search", " with search")
+    title = _title(ways, name).replace(", with search", " with search")
     return f"{title} would save {percent(more)}{' more' * (ways.advice != 'logged')}, {why}."
 
 
 def _titles(ways: Ways) -> dict[str, str]:
     """Of the ways to show. The recommended one is ticked, and those out of reach are starred."""
-    titles = {name: title for name, title in _TITLES.items() if name in ways.priced}
-    if "cheapest" in titles and not ways.best_list:  # an empty list is search alone
-        titles["cheapest"] = titles.pop("search", _TITLES["search"])
+    names = [name for name in _TITLES if name in ways.priced]
+    empty = [name for name in names if _is_search_alone(ways, name)]
+    shown = ways.advice if ways.advice in empty else "search"
+    titles = {name: _title(ways, name) for name in names if name == shown or name not in empty}
     if not ways.bill.work.deferred.any():
         titles["logged"] = _TITLES["all"] if ways.bill.routed else "As logged: all tools"
     return {
         name: "✓ " * _advised(ways, name) + title + " *" * _out_of_reach(ways, name)
         for name, title in titles.items()
     }
+
+
+def _is_search_alone(ways: Ways, name: str) -> bool:
+    """So is a list that holds only built-in tools."""
+    alone = ways.priced.get("search")
+    searches = name in ("search", "keep", "cheapest")
+    return searches and alone is not None and ways.priced[name].tools == alone.tools
+
+
+def _title(ways: Ways, name: str) -> str:
+    return _TITLES["search" if _is_search_alone(ways, name) else name]
 
 
 def _advised(ways: Ways, name: str) -> bool:
@@ -198,7 +210,7 @@ def definitions_section(costs: pd.DataFrame, currency: str) -> Section:
         return Section("No tool's definition is in the prompts as logged.", quiet=True)
     costs, share = costs.assign(cost=1000 * costs["cost"]), costs["share"].sum()
     answer = (
-        f"Tools' definitions are about {percent(share)} of that bill. The dearest is that of "
+        f"Tools' definitions are about {percent(share)} of the bill above. The dearest is that of "
         f"{code(costs['tool'][0])}: {money(costs['cost'][0], currency)} in 1,000 episodes."
     )
     chart = Chart("Each definition, in 1,000 episodes", partial(_draw, costs[:MOST_BARS], currency))
