@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 from sac_analysis.logs.credentials import BY_CONTEXT, BY_SHAPE
 
 TASKS_FOR_PATTERN = 3  # An error that fewer tasks met may still quote one person's data.
+# A model that writes a whole call where the name belongs: login(user="bob", pin="1234").
+CALL_AS_NAME = re.compile(r"""(?s)^([^\s({]+) ?[({].*["'=].*""")
 
 _SECRET_WORD = (
     r"pass(word|wd|phrase|code)|pwd|secret|token|jwt|auth|authorization|bearer|cookie|dsn"

@@ -185,6 +185,14 @@ def test_the_cache_is_private_and_holds_no_more_than_a_dataset(computer, sac_hom
     assert not any(gone in computer.cache.read_bytes() for gone in (b"Bloggs", b"Task 2"))
 
 
+def test_arguments_in_place_of_a_name_stay_out_of_the_catalog_and_the_cache(computer):
+    login = 'mcp__shop__login(pin="hunter2")'
+    for number, deferred in enumerate([["mcp__shop__find"], ["mcp__crm__find"]]):
+        computer.write(f"{number}.jsonl", session(number, calls=login, deferred=deferred))
+    assert set(computer.scan().tools["id"]) == {"shop/find", "crm/find", "shop/login([masked])"}
+    assert b"hunter2" not in computer.cache.read_bytes()
+
+
 def test_a_damaged_cache_another_key_or_no_home_means_reading_all(computer, sac_home, monkeypatch):
     computer.write("0.jsonl", session(0))
     computer.scan()

@@ -23,8 +23,8 @@ from sac_analysis.logs.formats.messages import (
     value_of,
 )
 from sac_analysis.logs.formats.reading import Reading, digest, is_unique
-from sac_analysis.logs.formats.sessions import Session, Sessions
-from sac_analysis.logs.records import Call, Episode, SourceFile
+from sac_analysis.logs.formats.sessions import Session, Sessions, called_tools
+from sac_analysis.logs.records import Episode, SourceFile
 
 FORMATS = ("claude-code",)
 
@@ -312,6 +312,7 @@ def _server(name: str) -> str:
 def _note_loaded(session: Session) -> None:
     """A server with ``alwaysLoad`` is missing from the deferred names, and shows only by calls."""
     deferred = {"", *map(_server, session.offered)}
-    called = dict.fromkeys(event.name for event in session.events if type(event) is Call)
-    session.loaded = [name for name in called if _server(name) not in deferred]
+    session.loaded = [
+        name for name in called_tools(session.events) if _server(name) not in deferred
+    ]
     session.offer(session.loaded)

@@ -18,6 +18,7 @@ from msgspec import Struct
 from sac_analysis.logs.files.json_values import milliseconds
 from sac_analysis.logs.formats.messages import Message, Reply, Request, Result, Tokens, user_words
 from sac_analysis.logs.formats.reading import Reading, digest, is_unique, tool_id
+from sac_analysis.logs.privacy import CALL_AS_NAME
 from sac_analysis.logs.records import Call, Episode, Turn, UserMessage
 
 _NEVER = float("inf")
@@ -258,10 +259,18 @@ class Sessions(dict[str, Session]):
         if loaded := [session.loaded for session in group if session.loaded is not None]:
             episode.loaded = self.reading.offer(*loaded)
         if lists := [session.offered for session in group if session.offered]:
-            own = (call for call in episode.calls if call.name and not call.builtin)
-            called = [tool_id(call.name, call.server) for call in own]
-            episode.offered = self.reading.offer_by_name(*lists, called)
+            episode.offered = self.reading.offer_by_name(*lists, called_tools(episode.calls))
         return episode
+
+
+def called_tools(events: Iterable[Event]) -> list[str]:
+    """The tools, built-in ones aside, that these calls show to have been on offer.
+
+    A name that holds arguments is no tool's, and in the catalog it would escape masking.
+    """
+    own = (call for call in events if type(call) is Call and call.name and not call.builtin)
+    names = dict.fromkeys(tool_id(call.name, call.server) for call in own)
+    return [name for name in names if not CALL_AS_NAME.match(name)]
 
 
 def spread_tokens(total: Tokens, turns: list[Turn]) -> None:

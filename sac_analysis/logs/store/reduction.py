@@ -1,6 +1,5 @@
 """From what a source said to what may be kept of it; the rules are in `privacy`."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from hashlib import sha256
@@ -12,13 +11,17 @@ import pyarrow.compute as pc
 
 from sac_analysis.logs.catalog.names import among, text
 from sac_analysis.logs.credentials import MASK
-from sac_analysis.logs.privacy import Digests, digests, error_patterns, masked, names_a_secret
+from sac_analysis.logs.privacy import (
+    CALL_AS_NAME,
+    Digests,
+    digests,
+    error_patterns,
+    masked,
+    names_a_secret,
+)
 from sac_analysis.logs.records import Unreadable
 from sac_analysis.logs.store.contents import ARGUMENTS, OPTIONAL, Contents, filled, has_value
 from sac_analysis.words import listing
-
-# A model that writes a whole call where the name belongs: login(user="bob", pin="1234").
-_CALL_AS_NAME = re.compile(r"""(?s)^([^\s({]+) ?[({].*["'=].*""")
 
 
 def reduced(contents: Contents, catalog: pd.DataFrame, keep_content: bool) -> Contents:
@@ -150,7 +153,7 @@ def _masked_ids(ids: pd.Series) -> pd.Series:
 
 def _masked_names(names: pd.Series) -> pd.Series:
     if names.str.contains("[({]").any():
-        names = text(_CALL_AS_NAME.sub(rf"\1({MASK})", name) for name in names)
+        names = text(CALL_AS_NAME.sub(rf"\1({MASK})", name) for name in names)
     return masked(names)
 
 
