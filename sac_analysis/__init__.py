@@ -1,4 +1,4 @@
-"""Which of an agent's tools are safe to cut, and how sure that is.
+"""What to fix in an LLM agent's tools, what that is worth and how sure it is.
 
 Names load on first use, so that a saved router or ``sac --help`` pays for no other import.
 """

@@ -82,7 +82,7 @@ def _sole_dataset(command: str, inputs: dict[str, Any]) -> str | None:
 def build(asked: str = "") -> typer.Typer:
     """With only the command that is ``asked`` for, where that is one: each takes time to add."""
     app = typer.Typer(
-        help="Which of your agent's tools are safe to cut, and how sure that is. "
+        help="What to fix in an LLM agent's tools, what that is worth and how sure it is. "
         "Without a command, opens the dashboard.",
         add_completion=False,
         pretty_exceptions_enable=False,

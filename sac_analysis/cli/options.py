@@ -182,6 +182,9 @@ Coverage = Annotated[
     float, _verdict(help="Share of good episodes that the shown tools must serve.")
 ]
 Pins = Annotated[list[str] | None, _verdict("--pin", metavar="GLOB", help="Always keep these.")]
+Model = Annotated[str | None, price("Use this model's list prices.", metavar="NAME")]
+TokenPrice = Annotated[float | None, price("Of a million input tokens.")]
+CachedPrice = Annotated[float | None, price("Of a million read from the cache.")]
 
 
 def verdict_study(
@@ -211,9 +214,9 @@ def verdict_study(
     cheapest: Annotated[
         bool, _verdict("--cheapest", help="Keep the list that costs least with tool search.")
     ] = False,
-    model: Annotated[str | None, price("Use this model's list prices.", metavar="NAME")] = None,
-    token_price: Annotated[float | None, price("Of a million input tokens.")] = None,
-    cached_price: Annotated[float | None, price("Of a million read from the cache.")] = None,
+    model: Model = None,
+    token_price: TokenPrice = None,
+    cached_price: CachedPrice = None,
     rows: Annotated[str, _model(help="Fit on good episodes, all, or all by advantage.")] = "good",
     beta: Annotated[float, _model(help="Temperature of the advantage weights.")] = 1.0,
     history: Annotated[

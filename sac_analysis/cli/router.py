@@ -1,11 +1,23 @@
 """``sac router`` and ``sac route``."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from sac_analysis.cli.options import Coverage, Details, Force, Json, Pins, any_study, uses
+from sac_analysis.cli.options import (
+    CachedPrice,
+    Coverage,
+    Details,
+    Force,
+    Json,
+    Model,
+    Pins,
+    TokenPrice,
+    any_study,
+    uses,
+)
 from sac_analysis.words import code, one_line
 
 COVERAGE = 0.9
@@ -30,11 +42,14 @@ def fit_router(
     study: Any = uses(any_study),
     coverage: Coverage = COVERAGE,
     pins: Pins = None,
-    max_tools: Annotated[int | None, Option(help="Show a request at most this many.")] = None,
+    max_tools: Annotated[int | None, Option(help="Load at most this many ahead of need.")] = None,
     embeddings: Annotated[
         str | None,
         Option(metavar="MODEL", help="Also match by meaning: an ONNX model's hub name or folder."),
     ] = None,
+    model: Model = None,
+    token_price: TokenPrice = None,
+    cached_price: CachedPrice = None,
     details: Details = False,
     as_json: Json = False,
 ) -> None:
@@ -45,6 +60,7 @@ def fit_router(
     output, force = destination
     settings = {"coverage": coverage, "max_tools": max_tools, "embeddings": embeddings}
     study = study.replace(pins=pins or (), **settings)
+    study = study.replace(model=model, token_price=token_price, cached_price=cached_price)
     fit = study.router_fit()
     if output:
         fit.router.save(output, overwrite=force)
@@ -58,9 +74,9 @@ def fit_router(
     if not output:
         say(f"\nTo save it, add {code('-o FILE')}.", error=True)
         return
-    say(f"\nWrote {code(output)}. Try it with {code('sac route')}, or in Python:", error=True)
-    for line in page.snippets(str(output))[page.OWN_LOOP].text.splitlines():
-        say(line, "dim", error=True)
+    say(f"\nWrote {code(output)}. To try it in your agent without changing a request:", error=True)
+    quoted = json.dumps(str(output), ensure_ascii=False)
+    say(f'sac_analysis.Routing({quoted}, record="shadow-logs", shadow=True)', "dim", error=True)
 
 
 def route(
@@ -79,7 +95,7 @@ def route(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Print the tools that a saved router shows for a request."""
+    """Print one list of tools for a whole request, for an agent that cannot search."""
     from sac_analysis.cli.printing import print_json, print_lines
     from sac_analysis.router.router import load_router
 

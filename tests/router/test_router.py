@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import sac_analysis
 from sac_analysis import SacError
 from sac_analysis.report.pages.router import OWN_LOOP, snippets
 
@@ -114,7 +115,7 @@ def test_the_reason_names_the_evidence(router):
 
 def test_the_snippet_runs(saved):
     names = {"message": REFUND, "ids_called": ["orders/find_order"]}
-    exec(snippets(str(saved))[OWN_LOOP].text, names)
+    exec(snippets()[OWN_LOOP].text.replace("tools.router", saved.as_posix()), names)
     assert "orders/refund_order" in names["chat"].loaded and len(names["found"]) == 5
 
 
@@ -133,3 +134,20 @@ def test_commands_fit_and_route(sac_command, tmp_path):
     assert "no schema" in sac_command("route", file, "bill", "--definitions", "mcp")[2]
     assert "exists" in sac_command("router", traces, "-o", file)[2]
     assert "about 1 of 2" in sac_command("router", traces, "-o", file, "--force", "--details")[1]
+
+
+def test_the_command_takes_prices_and_gives_a_line_that_runs(
+    sac_command, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.chdir(tmp_path)
+    rows = [f"{n},{('pay', 'ship')[n % 2]},{('bill', 'parcel')[n % 2]} {n}" for n in range(40)]
+    (tmp_path / "log.csv").write_text("\n".join(["episode_id,tool,task_text", *rows]))
+    cheap, dear = (
+        json.loads(sac_command("router", "log.csv", "--token-price", price, "--json")[1])["bill"]
+        for price in ("1", "3")
+    )
+    assert dear["ways"]["logged"]["cost"] == pytest.approx(3 * cheap["ways"]["logged"]["cost"])
+    _, out, errors = sac_command("router", "log.csv", "-o", "r")
+    assert "at assumed sizes" in out
+    routing = eval(errors.splitlines()[-1], {"sac_analysis": sac_analysis})
+    assert routing.shadow and not caplog.records  # a router that fails to load only warns

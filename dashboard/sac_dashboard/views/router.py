@@ -64,7 +64,7 @@ with st.container(border=True):
             "Download router", fit.router.to_bytes, sections.FILE_NAME,
             on_click="ignore", type="primary",
         )  # fmt: skip
-        st.caption("One data file. It holds hashes of your requests' words, not their text.")
+        st.caption("One data file. Words that recur in your requests can be recovered from it.")
     snippets = sections.snippets()
     framework = st.pills(
         "Use it with", list(snippets), default=next(iter(snippets)), required=True, key="framework"

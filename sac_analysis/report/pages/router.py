@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -72,7 +71,8 @@ def _figures(router: Router, ways: Ways) -> Metrics:
             money(1000 * ways.priced[name].cost, ways.bill.work.prices.currency)
             for name in ("logged", "router")
         )
-        figures.append(Metric("1,000 episodes", f"{before} → {after}", "As logged, and routed"))
+        note = "As logged, and routed" + ", at assumed sizes" * ways.bill.assumed
+        figures.append(Metric("1,000 episodes", f"{before} → {after}", note))
     note = "In the cached prefix. The others are added as they become likely, or found by search"
     figures.append(Metric("Fixed tools", f"{fixed:,} of {len(router.tools):,}", note))
     if expected := router.expected:
@@ -94,7 +94,7 @@ def played(router: Router, events: Sequence[tuple[str, str]]) -> tuple[Conversat
     return chat, [*lines, Text(loaded, "aside")] if events else lines
 
 
-def snippets(path: str = FILE_NAME) -> dict[str, Code]:
+def snippets() -> dict[str, Code]:
     """How to use the router, by framework."""
     own = """\
 import sac_analysis as sac
@@ -106,11 +106,8 @@ added = chat.request(message)  # ids to append, at each message of the user
 added = chat.called(ids_called)  # and after each step
 found = chat.search("send a receipt")  # the body of the agent's search tool
 """
-    quoted = json.dumps(path, ensure_ascii=False)
-    return {
-        title: Code(text.replace(json.dumps(FILE_NAME), quoted).rstrip(), "python")
-        for title, text in (SNIPPETS | {OWN_LOOP: own}).items()
-    }
+    texts = SNIPPETS | {OWN_LOOP: own}
+    return {title: Code(text.rstrip(), "python") for title, text in texts.items()}
 
 
 def select_section(fit: RouterFit, buttons: bool = False) -> Section:

@@ -180,16 +180,17 @@ def _hard_cut(verdict: Verdict) -> list[str]:
 
 def _list_advice(verdict: Verdict) -> list[str]:
     keep, found, dearer = verdict.keep, [], _cost_of_deferring(verdict)
-    if needs_router(verdict):
+    if _no_list_will_do(verdict):
         rest = "So the keep list is the one that costs least, and the agent searches for the rest."
         found.append(
             f"{_NEWCOMERS[keep.held_out]} often need a tool that no earlier one did: keeping every "
-            f"tool that good runs called would cover only {percent(keep.best_coverage)}. "
-            + f"{rest} " * (keep.basis == "cheapest" and dearer < NOTICEABLE)
-            + "Try the Router, which picks tools for each request."
+            f"tool that good runs called would cover only {percent(keep.best_coverage)}."
+            + f" {rest}"
+            * (keep.basis == "cheapest" and dearer < NOTICEABLE)
             if verdict.touched is None
-            else f"No fixed list reaches the {percent(keep.target)} target. Try the Router."
+            else f"No fixed list reaches the {percent(keep.target)} target."
         )
+        found[-1] += " Try the Router, which picks tools for each request." * needs_router(verdict)
     elif keep.basis == "cheapest":
         found.append("The keep list is the one that costs least, whatever its coverage.")
     elif keep.basis in ("budget", "lambda") and keep.coverage.estimate < keep.target:
@@ -230,9 +231,14 @@ def _cost_of_deferring(verdict: Verdict) -> float:
     return saving.cost_after / (loaded.cost_after or 1) - 1
 
 
-def needs_router(verdict: Verdict) -> bool:
-    """Whether held-out tasks showed that no fixed list will do."""
+def _no_list_will_do(verdict: Verdict) -> bool:
     return not verdict.reachable and verdict.keep.tasks >= 2
+
+
+def needs_router(verdict: Verdict) -> bool:
+    """Whether held-out tasks showed that no fixed list will do, and the client can run a router."""
+    client = verdict.client
+    return _no_list_will_do(verdict) and (not client or CLIENTS[client].takes_router)
 
 
 def risk_to_accept(verdict: Verdict) -> tuple[float, int] | None:
