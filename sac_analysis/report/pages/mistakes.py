@@ -253,7 +253,8 @@ def descriptions(log: Log, tools: Sequence[str]) -> Iterator[Block]:
     one, other = (text.split()[:MOST_WORDS] for text in (texts[0], texts[-1]))
     start, _, size = SequenceMatcher(None, one, other, autojunk=False).find_longest_match()
     if len(tools) == 2 and size >= SHARED_WORDS:
-        yield Text(f"Both say {code(' '.join(one[start : start + size]))}.", "aside")
+        shared = " ".join(one[start : start + size]).rstrip(".")
+        yield Text(f"Both say {code(shared)}.", "aside")
 
 
 def _examples(log: Log, pairs: Sequence[tuple[str, str]]) -> Iterator[Block]:
