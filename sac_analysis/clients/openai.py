@@ -53,7 +53,7 @@ CHAT = Client(
     title="OpenAI Chat Completions",
     file_name="sac-openai-chat.json",
     language="json",
-    where="Send this as `tools` in each Chat Completions request, in place of your array.",
+    where="Send its `tools` in each Chat Completions request, in place of your array.",
     write=_chat_array,
     takes_router=True,
 )
@@ -86,7 +86,7 @@ RESPONSES = Client(
     title="OpenAI Responses",
     file_name="sac-openai-responses.json",
     language="json",
-    where="Send this as `tools` in each Responses request, in place of your array.",
+    where="Send its `tools` in each Responses request, in place of your array.",
     write=_responses_array,
     takes_router=True,
     loading=Loading(CAN_DEFER, deferred_as="name and description"),
