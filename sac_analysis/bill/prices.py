@@ -154,6 +154,10 @@ def token_prices(log: Log) -> Floats:
     return prices
 
 
+def has_price(model: str) -> bool:
+    return _model(model) is not None
+
+
 @lru_cache(maxsize=1024)
 def _model(name: str) -> ModelInfo | None:
     """Gateways and frameworks write ``openai/gpt-4o`` or ``openai:gpt-4o``."""

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Floats
-from sac_analysis.bill.prices import Prices, model_labels, token_prices
+from sac_analysis.bill.prices import Prices, has_price, model_labels
 from sac_analysis.bill.replay import Way, replay
 from sac_analysis.bill.turns import turn_prices
 from sac_analysis.bill.workload import routed, with_usage, workload
@@ -327,8 +327,8 @@ def _priced_alike(side: Side, billed: bool, prices: Prices) -> pd.Series:
         models = next(model_labels(log), pd.Series("", log.episodes.index))
         return models[side.episodes].value_counts(normalize=True).rename(str)
     own = side.episodes[log.turns["episode"]] & log.turns[list(KINDS)].any(axis=1).to_numpy()
-    alike = np.isnan(token_prices(log)[:, 0]) if prices.logged else True
-    return (log.turns["model"][own & alike].value_counts() / own.sum()).rename(str)
+    shares = log.turns["model"][own].value_counts(normalize=True).rename(str)
+    return shares[[not (prices.logged and has_price(name)) for name in shares.index]]
 
 
 def _billed(prices: Prices, usage: Usage) -> Floats:
