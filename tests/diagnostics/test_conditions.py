@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from scipy.special import expit, logit
 import sac_analysis as sac
 from benchmarks.claims import conditions as claims
 from sac_analysis.diagnostics.conditions.beta_min import choice_beta_min
-from sac_analysis.diagnostics.conditions.curvature import curvature, project
+from sac_analysis.diagnostics.conditions.curvature import _dominant_tools, curvature, project
 from sac_analysis.diagnostics.conditions.geometry import geometry
 from sac_analysis.diagnostics.conditions.incoherence import incoherence
 from sac_analysis.simulate.agents import simulate_choices, simulate_outcomes
@@ -212,3 +213,8 @@ def test_lanczos_and_the_dense_eigensolver_give_the_same_curvature(monkeypatch):
     assert shape.k > 4
     assert (found.kept, found.high) == pytest.approx((dense.kept, dense.high), rel=1e-3)
     assert curvature(shape, bounds=False).kept == found.kept
+
+
+def test_a_curvature_that_rounds_below_zero_still_blames_the_flat_tool():
+    shape = SimpleNamespace(matrix=np.diag([-4e-16, -4e-16, 0]), width=1, tools=np.array([7, 8, 9]))
+    assert _dominant_tools(shape, np.array([1.0, 0])) == [7]

@@ -201,7 +201,8 @@ def _sparsest_null_vector(null: Floats) -> Floats:
 
 def _dominant_tools(shape: Geometry, direction: Floats) -> list[int]:
     """The tools that carry most of a direction, the heaviest first."""
-    scale = shape.matrix.diagonal()[: len(direction)]
+    # Rounding can put a curvature of zero just below it.
+    scale = np.maximum(shape.matrix.diagonal()[: len(direction)], 0)
     mass = (direction**2 * (scale + 1e-9 * scale.max() + 1e-300)).reshape(-1, shape.width).sum(1)
     order = np.argsort(-(mass / mass.max()).round(6), kind="stable")  # Twins tie.
     return shape.tools[order[mass[order] >= mass.max() / 10]].tolist()
