@@ -130,9 +130,12 @@ def error_findings(
     """
     calls, ids = Calls(usage.log), pd.Index(usage.log.tools["id"])
     failed = _failed_calls(calls)
-    flagged = causes["tool"].isin(ids[list(failing)])
+    every = causes.groupby("tool")["errors"].transform("sum")
     causes = causes[~causes["pattern"].map(lambda text: bool(_NO_CAUSE.match(text))).astype(bool)]
-    flagged = flagged[causes.index] & ~causes["tool"].duplicated()
+    # One stray error must not flag a tool that fails often only by its exit statuses.
+    enough = np.minimum(every[causes.index], OFTEN * causes["tool_calls"])
+    flagged = causes.groupby("tool")["errors"].transform("sum") >= enough
+    flagged &= causes["tool"].isin(ids[list(failing)]) & ~causes["tool"].duplicated()
     recurring = (causes["tasks"] >= FEWEST_TASKS) & (causes["errors"] >= FEWEST_ERRORS)
     tested = np.count_nonzero(np.bincount(calls.tool) >= FEWEST_ERRORS)
     for label, cause in causes[

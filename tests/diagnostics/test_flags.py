@@ -54,7 +54,8 @@ def test_errors_are_counted_by_task():
 def test_a_flag_is_its_finding_and_there_is_none_without_one(said, flagged):
     rows = by_hand.frame([["book", "pay"]] * 40)
     fails = (rows["tool"] == "book") & (np.arange(80) < 50)
-    study = sac.Study(sac.read(rows.assign(tool_error=fails, error=np.where(fails, said, ""))))
+    errors = np.where(fails, np.where(np.arange(80), said, "Disk full"), "")
+    study = sac.Study(sac.read(rows.assign(tool_error=fails, error=errors)))
     texts = [found.text for found in study.findings()]
     assert len(texts) == flagged
     assert [own[0].sentence for own in study.flags().by_tool.values()] == texts
