@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import sac_analysis as sac
 from sac_analysis.diagnostics.runs import alignment
 from sac_analysis.diagnostics.runs.alignment import Call, align, reruns, worst_runs
-from sac_analysis.logs.store.datasets import import_dataset
+from sac_analysis.logs.store.datasets import import_dataset, remove_dataset
 from sac_analysis.report.pages.calls import runs_section
 
 
@@ -84,6 +84,12 @@ def test_runs_that_differ_all_along_are_matched_as_well_in_windows(seed, monkeyp
     assert sum(row.difference == "none" for row in rows) >= 0.99 * best
 
 
+def test_a_long_loop_does_not_hide_what_the_runs_share_after_it():
+    shared = [call("read", n=n) for n in range(100)]
+    looping = [call("retry")] * (alignment.MOST_EDITS + 1) + shared
+    assert kinds(looping, shared).count(("none",)) == 100
+
+
 @pytest.fixture
 def traces(tmp_path):
     rows = [
@@ -123,6 +129,8 @@ def test_values_are_shown_only_where_the_dataset_keeps_them(traces, sac_command)
     assert '"B"' not in sac_command("show", "hashed", "bad", "good")[1]
     filtered = sac.Study(sac.read("kept")).where({"task_id": "t"})
     assert filtered.show("good").runs[0].values(1) == {"sum": "5", "card": '"B"'}
+    remove_dataset("kept")
+    assert filtered.show("good").runs[0].values(1) == {}
 
 
 def test_the_terminal_shows_every_call_of_a_long_run(tmp_path, sac_command):

@@ -190,11 +190,11 @@ def _stretches(
 def _edits(a: list[int], b: list[int]) -> Iterator[tuple[bool, int, int, int, int]]:
     """Whether a stretch is equal, with its start and end in ``a`` and then in ``b``.
 
-    The best alignment takes time in proportion to length times edits. To keep that linear, runs
-    with over `MOST_EDITS` are aligned in windows, of which only the first half is trusted.
+    The best alignment takes time in proportion to length times edits. To keep that linear, two
+    long runs with over `MOST_EDITS` are aligned in windows, whose second halves are redone.
     """
-    size = max(len(a), len(b))
-    if size > MOST_EDITS and Levenshtein.distance(a, b, score_cutoff=MOST_EDITS) > MOST_EDITS:
+    shorter, size = sorted((len(a), len(b)))
+    if shorter > MOST_EDITS and Levenshtein.distance(a, b, score_cutoff=MOST_EDITS) > MOST_EDITS:
         size = MOST_EDITS
     i = j = 0
     while i < len(a) or j < len(b):

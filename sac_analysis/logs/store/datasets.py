@@ -246,7 +246,8 @@ def kept_content(name: str, episode_id: str) -> list[tuple[str | None, str | Non
             sql = "SELECT arguments, result FROM calls WHERE episode_id = ? ORDER BY position"
             return database.rows(sql, episode_id)
 
-    return dataset_files.latest(name, content)
+    # A log that was read from it outlives a dataset that is removed.
+    return dataset_files.latest(name, content) if name in dataset_files.names() else []
 
 
 @lru_cache(maxsize=64)
