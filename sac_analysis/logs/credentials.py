@@ -41,6 +41,7 @@ BY_CONTEXT = (
     (rf"""(?i)({_SECRET}(?:\\")?\s*[:=]\s*\\")[^"\n]+\\\"""", rf'{MASK}\\"'),  # inside JSON text
     (rf"(?i)((?:{_SECRET}|[?&](?:key|sig|signature))=|--{_SECRET} +){_BARE}+", MASK),
     (rf"(?i)((?:pass(?:word|wd|phrase|code)|pwd) *[:=] *){_BARE}+", MASK),
+    (r"""(?i)((?:pass(?:word|wd|code)|pwd)["']\s*:\s*)\d+""", f'"{MASK}"'),  # a number in JSON
     (rf"(?i)({_SECRET}(?: *[:=] *| is:? +)|pass(?:word|wd|phrase) +){_NOT_A_WORD}", MASK),
     (r"""(\bcurl\b[^\n]* (?:-u|--user) +["']?[^\s:]+:|\b(?:mysql\w*|sshpass)\b[^\n]* -p ?)"""
      r"""[^\s"'\\]+""", MASK),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from importlib.resources import files
@@ -16,6 +17,7 @@ from markupsafe import Markup, escape
 from plotly.io import to_html
 from plotly.offline import get_plotlyjs
 
+from sac_analysis.diagnostics.runs.alignment import open_run
 from sac_analysis.logs.summary import summarize
 from sac_analysis.report.blocks import (
     STATUS_WORDS,
@@ -74,7 +76,8 @@ class _Links:
     """Links to the runs and tools that the report names, which its last two chapters then hold."""
 
     def __init__(self, study: Study) -> None:
-        self._study, self._ids = study, pd.Index(study.log.episodes["id"])
+        self._log = replace(study.log, dataset="")  # so that no kept argument or result is read
+        self._ids = pd.Index(study.log.episodes["id"])
         self._called = summarize(study.log).called.set_index("id")
         self._runs: dict[str, int] = {}
         self._tools: dict[str, int] = {}
@@ -115,7 +118,7 @@ class _Links:
     def runs(self) -> Iterator[tuple[str, Section]]:
         """Call it after the chapters are drawn, and before `tools`."""
         for name in list(self._runs):
-            (run,) = self._study.show(name).runs
+            run = open_run(self._log, name)
             for tool in {call.tool for call in run.calls}:
                 self._callers.setdefault(tool, []).append(name)
             yield name, bare_run(run)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import sac_analysis as sac
+from sac_analysis.logs.store.datasets import import_dataset
 from sac_analysis.report.blocks import Table
 from sac_analysis.report.pages import runs
 
@@ -14,7 +15,7 @@ BAD = "<b>run</b> 0"
 
 
 @pytest.fixture(scope="module")
-def study():
+def table():
     """30 tasks, run twice. In 20, the second run calls two wrong tools, and fails."""
     rows = [
         (f"<b>run</b> {task}" if fails else f"{task}{run}", task, tool, 1 - fails)
@@ -25,17 +26,27 @@ def study():
     ]
     table = pd.DataFrame(rows, columns=["episode_id", "task_id", "tool", "reward"])
     secret = {"task_text": "hush " + table["task_id"].astype(str), "team": "hushed"}
-    return sac.Study(sac.read(table.assign(**secret, arguments='{"hush": 1}')))
+    given = '{"card": "hush", "passcode": 123456}'
+    return table.assign(**secret, arguments=given, result="hush, password=hunter2")
 
 
-def test_each_link_of_the_report_leads_to_what_it_names(study):
+@pytest.fixture(scope="module")
+def study(table):
+    return sac.Study(sac.read(table))
+
+
+def test_each_link_of_the_report_leads_to_what_it_names_and_to_no_kept_content(table):
+    import_dataset(table, "kept", keep_content=True)
+    study = sac.Study(sac.read("kept"))
+    masked = ('{"card": "hush", "passcode": "[masked]"}', "hush, password=[masked]")
+    assert study.show(BAD).runs[0].content == [masked] * 2
     page = study.report().partition("<body>")[2]
     links = set(re.findall(r'href="#((?:run|tool)-\d+)">(?:<code>)?([^<]*)', page))
     targets = set(re.findall(r'id="((?:run|tool)-\d+)">(?:<summary><code>|<td>)([^<]*)', page))
     assert links == targets
     assert {"guess", "find", html.escape(BAD)} <= {name for _, name in links}
     assert "<b>run" not in page
-    assert "hush" not in page.partition("The runs that are named above")[2]
+    assert "hush" not in page
 
 
 def test_a_cell_names_one_tool_so_that_it_can_be_a_link(study):
