@@ -74,8 +74,7 @@ def _on_this_computer(form: Form) -> None:
         for agent in agents:
             where = markdown(listing(agent.folders))
             if st.button(f"Scan {agent.name}", help=where, disabled=bool(form.job)):
-                work = partial(agent.save)
-                form.job, form.scanning = (f"import_{uuid.uuid4().hex}", work), True
+                form.job, form.scanning = (f"import_{uuid.uuid4().hex}", agent.save), True
     if form.scanning and form.problem:
         st.error(markdown(f"{form.problem} Nothing was saved."))
         form.scanning, form.problem = False, None

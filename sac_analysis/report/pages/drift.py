@@ -181,21 +181,19 @@ def since_section(changes: Changes, whole: Verdict, recent: Verdict | None) -> S
         if steps
         else "The change does not call for other tools to be kept than on the whole log."
     )
+    differ = frame[frame["On the whole log"] != frame["Since the change"]]
     blocks: list[Block] = [
         Text(advice, "notice"),
         Text(headline(recent)),
-        Table(
-            "Verdicts that differ", frame[frame["On the whole log"] != frame["Since the change"]]
-        ),
+        Table("Verdicts that differ", differ),
         Text(
             f"This rests on {count(recent.basis.tasks, 'task')} of {whole.basis.tasks:,}, so it is "
             "less sure. Only a hard cut drops a tool that was called before the change.",
             "aside",
         ),
     ]
-    differ = count((frame["On the whole log"] != frame["Since the change"]).sum(), "tool")
-    answer = f"Judged on the episodes since {last.when}, the verdict differs for {differ}."
-    return Section(answer, blocks)
+    how = f"differs for {count(len(differ), 'tool')}" if len(differ) else "is the same"
+    return Section(f"Judged on the episodes since {last.when}, the verdict {how}.", blocks)
 
 
 def online_section(usage: Usage, line: Timeline, online: Online) -> Section:
