@@ -1,10 +1,13 @@
-"""The dashboard in a real browser: first results, a restart, and clicks on computed pages."""
+"""The dashboard in a real browser: first results, a restart, and clicks on computed pages.
+
+``python -m benchmarks.dashboard HOME`` prints the rows of `targets`, and keeps its work in HOME.
+"""
 
 from __future__ import annotations
 
-import json
 import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -54,10 +57,14 @@ def run(folder: Path | None) -> Iterator[Row]:
             yield from _pages(page)
 
 
-def targets(episodes: int = 1_000_000) -> Iterator[Row]:
-    """The dashboard's rows in the table of targets."""
-    with tempfile.TemporaryDirectory() as home, chromium() as browser:
-        _, *restarts = (_start_to_home(browser, Path(home)) for _ in range(4))
+def targets(episodes: int = 1_000_000, kept: Path | None = None) -> Iterator[Row]:
+    """The dashboard's rows in the table of targets.
+
+    A ``kept`` home keeps the dataset for the next run, and its results until the source changes.
+    """
+    with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
+        home = kept or Path(scratch)
+        _, *restarts = (_start_to_home(browser, Path(scratch)) for _ in range(4))
         seconds = statistics.median(restarts)
         yield {
             "work": "Restart to the home page's answer",
@@ -66,12 +73,12 @@ def targets(episodes: int = 1_000_000) -> Iterator[Row]:
             "target": "2 s",
             "met": seconds <= 2,
         }
-        large_log.write(folder := Path(home, "log"), episodes, max(episodes // 10, 100))
-        timed_process([*SAC, "import", str(folder), "--name", "large"], home)
-        with dashboard(Path(home), "large") as url, tab(browser, url) as page:
+        if not (home / "datasets" / "large").exists():
+            large_log.write(folder := Path(scratch, "log"), episodes, max(episodes // 10, 100))
+            timed_process([*SAC, "import", str(folder), "--name", "large"], str(home))
+        with dashboard(home, "large") as url, tab(browser, url) as page:
             page.set_default_timeout(900_000)
-            busiest = json.loads((folder / "catalog.json").read_text())["tools"][:3]
-            times = dict(_clicks(page, url, [f"{t['server']}/{t['name']}" for t in busiest]))
+            times = dict(_clicks(page, url))
     slowest = max(times, key=times.__getitem__)
     yield {
         "work": f"Opening a run, or any click on a computed page, at {episodes:,} episodes",
@@ -92,7 +99,7 @@ def _start_to_home(browser: Browser, home: Path) -> float:
     return seconds
 
 
-def _clicks(page: Page, url: str, tools: list[str]) -> Iterator[tuple[str, float]]:
+def _clicks(page: Page, url: str) -> Iterator[tuple[str, float]]:
     """For each kind of click, the median of three. No run or tool is opened twice."""
 
     def follow(address: str) -> float:
@@ -106,10 +113,11 @@ def _clicks(page: Page, url: str, tools: list[str]) -> Iterator[tuple[str, float
 
     page.goto(url)
     settle(page)
-    pages, navigation = ("Data", "Verdict", "Runs", "Overview"), page.get_by_test_id("stSidebarNav")
-    for title in pages:
-        visit(page, title)
     finding = page.get_by_role("link", name="See evidence").first.get_attribute("href") or ""
+    navigation = page.get_by_test_id("stSidebarNav")
+    for title in TITLES:
+        visit(page, title)
+    tools = [f"{tool['server']}/{tool['name']}" for tool in map(large_log.definition, range(3))]
     rounds = []
     for run, tool in zip((400, 800, 1200), tools, strict=True):
         times = {
@@ -118,7 +126,7 @@ def _clicks(page: Page, url: str, tools: list[str]) -> Iterator[tuple[str, float
             "two runs": follow(f"run=run-{run + 1}&other=run-{run + 2}"),
             "a tool": follow(f"tool={tool}"),
         }
-        links = {name: navigation.get_by_role("link", name=name, exact=True) for name in pages}
+        links = {name: navigation.get_by_role("link", name=name, exact=True) for name in TITLES}
         rounds.append(times | {name: timed(link) for name, link in links.items()})
     return ((kind, statistics.median(times[kind] for times in rounds)) for kind in rounds[0])
 
@@ -176,3 +184,8 @@ def _slider(page: Page) -> float:
     page.get_by_role("slider").press("End")
     settle(page)
     return statistics.median(times)
+
+
+if __name__ == "__main__":
+    for row in targets(kept=Path(sys.argv[1]).resolve()):
+        print(*row.values(), sep=" | ", flush=True)

@@ -34,7 +34,7 @@ def write(
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(seed)
-    catalog = [_definition(tool) for tool in range(tools)]
+    catalog = [definition(tool) for tool in range(tools)]
     (folder / "catalog.json").write_text(json.dumps({"tools": catalog}))
     names, servers = (pa.array([entry[key] for entry in catalog]) for key in ("name", "server"))
     n_topics = max(tools // TOOLS_PER_TOPIC, 1)
@@ -54,7 +54,7 @@ def _word(number: int) -> str:
     return "".join(SYLLABLES[(number * 37 // 70**place) % 70] for place in range(3))
 
 
-def _definition(tool: int) -> dict[str, object]:
+def definition(tool: int) -> dict[str, object]:
     noun, verb = _word(tool // TOOLS_PER_TOPIC), VERBS[tool % TOOLS_PER_TOPIC]
     argument = {"type": "string", "description": f"The id of the {noun} record."}
     return {
