@@ -21,7 +21,8 @@ from benchmarks.browser import TITLES, chromium, dashboard, settle, tab, visit
 from benchmarks.features import SAC, Row, timed_process
 
 # From the action until the page's answer, its first subheading or notice, is a fresh one.
-_ANSWERED = """(target, key) => new Promise(done => {
+_ANSWERED = """(target, key) => new Promise((done, fail) => {
+    setTimeout(fail, 120000, 'The click gave no other answer.');
     const answer = () => document.querySelector(
         '[data-testid=stMain] [data-stale=false] :is(h3, [data-testid=stAlert])')?.textContent;
     const before = answer(), start = performance.now();
