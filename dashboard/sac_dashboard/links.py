@@ -59,8 +59,8 @@ def linked(sentence: str) -> str:
     """`markdown`, with links. Two runs in one sentence open side by side."""
     pieces = list(spans(without_hints(sentence)))
     names = [piece for piece, is_code in pieces if is_code]
-    tools = _known("tools", names)
-    runs = _known("episodes", names) if names_runs(sentence) else set()
+    tools = _tools(names)
+    runs = set(filter(_is_run, set(names) - tools)) if names_runs(sentence) else set()
 
     def written(name: str) -> str:
         if name in tools:
@@ -78,9 +78,9 @@ def columns(frame: pd.DataFrame) -> dict[str, str]:
     for name, column in frame.select_dtypes(["object", "string", "category"]).items():
         values = set(column.dropna().astype(str)) - {""}
         if holds_runs(str(name)):
-            if values and _known("episodes", values):
+            if values and _is_run(min(values)):
                 kinds[name] = "run"
-        elif values and _known("tools", values) == values:
+        elif values and _tools(values) == values:
             kinds[name] = "tool"
     return kinds
 
@@ -99,10 +99,15 @@ def _beside(run: str, runs: set[str]) -> dict[str, str]:
     return {"run": run} | ({"other": others.pop()} if len(others) == 1 else {})
 
 
-def _known(table: str, names: Iterable[str]) -> set[str]:
+def _is_run(name: str) -> bool:
+    """Among a million ids, comparing with one is far quicker than ``isin``."""
+    return (log := _log()) is not None and bool((log.episodes["id"] == name).any())
+
+
+def _tools(names: Iterable[str]) -> set[str]:
     if not (names := list(names)) or (log := _log()) is None:
         return set()
-    ids = getattr(log, table)["id"]
+    ids = log.tools["id"]
     return set(ids[ids.isin(names)])
 
 

@@ -17,7 +17,7 @@ from sac_analysis.words import short_id
 from sac_dashboard import jobs, links, state
 from sac_dashboard.text import code_block, markdown
 
-MOST_ROWS = 500  # sent to the browser at once; search reaches the rest
+MOST_ROWS = 300  # sent to the browser at once; search reaches the rest
 MOST_OPTIONS = 2_000  # offered in a picker; any other id or glob can be typed
 MOST_STYLED = 6_000  # cells, each of which Streamlit takes some 20 µs to colour
 WIDEST_TEXT, WIDEST_LINK = 340, 480  # pixels
