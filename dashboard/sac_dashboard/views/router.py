@@ -37,7 +37,7 @@ def try_conversation(router: Router) -> None:
 widgets.heading("Which tools should this conversation see?")
 study = state.current_study().replace(max_tools=state.router_limit())
 # The controls come before any work, so that a setting which fails can be taken back.
-answer, controls = st.container(), st.container()
+answer, taking, controls = st.container(), st.container(), st.container()
 fold = controls.expander("Pin tools, or set a limit", key="router_limits", on_change="rerun")
 if fold.open:
     with fold:
@@ -58,7 +58,7 @@ with answer:
     with st.container(border=True):
         try_conversation(fit.router)
 
-with st.container(border=True):
+with taking.container(border=True):
     with st.container(horizontal=True, vertical_alignment="center"):
         st.download_button(
             "Download router", fit.router.to_bytes, sections.FILE_NAME,

@@ -139,11 +139,14 @@ def draw_ways(ways: Ways) -> go.Figure:
     """A bar of money for each way, labelled with its extra turns and its stranded episodes."""
     titles, currency = _titles(ways), ways.bill.work.prices.currency
     priced, chart = [ways.priced[name] for name in titles], charts.figure("Cost of 1,000 episodes")
-    labels = [
-        f"<b>{charts.label(money(1000 * way.cost, currency))}</b>"
-        + f" · {way.searches:.2f} extra turns" * (way.searches >= 0.005)
-        + f" · {percent(way.stranded)} left without a tool" * bool(way.stranded)
-        for way in priced
+    labels = [f"<b>{charts.label(money(1000 * way.cost, currency))}</b>" for way in priced]
+    # The axis makes room for its names, while a narrow screen would cut off a bar's long label.
+    names = [
+        charts.label(title)
+        + f"<br><i>{way.searches:.2f} extra turns</i>" * (way.searches >= 0.005)
+        + f"<br><i>{charts.label(percent(way.stranded))} left without a tool</i>"
+        * bool(way.stranded)
+        for title, way in zip(titles.values(), priced, strict=True)
     ]
     colours = [
         charts.BLUE if _advised(ways, name) else charts.ORANGE if way.stranded else charts.GREY
@@ -156,7 +159,7 @@ def draw_ways(ways: Ways) -> go.Figure:
     )  # fmt: skip
     chart.update_xaxes(tickformat=f"{currency},.3~r", range=[0, 1.4 * max(costs) or 1])
     charts.name_rows(chart, titles.values())
-    chart.update_layout(height=70 + 28 * len(costs), margin_t=5)
+    chart.update_layout(height=70 + 38 * len(costs), margin_t=5, yaxis_ticktext=names)
     return chart
 
 
