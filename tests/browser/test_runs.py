@@ -107,3 +107,19 @@ def test_on_a_phone_a_finding_has_the_whole_width_and_the_matrix_scrolls(chromiu
         settle(page)
         assert page.get_by_test_id("stPlotlyChart").first.bounding_box()["width"] > 800
         assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth") <= 420
+
+
+def test_an_upload_can_keep_arguments_which_show_as_text(page, address, tmp_path):
+    given = [json.dumps({"note": note}) for note in ("<b>x</b> **y**", "password=hunter2")]
+    rows = pd.DataFrame({"episode_id": ["one", "two"], "tool": "pay", "arguments": given})
+    rows.to_csv(tmp_path / "noted.csv", index=False)
+    page.goto(f"{address}/data?dataset=")
+    settle(page)
+    page.locator(".st-key-upload_traces input[type=file]").set_input_files(tmp_path / "noted.csv")
+    page.get_by_text("Keep arguments and results").click()
+    settle(page)
+    page.get_by_role("button", name="Import", exact=True).click()
+    page.get_by_role("button", name="See the verdict").wait_for()
+    page.goto(f"{address}/runs?dataset=noted&run=one&other=two")
+    shown = settle(page)
+    assert "<b>x</b> **y**" in shown and "password=[masked]" in shown
