@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -32,7 +33,7 @@ class Form:
 
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
     answers: Options = field(default_factory=Options)
-    job: tuple[str, partial[Imported]] | None = None
+    job: tuple[str, Callable[[], Imported]] | None = None
     problem: SacError | None = None
     in_use: bool = False
     scanning: bool = False  # the job reads this computer's transcripts
@@ -205,7 +206,7 @@ def _pick(form: Form, asked: Ambiguous) -> str | None:
     return choice if confirmed else None
 
 
-def _follow(form: Form, key: str, work: partial[Imported]) -> None:
+def _follow(form: Form, key: str, work: Callable[[], Imported]) -> None:
     try:
         imported = jobs.run(key, work, "Importing")
     except SacError as error:
