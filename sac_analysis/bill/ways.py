@@ -237,9 +237,8 @@ def compare_ways(
 ) -> Ways:
     """Price each way, and recommend one.
 
-    From the simplest up, a way displaces the best so far only if the client can apply it, it leaves
-    no episode without a tool, and it saves `WORTH_CHANGING` of the bill with an interval above 0.
-    Without usage, that is its mean at two sizes of prompts, and at neither may it lose as much.
+    Of the ways that the client can apply and that beat the logged one, that is the simplest which
+    no other beats.
 
     Args:
         usage: The whole log.
@@ -259,11 +258,17 @@ def compare_ways(
     options = {name: (bill, way) for name, way in ways.items()} | (
         {"router": router} if router else {}
     )
-    priced, advice = {}, "logged"
-    for name, (own, way) in options.items():
-        priced[name] = _priced(own, way, cost, sizes.get(name), name in can)
-        if name in can and _beats(own, way, ways[advice]):
-            advice = name
+    priced = {
+        name: _priced(own, way, cost, sizes.get(name), name in can)
+        for name, (own, way) in options.items()
+    }
+    better = [name for name in options if name in can and _beats(*options[name], ways["logged"])]
+    unbeaten = (
+        name
+        for place, name in enumerate(better, 1)
+        if not any(_beats(*options[other], options[name][1]) for other in better[place:])
+    )
+    advice = next(unbeaten, "logged")
     best = usage.ids[choices.lists.tools(choices.cheapest)] if choices else ()
     return Ways(priced, advice, tuple(best), bill)
 
@@ -311,6 +316,10 @@ def _priced(bill: Bill, way: Way, cost: float, tools: int | None, available: boo
 
 
 def _beats(bill: Bill, way: Way, rival: Way) -> bool:
+    """Whether it strands no more episodes, and saves `WORTH_CHANGING` with an interval above 0.
+
+    Without usage, that is its mean at two sizes of prompts, and at neither may it lose as much.
+    """
     new, old = replay(bill.work, way), replay(bill.work, rival)
     saving = bill.interval(old.cost - new.cost)
     if not saving.low > 0 or (new.stranded > old.stranded).any():

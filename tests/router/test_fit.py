@@ -103,8 +103,10 @@ def test_weights_solve_the_penalised_logistic_regression():
     assert found == pytest.approx(rival.fit(design * scale, called, weight).coef_[0] * scale, 1e-3)
 
 
-def test_requests_that_say_nothing_cost_no_more_than_a_fixed_list():
-    study = sac.Study(claims.generated_log(150, seed=1, informative=False))
+@pytest.mark.parametrize("seed", [1, 4])
+def test_requests_that_say_nothing_cost_no_more_than_a_fixed_list(seed):
+    """On these logs the router beats the keep list, but not the cheapest list."""
+    study = sac.Study(claims.generated_log(150, seed=seed, informative=False))
     found = study.router_fit().at_target
     assert found["Router"] <= 1.1 * found["Most called"]
     assert "would not save clearly more than a simpler way" in words(study)
