@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -115,6 +116,8 @@ def main(arguments: list[str] | None = None) -> None:
 def run() -> None:
     """`main` in a process of its own, which is spared collections that would free nothing."""
     gc.set_threshold(COLLECT_EVERY)
+    # SAC's matrices are small. Idle threads of BLAS would spin on the cores that its workers need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         main()
     finally:
