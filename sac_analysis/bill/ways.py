@@ -84,6 +84,10 @@ def loading_of(client: str | None) -> Loading:
     return CLIENTS[client].loading if client else ANY_API
 
 
+def takes_router(client: str | None) -> bool:
+    return not client or CLIENTS[client].takes_router
+
+
 def sample_bill(
     usage: Usage, prices: Prices, client: str | None, seed: int, among: Ints | None = None
 ) -> Bill:
@@ -296,8 +300,7 @@ def _available(bill: Bill, with_lists: bool) -> set[str]:
     kind = loading_of(bill.client).kind
     deferring = {"all", "keep", "cheapest" if with_lists else "search"}
     own = {CAN_DEFER: deferring, ALREADY_DEFERS: {"search"}}.get(kind, set())
-    routes = not bill.client or CLIENTS[bill.client].takes_router
-    return {"logged", "drop", *own, *["router"] * routes}
+    return {"logged", "drop", *own, *["router"] * takes_router(bill.client)}
 
 
 def _priced(bill: Bill, way: Way, cost: float, tools: int | None, available: bool) -> Priced:

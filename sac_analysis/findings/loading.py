@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sac_analysis.bill.ways import LARGER, Bill, Ways, loading_of
+from sac_analysis.bill.ways import LARGER, Bill, Ways, loading_of, takes_router
 from sac_analysis.bill.workload import DEFINITION, routed
 from sac_analysis.clients.client import CAN_DEFER
 from sac_analysis.features.usage import Usage
@@ -91,10 +91,12 @@ def loading(usage: Usage, ways: Ways) -> Iterator[Finding]:
     work, share, way = ways.bill.work, ways.share(ways.advice), ways.priced[ways.advice]
     saving = np.array(list(vars(way.saving).values())) * ways.bill.episodes
     cut = share_range(share, way.share_if_larger)
+    routable = takes_router(ways.bill.client) and (usage.log.episodes["task_text"] != "").any()
     yield Finding(
         "loading",
         f"Loading the tools another way would cut the bill by {cut}.",
-        f"{evidence(ways)} It is priced from {sources(ways.bill)}.",
+        f"{evidence(ways)} It is priced from {sources(ways.bill)}."
+        + " The Value page also prices a router, which may save more." * bool(routable),
         Action(f"{change(ways)}. {next_step(ways)}", undo="Put your earlier config back."),
         Interval(*saving.tolist()),
         "dollar" if work.prices.currency else "money",

@@ -11,8 +11,9 @@ from sac_analysis.bill import ways as module
 from sac_analysis.findings.finding import ranked
 from sac_analysis.report.markdown import document
 from sac_analysis.report.pages.compare import compare_section
-from sac_analysis.report.pages.verdict_advice import advice, answer
+from sac_analysis.report.pages.verdict_advice import advice, answer, needs_router
 from sac_analysis.report.pages.ways import ways_section, ways_table
+from sac_analysis.words import percent
 from tests import logs_by_hand as by_hand
 
 
@@ -48,6 +49,27 @@ def test_a_small_catalog_is_left_alone_and_the_verdict_says_that_deferring_costs
     assert "more than leaving them loaded" in " ".join(text.text for text in advice(verdict))
     assert "% more" in study.export("anthropic").notes[0]
     assert "loading" not in [finding.kind for finding in study.findings()]
+
+
+def test_where_deferring_is_clearly_dearer_the_answer_says_so_and_suggests_no_router():
+    study = sac.Study(log_of([[task] for task in range(30)], 30))
+    costs, verdict = study.plain_ways().priced, study.verdict()
+    dearer = percent(costs["keep"].cost / costs["logged"].cost - 1)
+    assert answer(verdict).endswith(f"costs about {dearer} more, so leave those tools loaded.")
+    assert not verdict.reachable and not needs_router(verdict)
+    assert "leave those" not in answer(study.replace(lam=1e9).verdict())
+
+
+@pytest.mark.parametrize("client", [None, "anthropic", "claude-code"])
+def test_the_router_is_suggested_only_to_a_client_that_can_run_one(long_tail, client):
+    assert needs_router(long_tail.replace(client=client).verdict()) == (client != "claude-code")
+
+
+def test_the_finding_points_to_a_router_only_where_the_log_has_requests(long_tail):
+    episodes = long_tail.log.episodes.assign(task_text=by_hand.sentences(150))
+    for log, told in [(long_tail.log, False), (replace(long_tail.log, episodes=episodes), True)]:
+        (finding,) = (found for found in sac.Study(log).findings() if found.kind == "loading")
+        assert ("prices a router" in finding.evidence) == told
 
 
 def test_lists_are_judged_on_tasks_that_they_were_not_ranked_on(long_tail):

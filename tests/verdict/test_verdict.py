@@ -8,7 +8,7 @@ from scipy.stats import beta
 
 import sac_analysis as sac
 from benchmarks.claims import promises
-from sac_analysis.report.pages.verdict_advice import headline, needs_router, risk_to_accept
+from sac_analysis.report.pages.verdict_advice import headline, risk_to_accept
 from sac_analysis.verdict.novelty import Novelty, tasks_to_offer
 from sac_analysis.verdict.verdict import with_cut_warnings
 from tests.logs_by_hand import catalog, frame, log, routine
@@ -225,13 +225,6 @@ def test_livemcpbench_is_too_thin_and_says_what_it_needs(shared):
     assert found.counts["drop"] == 0
     assert found.more_tasks > 95
     assert headline(found).startswith("No fixed list reaches 90%")
-
-
-def test_the_router_is_suggested_only_to_a_client_that_can_run_one():
-    each_its_own = log([[f"shop/t{n}"] for n in range(30)], [f"shop/t{n}" for n in range(30)])
-    for client, suggested in [(None, True), ("anthropic", True), ("claude-code", False)]:
-        found = verdict(each_its_own, client=client)
-        assert not found.reachable and needs_router(found) == suggested
 
 
 def test_workbench_lists_its_invented_names_apart(shared):

@@ -7,7 +7,7 @@ import math
 import pandas as pd
 
 from sac_analysis.bill.savings import Saving
-from sac_analysis.bill.ways import WORTH_CHANGING
+from sac_analysis.bill.ways import WORTH_CHANGING, takes_router
 from sac_analysis.clients.client import CAN_DEFER, CANNOT_DEFER, Loading
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.features.evidence import Scope
@@ -54,6 +54,9 @@ def _split(verdict: Verdict) -> str:
     keep = f"Keep {counts['keep']:,}" + f" ({builtins:,} built in)" * bool(builtins)
     defer = f"defer {counts['defer']:,}" + " (load on demand)" * bool(counts["defer"])
     split = f"{keep}, {defer}, drop {counts['drop']:,}"
+    if _better_left_loaded(verdict):
+        dearer = percent(_cost_of_deferring(verdict))
+        return f"{split}. But deferring costs about {dearer} more, so leave those tools loaded."
     if saving.cost_share < WORTH_CHANGING or _may_reverse(saving):
         return f"{split}."
     proviso = ""
@@ -200,12 +203,12 @@ def _list_advice(verdict: Verdict) -> list[str]:
             f"{percent(keep.target)} target."
         )
     saving, table = verdict.savings[0], verdict.table
-    if dearer >= NOTICEABLE:
+    if dearer >= NOTICEABLE and not _better_left_loaded(verdict):
         found.append(
             f"Deferring these tools costs about {percent(dearer)} more than leaving them loaded, "
             "since each search is one more turn. Value compares the ways of loading."
         )
-    elif _may_reverse(saving):
+    elif dearer < NOTICEABLE and _may_reverse(saving):
         assumed = f"At assumed sizes, deferring costs {percent(saving.cost_share)} less."
         found.append(f"{assumed} {if_larger(saving.share_if_larger)}")
     if budget := verdict.settings.max_tokens:
@@ -231,14 +234,20 @@ def _cost_of_deferring(verdict: Verdict) -> float:
     return saving.cost_after / (loaded.cost_after or 1) - 1
 
 
+def _better_left_loaded(verdict: Verdict) -> bool:
+    """Whether deferring clearly costs more, where the user has not asked for a shorter list."""
+    asked = verdict.keep.basis in ("budget", "lambda")
+    return not asked and _cost_of_deferring(verdict) >= WORTH_CHANGING
+
+
 def _no_list_will_do(verdict: Verdict) -> bool:
     return not verdict.reachable and verdict.keep.tasks >= 2
 
 
 def needs_router(verdict: Verdict) -> bool:
-    """Whether held-out tasks showed that no fixed list will do, and the client can run a router."""
-    client = verdict.client
-    return _no_list_will_do(verdict) and (not client or CLIENTS[client].takes_router)
+    """Whether no fixed list will do, loading on demand pays, and the client can run a router."""
+    worth_trying = _no_list_will_do(verdict) and not _better_left_loaded(verdict)
+    return worth_trying and takes_router(verdict.client)
 
 
 def risk_to_accept(verdict: Verdict) -> tuple[float, int] | None:
