@@ -39,6 +39,15 @@ def large(episodes: int) -> Path:
     return folder
 
 
+def grown() -> Iterator[Path]:
+    """A log of a usual size, and then with ten times its episodes, tools or calls."""
+    usual = {"episodes": 2_000, "tools": 200, "calls": 10}
+    tenfold = {f"10 × the {name}": usual | {name: 10 * size} for name, size in usual.items()}
+    for name, sizes in {"usual": usual, **tenfold}.items():
+        large_log.write(folder := Path(SCRATCH.name, name), **sizes)
+        yield folder
+
+
 def by_log(measure: Callable[[Path], Iterable[Row]], folders: Iterable[Path]) -> Iterator[Row]:
     """A row a log: seconds for each feature, and the most memory that any took."""
     for folder in folders:
@@ -76,6 +85,7 @@ def start_up() -> Iterator[Row]:
 PARTS: dict[str, Callable[[], Iterable[Row]]] = {
     "start": start_up,
     "api": lambda: by_log(features.through_api, [EXAMPLE, *REAL]),
+    "growth": lambda: by_log(features.through_api, grown()),
     "dashboard": lambda: by_log(dashboard.run, [EXAMPLE]),
     "large-api": lambda: by_log(features.through_api, map(large, (100_000, 1_000_000))),
     "large-cli": lambda: by_log(features.through_cli, map(large, (100_000, 1_000_000))),

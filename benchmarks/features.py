@@ -178,9 +178,9 @@ def _measure(folder: str) -> None:
     timed("Findings", study.findings)
     from sac_analysis.report.pages import path, registry, router
 
-    pages = {"Path": path.sections, **registry.DIAGNOSIS, "Router": router.sections}
-    for page, sections in pages.items():
+    for page, sections in {"Path": path.sections, **registry.DIAGNOSIS}.items():
         timed(page, lambda of=sections: [step.attempt() for step in of(study).values()])
+    timed("Router", study.step(router.conversation_section).attempt)
     timed("report", study.report)
 
 

@@ -1,8 +1,7 @@
 """A generated log of any size: ``python -m benchmarks.large_log FOLDER [EPISODES] [TOOLS]``.
 
 Each task has a topic. Its request holds the topic's words, and its calls mostly go to the topic's
-tools, so the text predicts them. Topics and tools follow Zipf's law, and an episode has ten calls
-on average.
+tools, so the text predicts them. Topics and tools follow Zipf's law.
 """
 
 import json
@@ -28,9 +27,13 @@ _PERIOD = 90 * 86_400
 
 
 def write(
-    folder: str | Path, episodes: int = 1_000_000, tools: int = 100_000, seed: int = 0
+    folder: str | Path,
+    episodes: int = 1_000_000,
+    tools: int = 100_000,
+    seed: int = 0,
+    calls: int = 10,
 ) -> None:
-    """Write ``traces.csv`` and ``catalog.json``."""
+    """Write ``traces.csv`` and ``catalog.json``. An episode has so many ``calls`` on average."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(seed)
@@ -43,7 +46,8 @@ def write(
     with (folder / "traces.csv").open("wb") as file:
         for start in range(0, episodes, _BATCH):
             numbers = np.arange(start, min(start + _BATCH, episodes))
-            rows = _rows(random, numbers, episodes, topics, requests, names, servers)
+            lengths = 1 + random.poisson(calls - 1, len(numbers))
+            rows = _rows(random, numbers, lengths, episodes, topics, requests, names, servers)
             if not start:
                 file.write(",".join(rows.column_names).encode() + b"\n")
             options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
@@ -82,13 +86,13 @@ def _labelled(prefix: str, numbers: np.ndarray) -> pa.Array:
 def _rows(
     random: np.random.Generator,
     numbers: np.ndarray,
+    lengths: np.ndarray,
     n_episodes: int,
     topics: np.ndarray,
     requests: pa.Array,
     names: pa.Array,
     servers: pa.Array,
 ) -> pa.Table:
-    lengths = 1 + random.poisson(9, len(numbers))
     row = np.repeat(np.arange(len(numbers)), lengths)
     position = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
     episode = numbers[row]
