@@ -56,8 +56,8 @@ class Cells:
             leaving = f" Or read no column as {code(self.role)}.{hint(f'--map {self.role}=')}"
             raise SacError(f"{self.holding(bad)}, {problem}{leaving if self.role else ''}")
 
-    def refuse_empty(self, fix: str, where: Bools | bool = True) -> None:
-        if (empty := self.equal("") & where).any():
+    def refuse_empty(self, fix: str) -> None:
+        if (empty := self.equal("")).any():
             raise SacError(
                 f"{self.place(int(empty.argmax()))}: {code(self.header)} is empty. {fix}"
             )

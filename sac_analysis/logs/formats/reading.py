@@ -149,9 +149,9 @@ class Reading(Watcher):
         if starts and not _WHOLE_NAME.search(line, starts[-1]):
             self.unnamed()
 
-    def unnamed(self, calls: int = 1, server: str = "") -> None:
+    def unnamed(self, calls: int = 1) -> None:
         """The open file shows so many calls, but not of which tools."""
-        self._unnamed[self._file.name, server] += calls
+        self._unnamed[self._file.name, ""] += calls
 
     def call(self, request: Request, step: int = 0) -> Call:
         """The call that was asked for. One without a name ends up counted as unreadable."""

@@ -137,25 +137,17 @@ class Session:
                 call.latency_ms = milliseconds(call.time, time)
         return call
 
-    def add(
-        self,
-        message: Message,
-        message_id: str = "",
-        time: float | None = None,
-        model: str = "",
-        tokens: Tokens | None = None,
-        thread: str = "",
-    ) -> None:
-        """All that one chat message holds. ``thread`` names a sub-agent's run."""
+    def add(self, message: Message, message_id: str, time: float | None, model: str) -> None:
+        """All that one chat message holds."""
         if message.role == "assistant":
             reply = message.reply or Reply("", "", Tokens())
             message_id = message_id or reply.id or f"reply {len(self.events)}"
-            self.turn(message_id, model or reply.model, time, tokens or reply.tokens, thread)
+            self.turn(message_id, model or reply.model, time, reply.tokens)
         for request in message.requests:
-            self.call(request, message_id, time, thread)
+            self.call(request, message_id, time)
         for result in message.results:
             self.result(result, time)
-        if message.role == "user" and not thread:
+        if message.role == "user":
             self.user(message_id, message.text, time)
 
     def retract_command(self) -> None:

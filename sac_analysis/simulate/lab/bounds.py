@@ -198,8 +198,8 @@ def _sides(name: str, gap: Floats, bound: Floats) -> Sides:
     return Sides(name, measured, allowed, allowed / measured, float(np.mean(gap <= bound)))
 
 
-def check_bounds(world: World, runs: int, seed: int, steps: int = STEPS) -> Bounds:
-    rows = each(partial(_run, world), [steps] * runs, seed, "Testing the bounds")
+def check_bounds(world: World, runs: int, seed: int) -> Bounds:
+    rows = each(partial(_run, world), [STEPS] * runs, seed, "Testing the bounds")
     return Bounds(world, world.value(world.truth.theta), *map(np.array, zip(*rows, strict=True)))
 
 

@@ -64,29 +64,27 @@ def grow_catalog(runs: int, seed: int) -> Growth:
 
 
 def transitions(
-    sizes: Sequence[int], runs: int, seed: int, calls: float | None = None, base: Scenario = BASE
+    sizes: Sequence[int], runs: int, seed: int, calls: float | None = None
 ) -> list[Transition]:
     """A recovery curve for each size of catalog, at the theory's own λ."""
     found = []
     for tools in sizes:
-        experiment = Experiment(replace(base, tools=tools, calls=calls), told=True)
+        experiment = Experiment(replace(BASE, tools=tools, calls=calls), told=True)
         search = (first_guess(experiment)[1], int(MOST_CALLS / experiment.calls))
-        curve = trace_curve(partial(trial, experiment), base.active, *search, runs, seed)
+        curve = trace_curve(partial(trial, experiment), BASE.active, *search, runs, seed)
         found.append(Transition(experiment.scenario, curve))
     return found
 
 
-def errors(
-    sizes: Sequence[int], runs: int, seed: int, episodes: int = ERROR_EPISODES
-) -> pd.DataFrame:
+def errors(sizes: Sequence[int], runs: int, seed: int) -> pd.DataFrame:
     """By number of tools, the mean of ‖θ̂ − θ*‖² for a dense, a sparse and a refitted sparse fit."""
     items = np.repeat(sizes, runs).tolist()
-    rows = each(partial(_errors, episodes), items, seed, "Comparing sparse and dense fits")
+    rows = each(_errors, items, seed, "Comparing sparse and dense fits")
     return pd.DataFrame(rows, items, ["dense", "sparse", "refitted"]).groupby(level=0).mean()
 
 
-def _errors(episodes: int, tools: int, rng: np.random.Generator) -> list[float]:
-    drawn = simulate_outcomes(replace(BASE, tools=tools), episodes, rng)
+def _errors(tools: int, rng: np.random.Generator) -> list[float]:
+    drawn = simulate_outcomes(replace(BASE, tools=tools), ERROR_EPISODES, rng)
     problem, theta = drawn.problem, drawn.truth.theta
     fit = fit_at(problem, oracle_lambda(problem, drawn.truth))
     # The best ridge there is for a truth of this length that may point anywhere.
