@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias
 
@@ -22,7 +22,7 @@ from sac_analysis.logs.options import Options
 from sac_analysis.logs.records import SourceFile
 from sac_analysis.logs.tables import columns
 from sac_analysis.progress import advance
-from sac_analysis.words import code, count, listing
+from sac_analysis.words import code, count, hint, listing
 
 with lazy_imports(globals()):  # A saved dataset needs no reader.
     from sac_analysis.logs.files.documents import is_json, load_json
@@ -37,6 +37,7 @@ _ROLES = {"catalog": "a catalog", "offered": "the tools on offer", "outcomes": "
 _TABLE_NAME = re.compile(r"\.([ct]sv|tab|xlsx|parquet|jsonl?)\b", re.IGNORECASE)
 _OF_TOOLS = re.compile("tool|catalog|function|server|schema|parameters", re.IGNORECASE)
 _FILE_NAME = re.compile(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet|gz|zst|zip)$", re.IGNORECASE)
+_BARE = {"episode_id", "task_id", "tool", "server"}  # columns that calls and offers both have
 
 
 @dataclass
@@ -228,6 +229,35 @@ def _sort_tables(inputs: Inputs, tables: Sequence[tuple[Table, bool]]) -> None:
             is_sheet = table.name.endswith("]")  # A workbook's other sheets are mostly summaries.
             may_hold_calls = "episode_id" in found if is_sheet else len(table.headers) > 1
             inputs.skip(table.name, table.text if may_hold_calls else None)
+    _refuse_offers_as_calls(inputs)
+
+
+def _refuse_offers_as_calls(inputs: Inputs) -> None:
+    """A bare table with over twice another's rows for the same episodes most likely lists offers.
+
+    It is not read as such unasked: if it did hold calls, tools in use could be dropped.
+    """
+    found = [columns.candidates(table.headers, inputs.options.mapping) for table in inputs.traces]
+    tables = [pair for pair in zip(inputs.traces, found, strict=True) if "episode_id" in pair[1]]
+    bare = [roles.keys() <= _BARE for _, roles in tables]
+    if all(bare) or not any(bare):
+        return
+    rows = [_rows_by_episode(table, roles["episode_id"][0]) for table, roles in tables]
+    wider = [own for own, is_bare in zip(rows, bare, strict=True) if not is_bare]
+    calls = pd.concat(wider).groupby(level=0).max()
+    for (table, _), own in compress(zip(tables, rows, strict=True), bare):
+        shared = own.index.intersection(calls.index)
+        if own[shared].sum() > 2 * calls[shared].sum():
+            raise SacError(
+                f"{code(table.name)} lists far more tools than the same episodes call in another "
+                f"table. If these are the tools on offer, put {code('offered')} in its name. If "
+                f"they are calls, give it a {code('step')} column.{hint('--offered FILE')}"
+            )
+
+
+def _rows_by_episode(table: Table, column: int) -> pd.Series:
+    unnoted = replace(table, notes=[])  # The real reading will make the same notes.
+    return unnoted.read([column])[column].texts().value_counts()
 
 
 def _role_in_folder(table: Table, inputs: Inputs) -> str:
@@ -244,8 +274,7 @@ def _role(table: Table, options: Options) -> str:
     found = columns.candidates(table.headers, options.mapping)
     listed = columns.candidates(table.headers, options.columns, columns.CATALOG_NAMES)
     if "episode_id" in found and "tool" in found:
-        # Episodes beside tools could be calls or offers, and only the file's name can tell.
-        is_bare = found.keys() <= {"episode_id", "task_id", "tool", "server"}
+        is_bare = found.keys() <= _BARE
         says_offered = re.search("offer|available", PurePath(table.name).name, re.IGNORECASE)
         return "offered" if is_bare and says_offered else "traces"
     if "episode_id" in found:

@@ -189,6 +189,23 @@ def test_a_folder_is_sorted_by_content(write, tmp_path):
     assert "Skipped 2 files" in log.notes[-1]
 
 
+def test_offers_under_a_plain_name_are_not_taken_for_calls(write, tmp_path):
+    write("episode_id,tool,reward\na,find,1\nb,find,0\n", "calls.csv")
+    rows = "".join(f"{run},{tool}\n" for run in "ab" for tool in ("find", "idle", "spare"))
+    listed = write("episode_id,tool\n" + rows, "toolsets.csv")
+    with pytest.raises(SacError, match=r"toolsets\.csv.*tools on offer"):
+        read(tmp_path)
+    log = read(tmp_path, offered=listed)
+    assert (len(log.calls), offers(log)) == (2, [["find", "idle", "spare"]] * 2)
+
+
+@pytest.mark.parametrize("rows", ["c,x\nc,y\nc,z\n", "a,x\na,y\n"], ids=["other runs", "a rerun"])
+def test_a_bare_table_of_calls_is_read_beside_a_wider_one(write, tmp_path, rows):
+    write("episode_id,tool,reward\na,find,1\n", "1.csv")
+    write("episode_id,tool\n" + rows, "2.csv")
+    assert len(read(tmp_path).calls) == 1 + rows.count("\n")
+
+
 def test_a_catalog_alone_is_not_a_log(write):
     with pytest.raises(SacError, match="holds no calls"):
         read(write(json.dumps(tools("parameters")), "tools.json"))
