@@ -49,7 +49,8 @@ def records(file: SourceFile, watcher: Watcher) -> Generator[Json, None, None]:
 def is_json(file: SourceFile) -> bool:
     start = sources.preview(file, _FIRST_BLOCK)
     # Under a .json name, a comment or a fence before the brace is broken JSON rather than a table.
-    return bool(_JSON.match(start)) or (file.name.lower().endswith(".json") and "{" in start)
+    is_named = file.name.lower().endswith(".json")
+    return bool(_JSON.match(start)) or ("{" in start and (is_named or _is_lines(file)))
 
 
 def load_json(file: SourceFile) -> list[Any]:
@@ -110,11 +111,16 @@ def _values(file: SourceFile, watcher: Watcher) -> Iterator[Any]:
 
 
 def _is_lines(file: SourceFile) -> bool:
-    """Whether the first line is a whole object or array, in UTF-8."""
+    """Whether it is JSON lines in UTF-8, by its first line or, if that is damaged, its next two."""
     with file.open() as stream:
-        first = stream.readline(limits.LINE_BYTES).removeprefix(BOM_UTF8)
+        whole = (_is_whole(stream.readline(limits.LINE_BYTES)) for _ in range(3))
+        return next(whole) or all(whole)
+
+
+def _is_whole(line: bytes) -> bool:
+    line = line.removeprefix(BOM_UTF8)
     try:
-        return bytes(msgspec.json.decode(first, type=msgspec.Raw)).startswith((b"{", b"["))
+        return bytes(msgspec.json.decode(line, type=msgspec.Raw)).startswith((b"{", b"["))
     except ValueError:
         return False
 

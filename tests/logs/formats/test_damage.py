@@ -55,6 +55,16 @@ def test_a_cut_off_line_is_reported_and_its_tools_stay(name):
         assert info.notes[-1].startswith("Skipped 1 cut-off")
 
 
+@pytest.mark.parametrize("name", IN_LINES)
+@pytest.mark.parametrize("first", ['me": "rare"}', '{"name": "rare', "Warning: rare is slow"])
+def test_a_damaged_first_line_is_skipped_like_any_other(name, first):
+    whole = WRITERS[name](RUNS)
+    episodes, info = found_in(f"{first}\n{whole}", catalog=["rare", "idle"])
+    assert episodes == episodes_in(whole)
+    assert info.mentioned == {"rare"}
+    assert info.notes[-1].startswith("Skipped 1 cut-off")
+
+
 @pytest.mark.parametrize("name", ["otel flat", "otel jaeger", "tau-bench"])
 def test_a_cut_off_document_is_refused(name):
     whole = WRITERS[name](RUNS)
