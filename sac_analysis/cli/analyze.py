@@ -38,7 +38,7 @@ with lazy_imports(globals()):
     from sac_analysis.logs.read import read
     from sac_analysis.report.exports import target_named
     from sac_analysis.report.pages.calls import runs_section
-    from sac_analysis.report.pages.findings import findings_section, scan_sections
+    from sac_analysis.report.pages.findings import MOST_OPEN, findings_section, scan_sections
     from sac_analysis.report.pages.registry import DIAGNOSIS
     from sac_analysis.report.pages.verdict import verdict_section
 
@@ -60,6 +60,12 @@ def findings(
         print_json(found.summary())
     else:
         print_section(findings_section(found), details)
+        _point_to_details(len(found), details)
+
+
+def _point_to_details(findings: int, details: bool) -> None:
+    if findings > MOST_OPEN and not details:
+        say(f"Add {code('--details')} for the evidence and action of every finding.", "dim")
 
 
 def scan(details: Details = False, as_json: Json = False) -> None:
@@ -83,6 +89,7 @@ def _print_scan(found: "computer.Scan", details: bool, as_json: bool) -> None:
         for section in scan_sections(agent):
             print_section(section, details)
             say("")
+        _point_to_details(len(agent.study.findings()), details)
     for name, reason in found.unread.items():
         say(f"{name} was left out: {reason}", "yellow")
 
@@ -139,7 +146,7 @@ def diagnose(
     as_json: Json = False,
     details: Details = False,
 ) -> None:
-    """The evidence: runs, stability, value, belief error, servers, drift and conditions."""
+    """Give the evidence: runs, stability, the bill, belief error, servers, drift, conditions."""
     if as_json:
         print_json(_results(study))
         return

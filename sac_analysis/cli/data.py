@@ -41,7 +41,10 @@ def import_source(
     ] = False,
     without: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="Take out a tool, a server, or an unreadable file's doubt."),
+        Option(
+            metavar="NAME",
+            help="Take out a tool or a server, or say that an unreadable file holds no calls.",
+        ),
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,

@@ -19,7 +19,9 @@ with lazy_imports(globals()):
     from sac_analysis.study import open_study
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
-Details = Annotated[bool, Option("--details", help="Also print the mathematics.")]
+Details = Annotated[
+    bool, Option("--details", help="Also print what is folded away: evidence and mathematics.")
+]
 Force = Annotated[bool, Option("--force", help="Replace the output file if it exists.")]
 SOURCE_HELP = "Files or folders of logs, or a saved dataset's name."
 
@@ -83,15 +85,22 @@ def _reading(*names: str, **options: Any) -> Any:
 
 def reading(
     catalog: Annotated[
-        list[Path] | None, _reading(help="The tools on offer: tools/list, a tools array or a CSV.")
+        list[Path] | None,
+        _reading(metavar="FILE", help="The tools on offer: tools/list, a tools array or a CSV."),
     ] = None,
-    offered: Annotated[Path | None, _reading(help="Which episodes saw which tools.")] = None,
-    outcomes: Annotated[Path | None, _reading(help="Outcomes by episode id.")] = None,
+    offered: Annotated[
+        Path | None, _reading(metavar="FILE", help="Which episodes saw which tools.")
+    ] = None,
+    outcomes: Annotated[
+        Path | None, _reading(metavar="FILE", help="A table of episode_id and reward.")
+    ] = None,
     mapping: Annotated[
         list[str] | None,
         _reading("--map", metavar="OURS=YOURS", help="Which column is which: tool=fn_name."),
     ] = None,
-    score: Annotated[str | None, _reading(help="The score that is the outcome.")] = None,
+    score: Annotated[
+        str | None, _reading(metavar="NAME", help="Which of several scores is the outcome.")
+    ] = None,
     dispatch: Annotated[
         list[str] | None,
         _reading(metavar="TOOL=ARGUMENT", help="A dispatcher's argument that names the real tool."),
@@ -101,7 +110,9 @@ def reading(
     ] = None,
     where: Annotated[
         list[str] | None,
-        _reading(metavar="COLUMN=VALUE", help="Only episodes with this label, or since=DATE."),
+        _reading(
+            metavar="COLUMN=VALUE", help="Only episodes with this label, since=DATE or until=DATE."
+        ),
     ] = None,
 ) -> dict[str, Any]:
     """Keyword arguments for `read` and `import_dataset`."""
@@ -121,7 +132,7 @@ def reading(
 
 
 def price(text: str, **options: Any) -> Any:
-    panel = "Prices, in the currency of the log's costs"
+    panel = "Prices"
     return Option(help=text, rich_help_panel=panel, **options)
 
 
@@ -179,11 +190,14 @@ def _verdict(*names: str, **options: Any) -> Any:
 
 
 Coverage = Annotated[
-    float, _verdict(help="Share of good episodes that the shown tools must serve.")
+    float,
+    _verdict(help="Share of successful or unscored episodes that the loaded tools must serve."),
 ]
 Pins = Annotated[list[str] | None, _verdict("--pin", metavar="GLOB", help="Always keep these.")]
 Model = Annotated[str | None, price("Use this model's list prices.", metavar="NAME")]
-TokenPrice = Annotated[float | None, price("Of a million input tokens.")]
+TokenPrice = Annotated[
+    float | None, price("Of a million input tokens, in the currency of the log's costs.")
+]
 CachedPrice = Annotated[float | None, price("Of a million read from the cache.")]
 
 
@@ -191,7 +205,7 @@ def verdict_study(
     study: Any = uses(any_study),
     coverage: Coverage = 0.9,
     risk: Annotated[
-        float, _verdict(help="Share of new tasks that may miss a dropped tool.")
+        float, _verdict(help="Share of new tasks that may need a dropped tool.")
     ] = 0.05,
     pins: Pins = None,
     max_tools: Annotated[int | None, _verdict(help="Keep at most this many tools.")] = None,
@@ -206,10 +220,15 @@ def verdict_study(
         bool, _verdict("--offered-throughout", help="The whole catalog was always on offer.")
     ] = False,
     dismiss_off_catalog: Annotated[
-        bool, _verdict("--dismiss-off-catalog", help="Off-catalog names are not catalog tools.")
+        bool,
+        _verdict(
+            "--dismiss-off-catalog",
+            help="Called names that the catalog lacks are none of its tools.",
+        ),
     ] = False,
     lam: Annotated[
-        float | None, _verdict("--lambda", help="Keep what has entered the path by this λ.")
+        float | None,
+        _verdict("--lambda", help="Keep the tools that the lasso selects by this penalty."),
     ] = None,
     cheapest: Annotated[
         bool, _verdict("--cheapest", help="Keep the list that costs least with tool search.")
@@ -217,10 +236,14 @@ def verdict_study(
     model: Model = None,
     token_price: TokenPrice = None,
     cached_price: CachedPrice = None,
-    rows: Annotated[str, _model(help="Fit on good episodes, all, or all by advantage.")] = "good",
-    beta: Annotated[float, _model(help="Temperature of the advantage weights.")] = 1.0,
+    rows: Annotated[
+        str, _model(help="Episodes to fit on: good, all, or advantage (all, weighted by reward).")
+    ] = "good",
+    beta: Annotated[
+        float, _model(help="With --rows advantage: the lower, the more reward counts.")
+    ] = 1.0,
     history: Annotated[
-        bool, _model("--history", help="Add the previous step to the context.")
+        bool, _model("--history", help="Also predict a call from the step before it.")
     ] = False,
     robust: Annotated[
         bool, _model("--robust", help="Set aside episodes whose rewards look corrupt.")

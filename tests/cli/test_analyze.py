@@ -6,6 +6,7 @@ import pytest
 
 from sac_analysis.errors import SacError
 from sac_analysis.logs.store.datasets import dataset_for, datasets
+from sac_analysis.study import example_folder
 from tests.logs_by_hand import catalog, frame, log, routine
 
 TOOLS = [f"shop/t{n}" for n in range(12)]
@@ -33,6 +34,14 @@ def test_json_has_the_public_keys_and_nothing_is_saved(sac_command, source, sac_
     )
     assert found["off_catalog"] == {}
     assert not [path for path in sac_home.rglob("*") if path.is_file()]
+
+
+def test_findings_say_how_to_see_the_actions_that_are_folded_away(sac_command):
+    short, whole = (
+        sac_command("findings", example_folder(), *more)[1] for more in ([], ["--details"])
+    )
+    assert ("Add `--details`" in short, "Switch off `cloud`" in short) == (True, False)
+    assert ("Add `--details`" in whole, "Switch off `cloud`" in whole) == (False, True)
 
 
 def test_a_report_is_repeatable_private_and_never_overwrites(sac_command, source, tmp_path):
