@@ -19,6 +19,7 @@ from sac_analysis.router.integrations.offers import (
     DISPATCH_TOOL,
     SEARCH,
     SEARCH_TOOL,
+    SERVER_SEARCH,
     Call,
     described,
 )
@@ -36,6 +37,7 @@ with needs_extra("fastmcp"):
     from fastmcp.tools import Tool, ToolResult
     from fastmcp.utilities.versions import VersionSpec
     from mcp.types import ToolAnnotations
+    from pydantic import Json
 
 
 def add_sac(
@@ -48,7 +50,7 @@ def add_sac(
     pin: Iterable[str] = (),
     conversation: Callable[[Context], object] | None = None,
 ) -> Routing:
-    """Route and record a server's tools. Call it after adding the server's other transforms.
+    """Route and record a server's tools. Call it on the outermost one, after its other transforms.
 
     Args:
         router, record, shadow: As for `Routing`.
@@ -79,7 +81,9 @@ class _Transform(CatalogTransform):
         if routing.matcher and not routing.shadow:
             # A client that asks before a tool which may destroy must ask before the dispatcher.
             hints = {"read_only_hint": False, "destructive_hint": True}
-            self._own[SEARCH] = _tool(SEARCH_TOOL, self._search, read_only_hint=True)
+            self._own[SERVER_SEARCH] = _tool(
+                SEARCH_TOOL | {"name": SERVER_SEARCH}, self._search, read_only_hint=True
+            )
             self._own[DISPATCH] = _tool(DISPATCH_TOOL, self._dispatch, **hints)
 
     async def transform_tools(self, tools: Sequence[Tool]) -> Sequence[Tool]:
@@ -126,10 +130,13 @@ class _Transform(CatalogTransform):
             lines.append(described(hidden))
         return ToolResult("\n".join([*lines, "If none fits, search again in other words."]))
 
-    async def _dispatch(self, name: str, arguments: dict[str, Any] | None = None) -> ToolResult:
+    async def _dispatch(
+        self, name: str, arguments: Entry | Json[Entry] | None = None
+    ) -> ToolResult:
+        """Some models write a nested object as JSON text."""
         context = get_context()
         if (entry := (await self.allowed(context)).get(name)) is None:
-            raise ToolError(f"There is no tool {name!r}. Find one with {SEARCH}.")
+            raise ToolError(f"There is no tool {name!r}. Find one with {SERVER_SEARCH}.")
         if entry["pinned"]:
             raise ToolError(f"Call {name} directly, not through {DISPATCH}.")
         return await context.fastmcp.call_tool(name, arguments)
@@ -146,6 +153,7 @@ class _Recording(Middleware):
     ) -> ToolResult:
         if (name := context.message.name) == DISPATCH:  # The call that it makes passes here too.
             return await call_next(context)
+        name = SEARCH if name == SERVER_SEARCH else name
         chat, call = None, Call(uuid.uuid4().hex, name, error=True)
         with self._transform.routing.guarded("Could not record the call"):
             chat = await self._chat(context.fastmcp_context or get_context())

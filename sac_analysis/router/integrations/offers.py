@@ -15,6 +15,7 @@ from sac_analysis.router.conversation import SEARCH_RESULTS
 from sac_analysis.router.router import Router
 
 SEARCH, DISPATCH = definitions.SEARCH, "sac_call_tool"
+SERVER_SEARCH = "sac_server_search"  # a server's, whose client may have `SEARCH` too
 SEARCH_TOOL: Entry = {
     "name": SEARCH,
     "description": "Find and load more tools. You have many more than are listed, so search "
@@ -193,8 +194,9 @@ class Replay:
         return True
 
     def offer(self) -> Offer:
-        # A dispatcher among the tools is that of a server with SAC, whose search must get through.
-        if len(self._fixed) == len(self._tools) or DISPATCH in self._ids:
+        # A server with SAC has hidden tools already, and no search of ours would find those.
+        served = any(tool.name.endswith(DISPATCH) for tool in self._tools)
+        if served or len(self._fixed) == len(self._tools):
             return Offer()
         added, by_need = [*map(list, self._added)], [*reversed(self._by_need)]
         return Offer(True, [*self._fixed], added, by_need, [*self._found])

@@ -6,7 +6,7 @@ import sys
 from statistics import mean
 
 import pytest
-from agents import Agent, Runner
+from agents import Agent, RunConfig, Runner
 from agents.mcp import MCPServerStdio
 from fastmcp import Client, FastMCP
 from fastmcp.client.transports import StdioTransport
@@ -16,7 +16,8 @@ from fastmcp.server.middleware import Middleware
 import sac_analysis as sac
 from sac_analysis.router.conversation import Conversation
 from sac_analysis.router.integrations.fastmcp import add_sac
-from sac_analysis.router.integrations.offers import DISPATCH, SEARCH
+from sac_analysis.router.integrations.offers import DISPATCH, SERVER_SEARCH
+from sac_analysis.router.integrations.openai_agents import SacProvider
 from tests.router.integrations.rig import fastmcp_server, world
 from tests.router.integrations.rig.fastmcp_server import office_server
 from tests.router.integrations.rig.model import DONE
@@ -32,7 +33,7 @@ async def listed(client):
 
 
 async def search(client, query):
-    return (await client.call_tool(SEARCH, {"query": query})).content[0].text
+    return (await client.call_tool(SERVER_SEARCH, {"query": query})).content[0].text
 
 
 async def dispatch(client, name):
@@ -86,7 +87,7 @@ async def test_from_no_logs_to_proof(model, tmp_path, pytestconfig):
     assert list(control.episodes["missed"]) == missed
 
     routed, tools = await serve("routed", trial, router=path, named=True)
-    assert tools == [*fixed, SEARCH, DISPATCH]
+    assert tools == [*fixed, SERVER_SEARCH, DISPATCH]
     assert list(routed.episodes["missed"]) == missed
     shares = [log.episodes["loaded"].mean() * len(world.TOOLS) for log in (control, routed)]
     assert shares == pytest.approx([len(world.TOOLS), len(fixed)], abs=0.1)
@@ -205,3 +206,27 @@ async def test_mounted_servers(office):
     async with Client(server) as client:
         assert f"office_{RARE}" in await search(client, DEFINED)
         assert await dispatch(client, f"office_{RARE}") == f"Ran {RARE}."
+
+
+async def test_the_dispatcher_takes_arguments_as_json_text(office):
+    add_sac(server := office_server(), office)
+    async with Client(server) as client:
+        result = await client.call_tool(DISPATCH, {"name": RARE, "arguments": '{"number": 1}'})
+        assert result.content[0].text == f"Ran {RARE}."
+        with pytest.raises(ToolError, match="JSON"):
+            await client.call_tool(DISPATCH, {"name": RARE, "arguments": '{"number": '})
+
+
+async def test_an_agent_with_sac_reaches_what_a_server_with_sac_hides(
+    model, office, tmp_path, pytestconfig
+):
+    model.learn(world.VAGUE)
+    arguments = ["-m", fastmcp_server.__name__, json.dumps({"router": str(office)})]
+    command = {"command": sys.executable, "args": arguments, "env": dict(os.environ)}
+    async with MCPServerStdio(command | {"cwd": pytestconfig.rootpath}, True, "s", 60) as server:
+        for router, prefixed in [(None, False), (office, False), (office, True)]:
+            options = {"include_server_in_tool_names": prefixed}
+            agent = Agent("assistant", mcp_servers=[server], mcp_config=options)
+            config = RunConfig(model_provider=SacProvider(agent, router, record=tmp_path))
+            result = await Runner.run(agent, world.VAGUE[0].text, run_config=config)
+            assert result.final_output == DONE and model.exchanges[-3].searched

@@ -13,7 +13,7 @@ from langchain.agents import create_agent
 
 import sac_analysis as sac
 from sac_analysis.router.integrations import SNIPPETS
-from sac_analysis.router.integrations.offers import DISPATCH, SEARCH
+from sac_analysis.router.integrations.offers import DISPATCH, SERVER_SEARCH
 from tests.router.integrations.rig import world
 from tests.router.integrations.rig.fastmcp_server import office_server
 
@@ -56,7 +56,7 @@ def test_langchain(run):
 def test_fastmcp(run):
     async def use(server):
         async with Client(server) as client:
-            await client.call_tool(SEARCH, {"query": "find_room"})
+            await client.call_tool(SERVER_SEARCH, {"query": "find_room"})
             await client.call_tool(DISPATCH, {"name": "find_room"})
 
     asyncio.run(use(run("FastMCP", mcp=office_server())["mcp"]))
