@@ -16,7 +16,7 @@ from sac_analysis.clients import definitions
 from sac_analysis.clients.definitions import Entry
 from sac_analysis.errors import needs_extra
 from sac_analysis.router.integrations import providers
-from sac_analysis.router.integrations.offers import DISPATCH, SEARCH, SEARCH_TOOL, Call
+from sac_analysis.router.integrations.offers import SEARCH, SEARCH_TOOL
 from sac_analysis.router.integrations.recording import part
 from sac_analysis.router.integrations.routing import Chat, Routing
 from sac_analysis.router.router import Router
@@ -137,12 +137,11 @@ class _Turn(Runnable[Any, AIMessage]):
         return self._chat.send(self._api, create, request, self._adding, finish=False)
 
     def _finish(self, reply: AIMessage) -> AIMessage:
-        self._chat.undispatch(self._api, reply)
         about = reply.response_metadata
         about[_CONVERSATION] = self._chat.id
         model = about.get("model_name") or self._name
         facts = {"id": about.get("id") or reply.id, "model": model, "usage": reply.usage_metadata}
-        self._chat.replied(facts, self._api.calls(reply))
+        self._chat.replied(facts, self._chat.calls_in(self._api, reply))
         return reply
 
 
@@ -162,8 +161,8 @@ class _Messages(providers.Api):
     def is_reply(self, item: Any) -> bool:
         return isinstance(item, AIMessage)
 
-    def is_user(self, item: Any) -> bool:
-        return part(item, "type") == "human"
+    def said(self, item: Any) -> str:
+        return str(item.text) if part(item, "type") == "human" else ""
 
     def output(self, reply: Any) -> list[Any]:
         return [reply]
@@ -171,33 +170,24 @@ class _Messages(providers.Api):
     def uses(self, item: Any) -> list[Any]:
         return list(part(item, "tool_calls") or ())
 
-    def calls(self, item: Any) -> list[Call]:
-        return [
-            providers.call_of(call["id"], {"name": call["name"], "input": call["args"]})
-            for call in self.uses(item)
-        ]
-
     def results(self, item: Any) -> list[providers.Result]:
         if part(item, "type") != "tool":
             return []
         declined = item.text.startswith("User rejected the tool call")  # HumanInTheLoopMiddleware
         return [providers.Result(item.tool_call_id, item.status == "error", item.content, declined)]
 
-    def answered(self, item: Any, answers: Mapping[str, str]) -> Any:
-        answer = answers.get(item.text) if self.results(item) else None
-        return item.model_copy(update={"content": answer}) if answer else item
+    def copied(self, item: Any, texts: Mapping[str, str]) -> Any:
+        return item.model_copy(update={"content": providers.plain(item.content, texts)}, deep=True)
 
-    def undispatch(self, reply: Any, allowed: Collection[str]) -> None:
-        for call in reply.tool_calls:
-            if call["name"] == DISPATCH:
-                _rewrite(reply, call, *providers.meant(call["args"], allowed))
-
-    def dispatched(self, item: Any, names: Collection[str]) -> Any:
-        if any(call["name"] in names for call in self.uses(item)):
-            item = item.model_copy(deep=True)
-            for call in (call for call in item.tool_calls if call["name"] in names):
-                _rewrite(item, call, DISPATCH, {"name": call["name"], "arguments": call["args"]})
-        return item
+    def rewrite(self, item: Any, call: Any, name: str, arguments: Entry) -> None:
+        """A provider's content blocks repeat a call, and some adapters send those."""
+        call.update(name=name, args=arguments)
+        values = {"name": name, "input": arguments, "args": arguments}
+        values["arguments"] = json.dumps(arguments, ensure_ascii=False)
+        for block in item.content:
+            if isinstance(block, dict) and call["id"] == block.get("call_id", block.get("id")):
+                block.update({key: value for key, value in values.items() if key in block})
+                block.pop("partial_json", None)
 
     def addition(self, entries: list[Entry]) -> Entry:
         assert self._native is not None
@@ -208,17 +198,6 @@ class _Messages(providers.Api):
 
 def _search(query: str = "") -> str:
     return Chat.search(query)
-
-
-def _rewrite(message: AIMessage, call: Any, name: str, arguments: Entry) -> None:
-    """A provider's content blocks repeat a call, and some adapters send those."""
-    call.update(name=name, args=arguments)
-    values = {"name": name, "input": arguments, "args": arguments}
-    values["arguments"] = json.dumps(arguments, ensure_ascii=False)
-    for block in message.content:
-        if isinstance(block, dict) and call["id"] == block.get("call_id", block.get("id")):
-            block.update({key: value for key, value in values.items() if key in block})
-            block.pop("partial_json", None)
 
 
 def _entry(tool: Any, own: Collection[str], strict: bool | None) -> Entry:

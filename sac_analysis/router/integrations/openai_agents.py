@@ -169,16 +169,14 @@ class _Turn:
 
         return await self._chat.send(self._api, routed, request, self._sac.adding, finish=False)
 
-    def undispatch(self, output: list[Any]) -> None:
-        self._chat.undispatch(self._api, {"output": output})
+    def calls_in(self, output: list[Any]) -> list[Call]:
+        return self._chat.calls_in(self._api, {"output": output})
 
     def finish(self, response_id: str | None, output: list[Any], usage: Any) -> None:
-        self.undispatch(output)
-        calls: list[Call] = [call for item in output for call in self._api.calls(item)]
         ids = [*_ids(output), *filter(None, [response_id])]
         self._sac._remember(self._chat, ids, self._earlier)
         reply = {"id": ids[-1] if ids else "", "model": self._name, "usage": usage}
-        self._chat.replied(reply, calls)
+        self._chat.replied(reply, self.calls_in(output))
 
 
 class _RoutedModel(Model):
@@ -216,7 +214,7 @@ class _RoutedModel(Model):
             while event is not None:
                 if event.type == "response.output_item.done":
                     done.append(event.item)
-                    turn.undispatch([event.item])
+                    turn.calls_in([event.item])  # for their real names
                 elif event.type in ("response.completed", "response.incomplete"):
                     reply = event.response
                     turn.finish(_real(reply.id), reply.output or done, reply.usage)

@@ -85,7 +85,7 @@ class Api:
                 calls[:] = [
                     call._replace(**ended) if call.id == result.id else call for call in calls
                 ]
-            if self.is_user(item) and (said := _text(part(item, "content"))):
+            if said := self.said(item):
                 steps.append(said)
             replying = self.is_reply(item)
         return steps, starts
@@ -128,7 +128,7 @@ class Api:
         They come from this request's own tools, so no other conversation's can be named.
         """
         searched = any(_text(result.content) in answers for result in self.results(item))
-        return _copied(item, answers) if searched else item
+        return self.copied(item, answers) if searched else item
 
     def without_thinking(self, item: Any) -> Any:
         """The item without its thinking blocks; None if nothing else is in it."""
@@ -145,25 +145,36 @@ class Api:
 
         So the application sees the real tool, and its own approval rules apply.
         """
-        for call in (call for item in self.output(reply) for call in self.uses(item)):
-            if part(call, "name") == DISPATCH:
-                self.rewrite(call, *meant(_arguments(call), allowed))
+        for item in self.output(reply):
+            for call in self.uses(item):
+                if part(call, "name") == DISPATCH:
+                    self.rewrite(item, call, *_meant(_arguments(call), allowed))
 
     def dispatched(self, item: Any, names: Collection[str]) -> Any:
         """The item as the model wrote it, with its calls of these tools through `DISPATCH`."""
         if not any(part(call, "name") in names for call in self.uses(item)):
             return item
-        item = _copied(item, {})
+        item = self.copied(item, {})
         for call in self.uses(item):
-            if call["name"] in names:
-                self.rewrite(call, DISPATCH, {"name": call["name"], "arguments": _arguments(call)})
+            if (name := call["name"]) in names:
+                self.rewrite(item, call, DISPATCH, {"name": name, "arguments": _arguments(call)})
         return item
+
+    def calls(self, item: Any) -> list[Call]:
+        holders = part(item, "tool_calls") or self.uses(item)
+        ids = [part(holder, "call_id") or part(holder, "id") for holder in holders]
+        return list(map(call_of, ids, self.uses(item)))
+
+    def copied(self, item: Any, texts: Mapping[str, str]) -> Any:
+        """A copy that may be changed, with these texts replaced."""
+        return plain(item, texts)
 
     def is_reply(self, item: Any) -> bool:
         return bool(part(item, "role") == "assistant")
 
-    def is_user(self, item: Any) -> bool:
-        return bool(part(item, "role") == "user")
+    def said(self, item: Any) -> str:
+        """The user's text, if it is a message of theirs."""
+        return _text(part(item, "content")) if part(item, "role") == "user" else ""
 
     def output(self, reply: Any) -> list[Any]:
         return [part(choice, "message") for choice in part(reply, "choices") or ()]
@@ -173,15 +184,11 @@ class Api:
         calls = part(item, "tool_calls") or ()
         return [part(call, "function") or part(call, "custom") for call in calls]
 
-    def calls(self, item: Any) -> list[Call]:
-        ids = [part(call, "id") for call in part(item, "tool_calls") or ()]
-        return list(map(call_of, ids, self.uses(item)))
-
     def results(self, item: Any) -> list[Result]:
         is_result = part(item, "role") == "tool"
         return [Result(part(item, "tool_call_id"), None, part(item, "content"))] * is_result
 
-    def rewrite(self, call: Any, name: str, arguments: Entry) -> None:
+    def rewrite(self, item: Any, call: Any, name: str, arguments: Entry) -> None:
         _update(call, name=name, arguments=json.dumps(arguments, ensure_ascii=False))
 
     def addition(self, entries: list[Entry]) -> Entry:
@@ -204,9 +211,6 @@ class Responses(Api):
 
     def uses(self, item: Any) -> list[Any]:
         return [item] * (part(item, "type") in ("function_call", "custom_tool_call"))
-
-    def calls(self, item: Any) -> list[Call]:
-        return [call_of(part(call, "call_id"), call) for call in self.uses(item)]
 
     def results(self, item: Any) -> list[Result]:
         is_result = part(item, "type") in ("function_call_output", "custom_tool_call_output")
@@ -235,9 +239,6 @@ class Anthropic(Api):
     def uses(self, item: Any) -> list[Any]:
         return _blocks(item, "tool_use", "server_tool_use")
 
-    def calls(self, item: Any) -> list[Call]:
-        return [call_of(part(block, "id"), block) for block in self.uses(item)]
-
     def results(self, item: Any) -> list[Result]:
         return [
             Result(
@@ -246,7 +247,7 @@ class Anthropic(Api):
             for block in _blocks(item, "tool_result")
         ]
 
-    def rewrite(self, call: Any, name: str, arguments: Entry) -> None:
+    def rewrite(self, item: Any, call: Any, name: str, arguments: Entry) -> None:
         _update(call, name=name, input=arguments)
 
     def addition(self, entries: list[Entry]) -> Entry:
@@ -257,7 +258,7 @@ class Anthropic(Api):
 APIS = CHAT, RESPONSES, ANTHROPIC = Api(), Responses(), Anthropic()
 
 
-def meant(given: Entry, allowed: Collection[str]) -> tuple[str, Entry]:
+def _meant(given: Entry, allowed: Collection[str]) -> tuple[str, Entry]:
     """The call that these arguments of `DISPATCH` stand for.
 
     Any other name becomes a search. So do malformed arguments, since a tool that ran without them
@@ -293,7 +294,7 @@ def call_of(call_id: Any, use: Any) -> Call:
 
 
 def _arguments(use: Any) -> Entry:
-    return _decoded(part(use, "arguments") or part(use, "input")) or {}
+    return _decoded(part(use, "arguments") or part(use, "input") or part(use, "args")) or {}
 
 
 def _decoded(arguments: Any) -> Entry | None:
@@ -322,14 +323,14 @@ def _uncached(tool: Mapping[str, Any]) -> Entry:
     return {key: value for key, value in tool.items() if key != "cache_control"}
 
 
-def _copied(value: Any, texts: Mapping[str, str]) -> Any:
+def plain(value: Any, texts: Mapping[str, str]) -> Any:
     """In plain dictionaries and lists, with the keys that the SDK would send and texts replaced."""
     if hasattr(value, "model_dump"):
         value = value.model_dump(mode="json", exclude_unset=True, by_alias=True)
     if isinstance(value, Mapping):
-        return {key: _copied(inner, texts) for key, inner in value.items()}
+        return {key: plain(inner, texts) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [_copied(inner, texts) for inner in value]
+        return [plain(inner, texts) for inner in value]
     return texts.get(value, value) if isinstance(value, str) else value
 
 

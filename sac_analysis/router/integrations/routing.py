@@ -244,10 +244,7 @@ class Chat:
         """
         with self.routing.guarded(_NOT_RECORDED):
             if calls is None:
-                for api in APIS:
-                    self.undispatch(api, reply)
-                items = [(api, item) for api in APIS for item in api.output(reply)]
-                calls = [call for api, item in items for call in api.calls(item)]
+                calls = [call for api in APIS for call in self.calls_in(api, reply)]
             about: Entry = {key: str(part(reply, key) or "") for key in ("id", "model")}
             if self._history:
                 history = [*self._history, calls]
@@ -255,11 +252,12 @@ class Chat:
             about["usage"] = counts(part(reply, "usage"))
             self._record({"reply": about, "calls": self._entries(calls)})
 
-    def undispatch(self, api: Api, reply: Any) -> None:
-        """Give a reply's calls of the dispatcher their real names, if the request allowed them."""
+    def calls_in(self, api: Api, reply: Any) -> list[Call]:
+        """A reply's calls. Those of the dispatcher first become the real ones, in place."""
         if self._way == "text":
             with self.routing.guarded(_ROUTER_FAILED):
                 api.undispatch(reply, {tool.name for tool in self._live if tool.routable})
+        return [call for item in api.output(reply) for call in api.calls(item)]
 
     def called(self, call: Call) -> None:
         """Record a call and its end, where no later request will show them."""
