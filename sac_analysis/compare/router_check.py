@@ -22,6 +22,7 @@ from sac_analysis.words import code
 
 MOST_REPLAYED = 5_000  # episodes; more are sampled
 EACH_LEVEL = LEVEL / 2  # Bonferroni's correction
+_ROUTED = ["routed", "all"]
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,11 @@ def check_router(usage: Usage, router: Router, seed: int = 0) -> RouterCheck:
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:MOST_REPLAYED])
     replayed = np.zeros(usage.n_episodes, dtype=bool)
     replayed[rows] = True
-    searches, misses = _replay(usage, router, rows)
+    # The replay cannot know which tools an integration always shows, such as handoffs.
+    served_well = _recorded(usage, router, "missed", ["shadow", *_ROUTED]) == 0
+    searches, misses = _replay(usage, router, rows[~served_well[rows]])
     missed = excess(usage, searches > 0, replayed, promise.missed_high, EACH_LEVEL)
-    real = _recorded_searches(usage, router)
+    real = _recorded(usage, router, "searches", _ROUTED)
     routed = asked & ((real > 0) | ((real == 0) & usage.counted))  # also one that found nothing
     if recorded := bool(routed.any()):
         searches, replayed = real, routed
@@ -65,13 +68,13 @@ def check_router(usage: Usage, router: Router, seed: int = 0) -> RouterCheck:
     return RouterCheck(replace(missed, tools=blamed), searched, recorded, usage.evidence.suite)
 
 
-def _recorded_searches(usage: Usage, router: Router) -> Floats:
-    """(E,) NaN unless SAC's own record shows that this router served the episode."""
+def _recorded(usage: Usage, router: Router, column: str, arms: list[str]) -> Floats:
+    """(E,) NaN unless SAC's own record shows that this router had the episode, in these arms."""
     labels, episodes = usage.log.labels, usage.log.episodes
-    if "searches" not in episodes or not {"routing", "router"} <= set(labels):
+    if column not in episodes or not {"routing", "router"} <= set(labels):
         return np.full(usage.n_episodes, np.nan)
-    served = labels["routing"].isin(["routed", "all"]) & (labels["router"] == fingerprint(router))
-    return episodes["searches"].where(served).to_numpy(dtype=float)
+    served = labels["routing"].isin(arms) & (labels["router"] == fingerprint(router))
+    return episodes[column].where(served).to_numpy(dtype=float)
 
 
 def _replay(usage: Usage, router: Router, rows: Ints) -> tuple[Floats, list[tuple[int, str]]]:

@@ -63,6 +63,19 @@ def test_a_later_message_loads_its_tools(router, tmp_path):
     assert sac.Study(sac.read(tmp_path)).check(router).missed.observed == 0
 
 
+@pytest.mark.parametrize("shadow", [True, False])
+def test_a_tool_that_the_integration_always_shows_is_no_miss(router, shadow, tmp_path):
+    routing = sac.Routing(router, record=tmp_path, shadow=shadow)
+    tools = [tool | {"pinned": tool["name"] == "delete_draft"} for tool in CATALOG]
+    for number in range(40):
+        chat = routing.conversation(number, task_id=number)
+        chat.offer(tools, [f"show me order {number}"])
+        chat.called(Call("1", "delete_draft" if number else "print_ticket"))
+    found = sac.Study(sac.read(tmp_path)).check(router)
+    assert found.passed and found.missed.observed == pytest.approx(1 / 40)
+    assert found.missed.tools == {"shop/print_ticket": 1}
+
+
 def test_real_searches_count_for_the_router_that_served_them(router, tmp_path):
     routing = sac.Routing(router, record=tmp_path, share=0.5)
     for number in range(60):
