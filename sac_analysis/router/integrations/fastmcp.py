@@ -68,7 +68,7 @@ def add_sac(
         routing.use(routing.matcher.router.for_server())
     transform = _Transform(routing, list(hide), list(pin))
     server.add_transform(transform)
-    if record is not None:
+    if routing.recorder:
         server.add_middleware(_Recording(transform, conversation))
     return routing
 

@@ -16,7 +16,7 @@ from sac_analysis.clients import definitions
 from sac_analysis.clients.definitions import Entry
 from sac_analysis.errors import needs_extra
 from sac_analysis.router.integrations import providers
-from sac_analysis.router.integrations.offers import SEARCH, SEARCH_TOOL
+from sac_analysis.router.integrations.offers import SEARCH, SEARCH_TOOL, Call, Summary
 from sac_analysis.router.integrations.recording import part
 from sac_analysis.router.integrations.routing import Chat, Routing
 from sac_analysis.router.router import Router
@@ -73,8 +73,7 @@ class SacMiddleware(AgentMiddleware):
         thread = part(part(request.runtime, "execution_info"), "thread_id")
         key = thread or _conversation_id(request.state["messages"]) or uuid.uuid4().hex
         tools = [tool for tool in request.tools if part(tool, "name") != SEARCH]
-        own = {tool.name for tool in tools if isinstance(tool, BaseTool)}
-        model: Any = _RoutedModel(request.model, self.routing.conversation(key), own, self.adding)
+        model: Any = _RoutedModel(request, self.routing.conversation(key), self.adding)
         return request.override(model=model, tools=tools)
 
 
@@ -85,8 +84,8 @@ class _RoutedModel:
     wherever it stands in the list.
     """
 
-    def __init__(self, model: Any, *turn: Any) -> None:
-        self._model, self._turn = model, turn
+    def __init__(self, request: ModelRequest, chat: Chat, adding: providers.Adding | None) -> None:
+        self._model, self._turn = request.model, (request, chat, adding)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # Other middleware asks which provider it is.
@@ -96,24 +95,24 @@ class _RoutedModel:
         return getattr(object.__getattribute__(self, "_model"), name)
 
     def bind_tools(self, tools: Sequence[Any], **settings: Any) -> _Turn:
-        return _Turn(self._model, tools, settings, *self._turn)
+        return _Turn(*self._turn, tools, settings)
 
 
 class _Turn(Runnable[Any, AIMessage]):
-    """One request to a model. Only the agent's ``own`` tools can be held back."""
+    """One request to a model. Only the agent's own tools can be held back."""
 
     def __init__(
         self,
-        model: Any,
+        request: ModelRequest,
+        chat: Chat,
+        adding: providers.Adding | None,
         tools: Sequence[Any],
         settings: Entry,
-        chat: Chat,
-        own: Collection[str],
-        adding: providers.Adding | None,
     ) -> None:
-        self._model, self._tools, self._settings = model, tools, settings
+        self._model, self._tools, self._settings = (model := request.model), tools, settings
         self._chat, self._adding = chat, adding
-        self._api = _Messages(model, bool(settings.get("strict")))
+        self._api = _Messages(model, bool(settings.get("strict")), request.state["messages"])
+        own = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
         self._entries = [_entry(tool, own, settings.get("strict")) for tool in tools]
         self._name = str(part(model, "model_name") or part(model, "model") or "")
 
@@ -150,7 +149,10 @@ class _Messages(providers.Api):
 
     text_role = "user"
 
-    def __init__(self, model: Any, strict: bool) -> None:
+    def __init__(self, model: Any, strict: bool, state: Sequence[Any]) -> None:
+        # Middleware may clear a search's query in a request, but not in the agent's state.
+        calls = (call for item in state for call in super(_Messages, self).calls(item))
+        self._queries = {call.id: call.query for call in calls if call.query}
         self._native = None
         if part(part(model, "profile"), "mid_conversation_tools"):
             self._native = _NATIVE.get(model.get_lc_namespace()[-1])
@@ -162,13 +164,22 @@ class _Messages(providers.Api):
         return isinstance(item, AIMessage)
 
     def said(self, item: Any) -> str:
-        return str(item.text) if part(item, "type") == "human" else ""
+        if part(item, "type") != "human":
+            return ""
+        is_summary = item.additional_kwargs.get("lc_source") == "summarization"
+        return Summary(item.text) if is_summary else str(item.text)
 
     def output(self, reply: Any) -> list[Any]:
         return [reply]
 
     def uses(self, item: Any) -> list[Any]:
         return list(part(item, "tool_calls") or ())
+
+    def calls(self, item: Any) -> list[Call]:
+        return [
+            call._replace(query=call.query or self._queries.get(call.id, ""))
+            for call in super().calls(item)
+        ]
 
     def results(self, item: Any) -> list[providers.Result]:
         if part(item, "type") != "tool":

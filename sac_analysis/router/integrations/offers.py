@@ -55,6 +55,10 @@ class Call(NamedTuple):
     declined: bool = False  # by the user
 
 
+class Summary(str):
+    """What a model wrote of the earlier conversation. It loads tools, and is never recorded."""
+
+
 # A text for each message of the user, and the calls, if any, for each reply of the model.
 History = Sequence[str | Sequence[Call]]
 

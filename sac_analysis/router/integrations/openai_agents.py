@@ -6,6 +6,7 @@ model is shown changes, and none of that enters a session or a run's state.
 
 from __future__ import annotations
 
+import re
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
@@ -30,6 +31,8 @@ with needs_extra("openai-agents"):
     from agents.tool_context import ToolContext
 
 _KEPT_IDS = 50_000
+# A server without a name is called by its URL, whose path may be its key.
+_HOST = re.compile(r"://(?:[^/]*@)?([^/?#]*)")
 # The runner tells a model which session, group or run it serves only through this setting.
 _CACHE_KEY, _GENERATED, _OF_ONE_RUN = "prompt_cache_key", "agents-sdk:", "agents-sdk:run:"
 
@@ -239,9 +242,10 @@ def _function(entry: Entry, run: Any = None) -> FunctionTool:
 def _entry(tool: FunctionTool, searchable: bool) -> Entry:
     # Text cannot carry a namespace, the callers that are allowed, or the provider's own deferral.
     special = tool.qualified_name != tool.name or tool.allowed_callers or tool.defer_loading
+    server = part(get_function_tool_origin(tool), "mcp_server_name") or ""
     return {
         "name": tool.name,
-        "server": part(get_function_tool_origin(tool), "mcp_server_name"),
+        "server": url[1] if (url := _HOST.search(server)) else server,
         "description": tool.description,
         "parameters": tool.params_json_schema,
         "strict": tool.strict_json_schema,

@@ -7,6 +7,7 @@ application's own lists are never changed.
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import pairwise
@@ -34,6 +35,8 @@ Adding = Literal["inline", "text", "tools"]
 Live = Mapping[LiveTool, Entry]
 
 _THINKING = ("thinking", "redacted_thinking", "reasoning")
+# An application may wrap each result, as in JSON.
+_SEARCH_RESULT = re.compile(rf".{{0,100}}?{SEARCHED}(.*)", re.DOTALL)
 ANTHROPIC_BETA = "inline-tools-2026-09-15"
 _STRICT_SEARCH = {
     "name": SEARCH,
@@ -77,9 +80,10 @@ class Api:
                 calls += self.calls(item)
             for result in self.results(item):
                 said = _text(result.content)
-                if said.startswith(SEARCHED) and all(call.id != result.id for call in calls):
+                searched = _SEARCH_RESULT.match(said)
+                if searched and all(call.id != result.id for call in calls):
                     # The provider keeps the call, and another process may have received it.
-                    calls.append(Call(result.id, SEARCH, query=said.removeprefix(SEARCHED)))
+                    calls.append(Call(result.id, SEARCH, query=searched[1]))
                 ended: Entry = {"error": result.error, "declined": result.declined}
                 ended["size"] = len(said)
                 calls[:] = [
@@ -111,6 +115,8 @@ class Api:
         spans = list(pairwise([0, *self.history(items)[1], len(items)]))
         steps = zip(spans[::-1], offer.added[::-1], offer.found[::-1], strict=False)
         for (start, end), names, found in steps:
+            if adding == "text":  # The provider may have compacted away a text that it was sent.
+                names = list(dict.fromkeys([*names, *(best[0] for best in found.values() if best)]))
             new = [_uncached(entries[name]) for name in names if name not in prefix]
             if new and adding != "tools":
                 note = {"role": self.text_role, "content": described(new)}

@@ -25,6 +25,7 @@ from sac_analysis.router.integrations.offers import (
     Matcher,
     Offer,
     Replay,
+    Summary,
     live_tools,
 )
 from sac_analysis.router.integrations.providers import APIS, CHAT, RESPONSES, Adding, Anthropic, Api
@@ -72,10 +73,10 @@ class Routing:
     ) -> None:
         if not (isinstance(share, int | float) and 0 <= share <= 1):
             raise SacError(f"The share to route is a number from 0 to 1, not {code(share)}.")
-        if record is None and shadow:
+        if shadow and not record:
             raise SacError(f"Shadow mode only records, so give it a folder as {code('record')}.")
         self.shadow, self.share = shadow, share
-        self.recorder = None if record is None else Recorder(record)
+        self.recorder: Recorder | None = None
         self.matcher: Matcher | None = None
         self.labels: dict[str, str] = {}
         # Whether a model, in one API, takes tools in a way. Its first clear answer stands.
@@ -83,9 +84,14 @@ class Routing:
         self.changes_requests = router is not None and not shadow
         self._warned: dict[str, float] = {}
         self._kept = lru_cache(KEPT_CONVERSATIONS)(lambda key: _Kept())
+        if record:
+            with self.guarded(_NOT_RECORDED):
+                self.recorder = Recorder(record)
         if router is not None:
             with self.guarded(_ROUTER_FAILED):
-                self.use(router if isinstance(router, Router) else load_router(router))
+                if not isinstance(router, Router):
+                    router = load_router(Path(router).expanduser())
+                self.use(router)
 
     def use(self, router: Router) -> None:
         """Take this router, before the first conversation."""
@@ -291,13 +297,9 @@ class Chat:
         if method == "parse" and api.dialect != "anthropic":  # It looks calls up in ``tools``.
             unfit = {"inline", "text"}
 
-        def done(reply: Any) -> None:
-            if finish and not streams:
-                self.replied(reply)
-
         def send(create: Create) -> Any:
             attempts = self._attempts(api, request, adding, unfit)
-            return first_answer(create, attempts, done)
+            return first_answer(create, attempts, self.replied if finish and not streams else None)
 
         return Stream(create, send) if method == "stream" else send(create)
 
@@ -333,6 +335,8 @@ class Chat:
                         routing.accepts[*model, way] = True
                 elif refused:
                     routing.warn("The provider refused a routed request, so it got all the tools")
+                    if refused == ["inline"]:  # Had text failed too, the cause would be another.
+                        routing.accepts.setdefault((*model, "inline"), False)
                 return
             if _STALE_THINKING in str(error):
                 if routing.changes_requests and self._kept.stale < len(items):
@@ -394,8 +398,9 @@ class Chat:
             calls = []
             self.routing.warn("Without an id, each request is recorded as a conversation")
         for place, step in enumerate(history[start:], start):
-            text = masked_opening(str(step))  # A request that is sent again gives the same id.
-            messages.append({"id": digest([self.id, place, text]), "text": text})
+            if not isinstance(step, Summary):
+                text = masked_opening(str(step))  # A request that is sent again gives the same id.
+                messages.append({"id": digest([self.id, place, text]), "text": text})
         event = {"step": start, "results": self._entries(calls), "messages": messages}
         replies = (step for step in history if self._has_id and not isinstance(step, str))
         if searches := sum(call.name == SEARCH for reply in replies for call in reply):

@@ -23,22 +23,26 @@ _UNRELATED = re.compile(
 )
 
 
-def first_answer(create: Create, attempts: Attempts, finish: Callable[[Any], None]) -> Any:
-    """The first reply, or an awaitable of it if ``create`` is async. Else the last error."""
+def first_answer(create: Create, attempts: Attempts, finish: Callable[[Any], None] | None) -> Any:
+    """The first reply, or an awaitable of it if ``create`` is async. Else the last error.
+
+    ``finish`` sees its body first.
+    """
 
     def attempt(request: Entry) -> Any:
         try:
             reply = create(**request)
         except Exception as error:
             return again(error)
-        return awaited(reply) if inspect.isawaitable(reply) else done(reply)
+        return awaited(reply) if inspect.isawaitable(reply) else done(reply, body_of(reply))
 
     async def awaited(pending: Awaitable[Any]) -> Any:
         try:
             reply = await pending
         except Exception as error:
             return await again(error)
-        return done(reply)
+        body = body_of(reply)
+        return done(reply, await body if inspect.isawaitable(body) else body)
 
     def again(error: Exception) -> Any:
         refused = getattr(error, "status_code", None) in _REFUSED
@@ -46,9 +50,14 @@ def first_answer(create: Create, attempts: Attempts, finish: Callable[[Any], Non
             return attempt(request)
         raise error
 
-    def done(reply: Any) -> Any:
+    def body_of(reply: Any) -> Any:
+        """An SDK's raw response keeps what it has parsed, so the caller gets the same object."""
+        return reply.parse() if finish and hasattr(reply, "http_response") else reply
+
+    def done(reply: Any, body: Any) -> Any:
         following(None)
-        finish(reply)
+        if finish:
+            finish(body)
         return reply
 
     def following(error: Exception | None) -> Entry | None:

@@ -7,11 +7,18 @@ import pytest
 from fastmcp import Client
 from fastmcp.client.transports import StdioTransport
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call
+from langchain.agents.middleware import (
+    ClearToolUsesEdit,
+    ContextEditingMiddleware,
+    HumanInTheLoopMiddleware,
+    SummarizationMiddleware,
+    wrap_model_call,
+)
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain.mcp import MCPAdapter
 from langchain_anthropic import ChatAnthropic
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
@@ -209,3 +216,23 @@ def test_structured_output(strategy, functions, ran, model, office, monkeypatch)
     assert state["structured_response"] == {} and model.kept_prefix([request])
     assert called(state) == [SEARCH] * (strategy is ToolStrategy) + needs
     assert (DISPATCH in model.exchanges[0].prompt.tools) == (strategy is ToolStrategy)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_found_tool_stays_when_its_search_is_cleared(order, functions, ran, model, office):
+    model.learn(VAGUE)
+    edit = ContextEditingMiddleware(edits=[ClearToolUsesEdit(1, keep=0, clear_tool_inputs=True)])
+    agent = assistant("claude", functions, *[edit, SacMiddleware(office)][::order])
+    state = agent.invoke(asking(VAGUE[0]), {"recursion_limit": 20})
+    assert called(state) == [SEARCH, "create_spreadsheet"]
+
+
+def test_a_summary_loads_tools_and_is_not_recorded(functions, model, office, tmp_path):
+    model.learn([request := world.Request("Thank you", [])])
+    writer = FakeListChatModel(responses=["delete_room gave the door code 4711."])
+    summary = SummarizationMiddleware(writer, trigger=("messages", 7), keep=("messages", 1))
+    agent = assistant("responses", functions, summary, SacMiddleware(office, record=tmp_path))
+    agent.invoke(asking(request, {"messages": [("user", "Hello"), ("ai", "Hello")] * 3}))
+    assert "delete_room" in model.exchanges[0].prompt.tools
+    assert "door code" not in next(tmp_path.iterdir()).read_text()
+    assert list(sac.read(tmp_path).episodes["task_text"]) == [request.text]

@@ -288,3 +288,13 @@ async def test_run_sync_with_a_provider_of_ones_own(model, office):
     result = await asyncio.to_thread(Runner.run_sync, agent, request.text, run_config=config)
     assert called(result)[-1] == "water_plants"
     assert "messages" in model.exchanges[0].body
+
+
+async def test_a_server_that_is_named_by_its_url_is_recorded_by_its_host(servers, model, tmp_path):
+    model.learn([request := world.Request("Hello", [])])
+    name = agents.mcp.MCPServerStreamableHttp({"url": "http://127.0.0.1:1/s/hunter2/mcp"}).name
+    async with connected({name: next(iter(servers.values()))}) as mcp:
+        agent = assistant(mcp)
+        await run(agent, SacProvider(agent, record=tmp_path), request.text)
+    assert "hunter2" not in next(tmp_path.iterdir()).read_text()
+    assert set(sac.read(tmp_path).tools["server"]) == {"127.0.0.1:1"}

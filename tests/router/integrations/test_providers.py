@@ -384,6 +384,65 @@ def test_a_stream_that_is_refused_as_it_opens_falls_back(model, office):
     assert len(model.refusals) == 2
 
 
+def test_a_stream_is_refused_only_once(model, office):
+    model.learn([asked := world.Request("Use delete_room", ["delete_room"])])
+    routing, agent = sac.Routing(office), ClaudeAgent()
+    request = {"model": "claude-sonnet-4-5", "max_tokens": 9, "tools": agent.tools}
+    request["messages"] = [{"role": "user", "content": asked.text}]
+    for _ in range(3):
+        with routing.conversation().anthropic(agent.client.messages.stream, **request) as events:
+            assert events.get_final_message().content[0].name == "delete_room"
+    assert len(model.refusals) == 1
+
+
+def test_a_raw_response_holds_the_real_call_and_is_recorded(model, office, tmp_path):
+    model.learn([asked := world.Request("Use delete_room", ["delete_room"])])
+    chat = sac.Routing(office, record=tmp_path).conversation
+    request = {"model": "m", "max_tokens": 9, "adding": "text"}
+    request["messages"] = [{"role": "user", "content": asked.text}]
+
+    async def ask():
+        async with anthropic.AsyncAnthropic() as client:
+            create = client.messages.with_raw_response.create
+            raw = await chat().anthropic(create, tools=ClaudeAgent().tools, **request)
+            return await raw.parse()
+
+    create = openai.OpenAI().chat.completions.with_raw_response.create
+    (call,) = (
+        chat().openai(create, tools=Agent().tools, **request).parse().choices[0].message.tool_calls
+    )
+    assert call.function.name == asyncio.run(ask()).content[0].name == "delete_room"
+    assert [each.call[0] for each in model.exchanges] == [DISPATCH] * 2
+    log = sac.read(tmp_path)
+    assert len(log.calls) == 2 and log.turns["output"].all()
+
+
+@pytest.mark.parametrize("wrap", [json.dumps, lambda said: json.dumps({"result": said})])
+def test_a_search_is_known_by_a_result_that_the_application_wrapped(model, office, wrap):
+    class Wrapping(StoredAgent):
+        def result(self, call_id, said):
+            return super().result(call_id, wrap(said))
+
+    model.learn(VAGUE)
+    assert Wrapping().talk(lambda: sac.Routing(office).conversation(7), VAGUE) == [DONE, DONE]
+
+
+def test_a_search_gives_again_a_definition_that_the_provider_has_dropped(model, office):
+    """As compaction does, on the provider's side."""
+    model.learn([asked := world.Request("Use delete_room", ["delete_room"])])
+    agent, chat = Agent(), sac.Routing(office).conversation()
+
+    def compacting(messages, **request):
+        return agent.client.chat.completions.create(
+            messages=[messages[0], *messages[2:]], **request
+        )
+
+    agent.send = lambda chat, history: chat.openai(
+        compacting, model="m", messages=history, tools=agent.tools
+    )
+    assert agent.talk(lambda: chat, [asked]) == [DONE] and agent.ran == [SEARCH, "delete_room"]
+
+
 def test_the_sdks_parse_method_gets_strict_tools_and_parses_a_found_ones_call(model, office):
     class Parsing(Agent):
         def send(self, chat, history):

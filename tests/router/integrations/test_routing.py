@@ -244,6 +244,15 @@ def test_recording_that_fails_breaks_nothing_and_recovers(office, tmp_path, capl
         assert list(log.episodes["id"]) == [str(number)] and log.n_tools == len(TOOLS)
 
 
+def test_paths_as_a_setting_gives_them(office, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(office.parent))
+    for record in ("", "~no-such-user/logs"):
+        chat = sac.Routing(f"~/{office.name}", record=record).conversation()
+        assert chat.offer(TOOLS, [ASKED]).routed
+    assert not list(tmp_path.iterdir()) and caplog.text.count("Could not record") == 1
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_threads_and_forked_processes_lose_no_line(office, tmp_path):
     routing = sac.Routing(office, record=tmp_path)
