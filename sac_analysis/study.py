@@ -792,7 +792,7 @@ class Study:
             against: A file with the text of ``export("json")``; or a router, or its file.
         """
         if not isinstance(against, Router):
-            if not is_zipfile(against):
+            if Path(against).suffix != ".router" and not is_zipfile(against):
                 return check(self.usage(), load_verdict(against))
             against = load_router(against)
         return check_router(self.usage(), against, self.setting.seed)

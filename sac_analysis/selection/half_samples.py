@@ -125,7 +125,6 @@ class HalfSamples:
     index_error: Floats  # (L + 1,) the standard error of the index
     unit: str  # the groups that were split: "task", "user" or "day"
     all_groups: int
-    all_tasks: int
 
     def chances(self, size: int) -> Floats:
         """(L,) the share of samples whose list of ``size`` holds each tool."""
@@ -147,7 +146,7 @@ def half_samples(design: ChoiceDesign, sweep: Sweep, seed: int, pairs: int = PAI
     size = n // 2 if sampler.by_counting else min(n // 2, MOST_REFITTED_TASKS)
     places, samples = sampler.draw(size, pairs, seed, "Refitting on halves of the log")
     error = index_standard_error(sampler.calls, size, pairs, seed)
-    return HalfSamples(sampler.tools, places, samples, error, unit, n, sampler.n_tasks)
+    return HalfSamples(sampler.tools, places, samples, error, unit, n)
 
 
 def smaller_samples(

@@ -123,3 +123,10 @@ def test_false_alarms_stay_within_their_level_at_the_edge_of_the_promise(shape):
 
 def test_twice_the_promise_is_caught():
     assert np.mean(rejections(next(iter(SHAPES)), 2, trials=40)) >= 0.9
+
+
+def test_a_router_that_is_cut_short_is_not_taken_for_a_verdict(router, tmp_path):
+    (path := tmp_path / "tools.router").write_bytes(router.to_bytes()[:500])
+    with pytest.raises(sac.SacError, match="router") as error:
+        sac.Study(sac.read(traces(8))).check(path)
+    assert "verdict" not in str(error.value)
