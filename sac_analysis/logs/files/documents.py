@@ -143,7 +143,7 @@ def _parsed(lines: Iterable[bytes], watcher: Watcher) -> Iterator[Any]:
             yield parse(line)
         except ValueError as error:
             # A line that is cut off may end inside a character, which is no fault of encoding.
-            if isinstance(error, UnicodeError) and line.rstrip().endswith(b"}"):
+            if isinstance(error, UnicodeError) and _is_whole(line):
                 raise
             watcher.skipped(line)
 

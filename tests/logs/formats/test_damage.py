@@ -56,6 +56,15 @@ def test_a_cut_off_line_is_reported_and_its_tools_stay(name):
 
 
 @pytest.mark.parametrize("name", IN_LINES)
+def test_a_line_cut_inside_a_character_and_then_written_on_is_skipped(name):
+    whole = WRITERS[name](RUNS)
+    cut = (whole + '{"name": "rare", "é').encode()[:-1]
+    episodes, info = found_in(cut + b'{"type": "next"}\n', catalog=["rare", "idle"])
+    assert episodes == episodes_in(whole)
+    assert info.mentioned == {"rare"}
+
+
+@pytest.mark.parametrize("name", IN_LINES)
 @pytest.mark.parametrize("first", ['me": "rare"}', '{"name": "rare', "Warning: rare is slow"])
 def test_a_damaged_first_line_is_skipped_like_any_other(name, first):
     whole = WRITERS[name](RUNS)
