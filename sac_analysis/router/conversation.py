@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -39,6 +40,10 @@ class Conversation:
         fixed = tools.pinned.copy()
         fixed[router.loading.plan.fixed] = True
         self._fixed = self._load(fixed.nonzero()[0])
+
+    def __copy__(self) -> Conversation:
+        """A branch, which goes on by itself and shares only the router."""
+        return deepcopy(self, {id(part): part for part in (self._router, self._router.knowledge)})
 
     @property
     def fixed(self) -> list[str]:

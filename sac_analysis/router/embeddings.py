@@ -24,14 +24,14 @@ _TOKENIZER, _GRAPHS = "tokenizer.json", ("onnx/model.onnx", "model.onnx")
 
 @dataclass(frozen=True, eq=False)
 class Meanings:
-    """The tools' descriptions as vectors. Those of requests are never kept."""
+    """The tools' descriptions as vectors. Those of requests are never saved."""
 
     model: str  # a name on the hub, or a folder
     vectors: Floats  # (M, d), of length 1
 
     def match(self, request: str) -> Floats:
         """(M,) cosines with the request."""
-        return self.vectors @ _embed(self.model, request)
+        return self.vectors @ _embed(self.model, request[:LONGEST_TEXT])  # It keeps its texts.
 
     def updated(self, before: Sequence[Tool], after: Sequence[Tool]) -> Meanings:
         known = dict(zip(map(_text, before), self.vectors, strict=True))

@@ -23,6 +23,7 @@ _WORD = rf"(?:[^\W{UNSPACED}]+|[{UNSPACED}]+)"
 _IDENTIFIER = re.compile(rf"{_WORD}(?:(?:[-./:]|(?<=_)|(?=_)){_WORD})*")
 _NAMESPACE = re.compile(r"__|[./:]")
 _LONGEST_NAME = 256  # characters; bounds the work on a pasted blob
+_ENDS = 10_000  # characters; what lies between those of a longer text is a pasted document
 _PREFIXES = ("mcp__", "functions.", "select:")
 # What shows that a name of one word, such as "time", is meant as a name.
 _BEFORE = re.compile(r"(?:`|\btool(?::| named| called) +['\"]?)$", re.IGNORECASE)
@@ -99,6 +100,8 @@ def _mentions(tools: Tools, text: str, is_query: bool) -> Iterator[list[int]]:
     if is_query and len(text) <= _LONGEST_NAME and (whole := tools.spelt(text.strip())):
         yield whole
         return
+    if len(text) > 2 * _ENDS:
+        text = f"{text[:_ENDS]}\n{text[-_ENDS:]}"
     matches = _IDENTIFIER.finditer(text)
     if not is_query:  # for speed: nearly all of a message is plain words that name nothing
         known = tools.spellings[1]

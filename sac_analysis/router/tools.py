@@ -102,7 +102,8 @@ class Tools:
     def spelt(self, name: str) -> list[int]:
         """The tools with this id or name; failing that, in any letter case and punctuation."""
         exact, loose = self.spellings
-        return exact.get(name) or loose.get(_loose(name), [])
+        found = exact.get(name) or loose.get(_loose(name))
+        return found or loose.get(_loose(CAMEL.sub("_", name)), [])
 
     @cached_property
     def spellings(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:

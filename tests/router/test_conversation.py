@@ -1,5 +1,6 @@
 """What a conversation loads, and what that costs."""
 
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 
@@ -73,6 +74,14 @@ def test_what_nearly_all_need_is_fixed_and_each_message_adds_its_own(topical):
         assert TOOLS[2 * topic] in added and len(added) <= 4
         chat.called([TOOLS[2 * topic]])
         assert TOOLS[2 * topic + 1] in chat.loaded
+
+
+def test_a_copy_is_a_branch_that_loads_for_itself(topical):
+    chat = topical.router().conversation()
+    branch = copy(chat)
+    added = branch.request(f"please {WORDS[3]}") + branch.called([TOOLS[6]])
+    assert added and chat.loaded == chat.fixed
+    assert chat.request(f"please {WORDS[3]}") + chat.called([TOOLS[6]]) == added
 
 
 def test_what_follows_a_call_is_loaded_though_no_request_could_tell():

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -51,6 +53,16 @@ def test_meaning_finds_a_tool_that_shares_no_word(study, router, tmp_path):
     assert sac.load_router(path, embeddings=moved).scores(REQUEST) == scores
     with pytest.raises(sac.SacError, match="not the embedding model"):
         sac.load_router(path, embeddings=write_model(tmp_path / "other", {"order": 1}))
+
+
+def test_long_messages_do_not_stay_in_memory(study, tmp_path):
+    router = study.replace(embeddings=write_model(tmp_path / "model", SYNONYMS)).router()
+    tracemalloc.start()
+    for number in range(10):
+        router.conversation().request(f"{number} {'x' * 1_000_000}")
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 1_000_000
 
 
 def test_a_folder_without_a_model_says_what_it_needs(study, tmp_path):

@@ -56,6 +56,11 @@ def test_a_message_names_only_what_cannot_be_prose(awkward, text, ids):
     assert [awkward.tools.ids[j] for j in named(awkward.tools, text)] == ids
 
 
+def test_names_count_before_and_after_a_pasted_document(awkward):
+    text = f"Use getWeather on {'words ' * 5000} check_out {'words ' * 5000} and then `time`."
+    assert [IDS[j - 1] for j in named(awkward.tools, text)] == ["sky/getWeather", "clock/time"]
+
+
 @pytest.mark.parametrize(
     ("query", "ids"),
     [
@@ -71,6 +76,7 @@ def test_a_message_names_only_what_cannot_be_prose(awkward, text, ids):
         ("mcp__docs__search", ["docs/search"]),
         ("My Notes/add note", ["My Notes/add note"]),
         ("mcp__My_Notes__add_note please", ["My Notes/add note"]),
+        ("checkOut", ["shop/check_out"]),
         ("查询天气", ["cn/查询天气"]),
     ],
 )

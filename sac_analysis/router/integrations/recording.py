@@ -19,7 +19,7 @@ from typing import Any
 
 from sac_analysis.clients import definitions
 from sac_analysis.clients.definitions import Entry
-from sac_analysis.logs.credentials import masked_opening, without_tokens
+from sac_analysis.logs.credentials import MASK, masked_opening, without_tokens
 from sac_analysis.router.integrations.offers import Call, LiveTool
 
 KEY, VERSION = "sac_record", 1
@@ -93,6 +93,11 @@ def digest(content: Any) -> str:
 def identifier(text: str) -> str:
     """One that is a credential becomes its hash, since masking would make all such the same."""
     return text if masked_opening(text) == text else digest(text)
+
+
+def label(name: str, value: str) -> str:
+    """Under a name such as ``password``, any value is a credential."""
+    return MASK if MASK in masked_opening(f"{name}=anything") else identifier(value)
 
 
 def call_entry(call: Call, missed: bool) -> Entry:

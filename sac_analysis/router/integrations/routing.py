@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import math
 import time
@@ -35,9 +36,10 @@ from sac_analysis.router.integrations.recording import (
     counts,
     digest,
     identifier,
+    label,
     part,
 )
-from sac_analysis.router.integrations.sending import Attempts, Create, Stream, first_answer
+from sac_analysis.router.integrations.sending import Attempts, Create, first_answer
 from sac_analysis.router.router import Router, load_router
 from sac_analysis.words import code, listing
 
@@ -109,7 +111,7 @@ class Routing:
         key = "" if id is None else str(id)
         if not key and 0 < self.share < 1:
             raise SacError("To route a share, give each conversation an id. It decides the side.")
-        given = {name: identifier(str(said)) for name, said in labels.items() if said is not None}
+        given = {name: label(name, str(said)) for name, said in labels.items() if said is not None}
         kept = self._kept(key) if key else _Kept()
         kept.labels = kept.labels | given
         return Chat(self, key, kept)
@@ -217,7 +219,11 @@ class Chat:
             **request: Its arguments, with all allowed ``tools`` and the whole history.
         """
         # The header of a request replaces the client's own.
-        client = getattr(getattr(create, "__self__", None), "_client", None)
+        client = getattr(
+            getattr(inspect.unwrap(create, stop=inspect.ismethod), "__self__", None),
+            "_client",
+            None,
+        )
         betas = part(getattr(client, "default_headers", {}), "anthropic-beta")
         return cast(Reply, self.send(Anthropic(betas), create, request, adding))
 
@@ -296,12 +302,8 @@ class Chat:
         unfit = {"text"} if streams else set()
         if method == "parse" and api.dialect != "anthropic":  # It looks calls up in ``tools``.
             unfit = {"inline", "text"}
-
-        def send(create: Create) -> Any:
-            attempts = self._attempts(api, request, adding, unfit)
-            return first_answer(create, attempts, self.replied if finish and not streams else None)
-
-        return Stream(create, send) if method == "stream" else send(create)
+        attempts = self._attempts(api, request, adding, unfit)
+        return first_answer(create, attempts, self.replied if finish and not streams else None)
 
     def _attempts(
         self, api: Api, request: Entry, adding: Adding | None, unfit: set[str]

@@ -4,8 +4,15 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Generator
-from contextlib import AsyncExitStack, ExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
 from typing import Any
 
 from sac_analysis.clients.definitions import Entry
@@ -24,7 +31,7 @@ _UNRELATED = re.compile(
 
 
 def first_answer(create: Create, attempts: Attempts, finish: Callable[[Any], None] | None) -> Any:
-    """The first reply, or an awaitable of it if ``create`` is async. Else the last error.
+    """The first reply, to await or to enter if what ``create`` gives is. Else the last error.
 
     ``finish`` sees its body first.
     """
@@ -34,15 +41,40 @@ def first_answer(create: Create, attempts: Attempts, finish: Callable[[Any], Non
             reply = create(**request)
         except Exception as error:
             return again(error)
-        return awaited(reply) if inspect.isawaitable(reply) else done(reply, body_of(reply))
+        if inspect.isawaitable(reply):
+            return awaited(reply)
+        if _is_unsent(reply):
+            return entered(reply) if hasattr(reply, "__enter__") else async_entered(reply)
+        return done(reply, body_of(reply))
 
     async def awaited(pending: Awaitable[Any]) -> Any:
         try:
             reply = await pending
         except Exception as error:
             return await again(error)
-        body = body_of(reply)
-        return done(reply, await body if inspect.isawaitable(body) else body)
+        return await async_done(reply)
+
+    @contextmanager
+    def entered(unsent: Any) -> Iterator[Any]:
+        with ExitStack() as stack:
+            try:
+                reply = stack.enter_context(unsent)
+            except Exception as error:
+                reply = stack.enter_context(again(error))
+            else:
+                done(reply, body_of(reply))
+            yield reply
+
+    @asynccontextmanager
+    async def async_entered(unsent: Any) -> AsyncIterator[Any]:
+        async with AsyncExitStack() as stack:
+            try:
+                reply = await stack.enter_async_context(unsent)
+            except Exception as error:
+                reply = await stack.enter_async_context(again(error))
+            else:
+                await async_done(reply)
+            yield reply
 
     def again(error: Exception) -> Any:
         refused = getattr(error, "status_code", None) in _REFUSED
@@ -60,6 +92,10 @@ def first_answer(create: Create, attempts: Attempts, finish: Callable[[Any], Non
             finish(body)
         return reply
 
+    async def async_done(reply: Any) -> Any:
+        body = body_of(reply)
+        return done(reply, await body if inspect.isawaitable(body) else body)
+
     def following(error: Exception | None) -> Entry | None:
         try:
             return attempts.send(error)
@@ -69,22 +105,7 @@ def first_answer(create: Create, attempts: Attempts, finish: Callable[[Any], Non
     return attempt(next(attempts))
 
 
-class Stream:
-    """Stands in for an SDK's ``stream(...)``, which sends its request when ``with`` enters it."""
-
-    def __init__(self, create: Create, send: Callable[[Create], Any]) -> None:
-        self._create, self._send = create, send
-        self._open, self._aopen = ExitStack(), AsyncExitStack()
-
-    def __enter__(self) -> Any:
-        return self._send(lambda **sent: self._open.enter_context(self._create(**sent)))
-
-    def __exit__(self, *error: Any) -> Any:
-        return self._open.__exit__(*error)
-
-    async def __aenter__(self) -> Any:
-        enter = self._aopen.enter_async_context
-        return await self._send(lambda **sent: enter(self._create(**sent)))
-
-    async def __aexit__(self, *error: Any) -> Any:
-        return await self._aopen.__aexit__(*error)
+def _is_unsent(reply: Any) -> bool:
+    """Whether an SDK sends the request only on ``with``. An open stream has a ``close``."""
+    is_context = isinstance(reply, AbstractContextManager | AbstractAsyncContextManager)
+    return is_context and not hasattr(reply, "close")

@@ -417,6 +417,40 @@ def test_a_raw_response_holds_the_real_call_and_is_recorded(model, office, tmp_p
     assert len(log.calls) == 2 and log.turns["output"].all()
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_response_that_is_read_later_is_retried_and_recorded(is_async, model, office, tmp_path):
+    model.learn([asked := world.Request("Use delete_room", ["delete_room"])])
+    chat = sac.Routing(office, record=tmp_path).conversation()
+    request = {"model": "gpt-4o", "input": asked.text, "tools": ResponsesAgent().tools}
+
+    async def ask():
+        async with openai.AsyncOpenAI() as client:
+            create = client.responses.with_streaming_response.create
+            async with chat.openai(create, **request) as raw:
+                return await raw.parse()
+
+    if is_async:
+        reply = asyncio.run(ask())
+    else:
+        create = openai.OpenAI().responses.with_streaming_response.create
+        with chat.openai(create, **request) as raw:
+            reply = raw.parse()
+    assert len(model.refusals) == 1 and model.exchanges[0].call[0] == DISPATCH
+    assert reply.output[0].name == "delete_room"
+    log = sac.read(tmp_path)
+    assert len(log.calls) == 1 and list(log.turns["output"]) == [model.exchanges[0].usage.output]
+
+
+def test_a_raw_response_keeps_the_clients_betas(model, office):
+    model.learn(RARE)
+    client = anthropic.Anthropic(default_headers={"anthropic-beta": "mine"})
+    request = {"model": "m", "max_tokens": 9, "tools": ClaudeAgent().tools}
+    request["messages"] = [{"role": "user", "content": RARE[0].text}]
+    chat = sac.Routing(office).conversation()
+    raw = chat.anthropic(client.messages.with_raw_response.create, **request)
+    assert raw.http_request.headers["anthropic-beta"].startswith("mine,inline-tools")
+
+
 @pytest.mark.parametrize("wrap", [json.dumps, lambda said: json.dumps({"result": said})])
 def test_a_search_is_known_by_a_result_that_the_application_wrapped(model, office, wrap):
     class Wrapping(StoredAgent):

@@ -162,7 +162,7 @@ def test_the_record_is_private_and_defines_each_tool_once(tmp_path):
     routing = sac.Routing(record=tmp_path / "logs")
     for number in range(3):
         steps = [Call("1", SEARCH, query="my diagnosis"), Call("2", KEY)]
-        routing.conversation(number, user_id="ann")
+        routing.conversation(number, user_id="ann", db_password="hunter2", note="pwd: hunter2")
         chat = routing.conversation(number, task_id="t1")
         converse(chat, f"My password is hunter2! Use {KEY}", steps, tools=[*TOOLS, hosted])
     (file,) = (tmp_path / "logs").iterdir()
