@@ -10,7 +10,8 @@ import re
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import replace
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,8 @@ _KEPT_IDS = 50_000
 _HOST = re.compile(r"://(?:[^/]*@)?([^/?#]*)")
 # The runner tells a model which session, group or run it serves only through this setting.
 _CACHE_KEY, _GENERATED, _OF_ONE_RUN = "prompt_cache_key", "agents-sdk:", "agents-sdk:run:"
+# While an agent runs as a tool: the ids of the conversation and of the call that started it.
+_CALLER = ContextVar[tuple[str | None, str]]("sac_caller", default=(None, ""))
 
 
 class SacProvider(ModelProvider):
@@ -85,6 +88,12 @@ class SacProvider(ModelProvider):
         if isinstance(model := agent.model, Model):
             agent.model = _RoutedModel(model._inner if type(model) is _RoutedModel else model, self)
         agent.tools = [tool for tool in agent.tools if tool.name != SEARCH]
+        for tool in agent.tools:
+            if isinstance(tool, FunctionTool) and _is_agent(tool):
+                run = tool.on_invoke_tool
+                tool.on_invoke_tool = _SubAgent(
+                    run.run if isinstance(run, _SubAgent) else run, self
+                )
         if self.routing.matcher and not self.routing.shadow:
             agent.tools.append(_function(SEARCH_TOOL, _search))
             agent.tool_use_behavior = _past_searches(agent.tool_use_behavior)
@@ -98,6 +107,21 @@ class SacProvider(ModelProvider):
         for old in [*earlier, *(list(kept)[: _KEPT_IDS // 2] if len(kept) > _KEPT_IDS else ())]:
             kept.pop(old, None)
         kept.update(dict.fromkeys(ids, chat.id))
+
+
+@dataclass
+class _SubAgent:
+    """Runs an agent as a tool within its caller's conversation, and so on its side of a trial."""
+
+    run: Callable[[ToolContext[Any], str], Awaitable[Any]]
+    sac: SacProvider
+
+    async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
+        token = _CALLER.set((self.sac._known(_ids([context.tool_call])), context.tool_call_id))
+        try:
+            return await self.run(context, arguments)
+        finally:
+            _CALLER.reset(token)
 
 
 class _Items(providers.Responses):
@@ -141,7 +165,9 @@ class _Turn:
         self._earlier = [*filter(None, [previous]), *_ids(self._api.items(given))]
         lasting = given.get("conversation_id") or ("" if key.startswith(_OF_ONE_RUN) else key)
         known = lasting or self._sac._known(self._earlier) or key or uuid.uuid4().hex
-        self._chat = self._sac.routing.conversation(known.removeprefix(_GENERATED))
+        caller, call_id = _CALLER.get()
+        chat = self._sac.routing.conversation(caller or known.removeprefix(_GENERATED))
+        self._chat = chat.delegated(call_id) if caller else chat
 
         self._tools = [tool for tool in given["tools"] if tool.name != SEARCH]
         searches = len(self._tools) < len(given["tools"]) or self._sac.routing.shadow
@@ -237,6 +263,10 @@ def _named(args: Sequence[Any]) -> Entry:
 def _function(entry: Entry, run: Any = None) -> FunctionTool:
     schema = entry["inputSchema"]
     return FunctionTool(entry["name"], entry["description"], schema, run, strict_json_schema=False)
+
+
+def _is_agent(tool: FunctionTool) -> bool:
+    return bool(part(get_function_tool_origin(tool), "type") == "agent_as_tool")
 
 
 def _entry(tool: FunctionTool, searchable: bool) -> Entry:

@@ -234,6 +234,12 @@ class Chat:
         api = CHAT if "messages" in request else RESPONSES
         return cast(Reply, self.send(api, create, request, adding))
 
+    def delegated(self, call_id: str) -> Chat:
+        """This conversation for the sub-agent that a call starts, whose history is its own."""
+        kept = self.routing._kept((self.id, call_id))
+        kept.labels = self.labels
+        return Chat(self.routing, self.id, kept)
+
     def find(self, query: str) -> list[str]:
         """The names of the allowed tools that best answer a search."""
         with self.routing.guarded(_ROUTER_FAILED):

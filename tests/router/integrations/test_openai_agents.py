@@ -190,20 +190,41 @@ async def test_handoffs(api, mcp, model, office, tmp_path):
     assert len(sac.read(tmp_path).episodes) == 1
 
 
-async def test_an_agent_that_is_a_tool(mcp, model, office, monkeypatch):
-    model.learn(VAGUE)
-    inner = assistant(mcp)
-    outer = assistant([], tools=[inner.as_tool("ask", "Ask the assistant.")])
-    scripted, decide = [(("ask", {"input": VAGUE[0].text}), None)], model.decide
+@pytest.mark.parametrize(
+    ("api", "stream", "options"),
+    [
+        ("chat", False, {}),
+        ("chat", True, {}),
+        ("responses", True, {}),
+        ("responses", False, {"auto_previous_response_id": True}),
+    ],
+)
+async def test_an_agent_that_is_a_tool_is_in_its_callers_conversation(
+    api, stream, options, mcp, model, office, monkeypatch, tmp_path
+):
+    model.learn(VAGUE, asked := [world.Request("Ask, then tidy up", ["ask", "delete_room"])])
+    inner, decide = assistant(mcp, api), model.decide
+    outer = assistant(mcp, api, tools=[inner.as_tool("ask", "Ask the assistant.")])
 
     def delegating(prompt, request):
-        if request == VAGUE[0].text:
-            return decide(prompt, request)
-        return scripted.pop() if scripted else (None, DONE)
+        call, text = decide(prompt, request)
+        if call and call[1].get("name", call[0]) == "ask":
+            call[1].get("arguments", call[1]).update(input=VAGUE[0].text)
+        return call, text
 
     monkeypatch.setattr(model, "decide", delegating)
-    await run(outer, SacProvider([outer, inner], office), VAGUE[1].text)
-    assert [each.call[0] for each in model.of(VAGUE)[:2]] == [SEARCH, "create_spreadsheet"]
+    SacProvider([outer, inner])  # The later provider takes over.
+    provider = SacProvider([outer, inner], office, record=tmp_path)
+    result = await run(outer, provider, asked[0].text, stream, **options)
+    provider.conversation(result).outcome(True)
+    assert model.of(VAGUE)[0].searched and model.kept_prefix(VAGUE) and model.kept_prefix(asked)
+    log = sac.read(tmp_path)
+    assert list(log.episodes["reward"]) == [1] and len(log.turns) == len(model.exchanges)
+    assert list(log.tools["name"][log.calls["tool"]]) == [
+        "ask",
+        "create_spreadsheet",
+        "delete_room",
+    ]
 
 
 @pytest.mark.parametrize("joined_by", ["session", "group_id"])
