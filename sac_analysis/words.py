@@ -7,7 +7,8 @@ A sentence is plain text in which users' text is marked by `code`. Each renderer
 import math
 import re
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from numbers import Number
 from typing import Any, Literal
@@ -70,6 +71,20 @@ def short_id(tool: str) -> str:
     """A tool's id without its server, where its name repeats that: ``mail/mail.send``."""
     server, _, name = tool.partition("/")
     return name if name.startswith((f"{server}.", f"{server}_", f"{server}-")) else tool
+
+
+def short_ids(tools: Sequence[str]) -> dict[str, str]:
+    """The `short_id` of each of these that has one, unless another would read the same."""
+    short = {tool: short_id(tool) for tool in tools}
+    uses = Counter(short.values())
+    return {tool: name for tool, name in short.items() if name != tool and uses[name] == 1}
+
+
+def renamed(sentence: str, names: Mapping[str, str]) -> str:
+    """The sentence with those of its marked texts replaced that are keys of ``names``."""
+    return _SPAN.sub(
+        lambda span: code(names[text]) if (text := span[2].strip()) in names else span[0], sentence
+    )
 
 
 def listing(items: Sequence[object], most: int = 3) -> str:

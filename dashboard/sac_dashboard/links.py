@@ -11,7 +11,7 @@ import streamlit as st
 from sac_analysis.errors import SacError
 from sac_analysis.logs.log import Log
 from sac_analysis.report.blocks import holds_runs, names_runs
-from sac_analysis.words import code, short_id, spans, without_hints
+from sac_analysis.words import code, short_id, short_ids, spans, without_hints
 from sac_dashboard import state
 from sac_dashboard.text import markdown
 
@@ -60,11 +60,11 @@ def linked(sentence: str) -> str:
     pieces = list(spans(without_hints(sentence)))
     names = [piece for piece, is_code in pieces if is_code]
     tools = _tools(names)
-    runs = set(filter(_is_run, set(names) - tools)) if names_runs(sentence) else set()
+    runs = set(filter(_is_run, set(names) - tools.keys())) if names_runs(sentence) else set()
 
     def written(name: str) -> str:
         if name in tools:
-            return link(code(short_id(name)), tool=name)
+            return link(code(short_id(name)), tool=tools[name])
         if name in runs:
             return link(code(name), **_beside(name, runs))
         return markdown(code(name))
@@ -80,7 +80,7 @@ def columns(frame: pd.DataFrame) -> dict[str, str]:
         if holds_runs(str(name)):
             if values and _is_run(min(values)):
                 kinds[name] = "run"
-        elif values and _tools(values) == values:
+        elif values and set(_tools(values).values()) == values:
             kinds[name] = "tool"
     return kinds
 
@@ -104,11 +104,14 @@ def _is_run(name: str) -> bool:
     return (log := _log()) is not None and bool((log.episodes["id"] == name).any())
 
 
-def _tools(names: Iterable[str]) -> set[str]:
-    if not (names := list(names)) or (log := _log()) is None:
-        return set()
-    ids = log.tools["id"]
-    return set(ids[ids.isin(names)])
+def _tools(names: Iterable[str]) -> dict[str, str]:
+    """The id of each of these that is a tool's id, or its short form."""
+    if not (wanted := set(names)) or (log := _log()) is None:
+        return {}
+    tools = log.tools
+    ids = tools["id"][tools["id"].isin(wanted) | tools["name"].isin(wanted)].tolist()
+    meant = {short: tool for tool, short in short_ids(ids).items()} | {tool: tool for tool in ids}
+    return {name: tool for name, tool in meant.items() if name in wanted}
 
 
 def _log() -> Log | None:

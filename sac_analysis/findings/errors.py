@@ -253,8 +253,8 @@ def _action(cause: pd.Series, tool: int, setup: Setup) -> Action:
         if cause["recovered"] <= cause["retried"] / 4:
             return Action(f"Call {name} by hand as one of these runs did, and read the error.")
         return Action(
-            f"Compare a failed call of {name} with the retry that worked, and put the rule that "
-            "it broke in the tool's description."
+            "Compare a failed call with the retry that worked, and put the rule that it broke in "
+            "the tool's description."
         )
     return Action(
         f"State the rule behind this error in the description of "

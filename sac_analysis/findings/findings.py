@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -32,11 +34,12 @@ from sac_analysis.findings.finding import (
 from sac_analysis.findings.loading import loading
 from sac_analysis.findings.slips import Slips
 from sac_analysis.verdict.unused import Unused
-from sac_analysis.words import code, count, listing, percent
+from sac_analysis.words import code, count, listing, percent, renamed, short_ids
 
 LEAST_SLIPS = 0.005  # of the failed episodes
 MOST_REVERSE = 2 / 3  # of the tasks with a slip, for those with its reverse
 MOST_EDITED = 3  # descriptions that one action changes
+USUAL = 2 / 3  # of the passing runs that call a tool, for a step before it to be its rule
 LEAST_MOVE = 0.05  # in a tool's share of episodes
 
 
@@ -81,7 +84,17 @@ def find(
             f"{listing(idle)}. The verdict says what that would take."
         )
         unchecked = (doubt, *unchecked)
-    return Findings(ranked(found), checked, unchecked)
+    short = short_ids(usage.log.tools["id"].tolist())
+    return Findings(tuple(_renamed(own, short) for own in ranked(found)), checked, unchecked)
+
+
+def _renamed(finding: Finding, names: Mapping[str, str]) -> Finding:
+    """With these names in its sentences. Its ``tools`` stay ids."""
+    title, evidence, advice = (
+        renamed(text, names) for text in (finding.title, finding.evidence, finding.action.text)
+    )
+    action = replace(finding.action, text=advice)
+    return replace(finding, title=title, evidence=evidence, action=action)
 
 
 def _scope(
@@ -91,23 +104,21 @@ def _scope(
     needs = {
         "confused or skipped tools": (
             slips.compared_tasks or "expected_tool" in log.episodes,
-            "tasks with both passing and failing runs, or an `expected_tool` column",
+            "rerun tasks with a `reward`, or add an `expected_tool` column",
         ),
-        "recurring errors": (log.calls["error"].notna().any(), "a `tool_error` column"),
-        "repeated calls": ("arguments" in log.calls, "the calls' arguments"),
-        "large results": ("result_size" in log.calls, "the results or their sizes"),
-        "idle servers": (log.has_catalog, "a catalog"),
+        "recurring errors": (log.calls["error"].notna().any(), "add a `tool_error` column"),
+        "repeated calls": ("arguments" in log.calls, "log each call's arguments"),
+        "large results": ("result_size" in log.calls, "log each call's result or its size"),
+        "idle servers": (log.has_catalog, "add a catalog"),
         "a cheaper way to load tools": (True, ""),
         "changes over time": (
             changes is not None and (changes.suite or not changes.few_days),
-            "two weeks of timed episodes",
+            "log two weeks of episodes with their times",
         ),
     }
     return (
         tuple(kind for kind, (has, _) in needs.items() if has),
-        tuple(
-            f"To find {kind}, it takes {need}." for kind, (has, need) in needs.items() if not has
-        ),
+        tuple(f"To find {kind}, {need}." for kind, (has, need) in needs.items() if not has),
     )
 
 
@@ -177,20 +188,30 @@ def _skips(usage: Usage, slips: Slips, setup: Setup) -> Iterator[Finding]:
     ids = pd.Index(usage.log.tools["id"])
     for row in _worth_showing(usage, slips.skips):
         first, *others = row["before"]
-        skipped, *before = ids.get_indexer([row["skipped"], *row["before"][:MOST_EDITED]])
+        skipped, *before = ids.get_indexer([row["skipped"], *row["before"]])
         yield Finding(
             "skipped",
             f"Failing runs skip {code(row['skipped'])} before {code(first)}"
             + (f" and {count(len(others), 'other tool')}." if others else "."),
             f"In {count(row['tasks'], 'task')}, a passing run called it and a failing run went "
             f"straight on; {_reverse(row)}.",
-            setup.description(
-                before, "Call {} first, unless you already have its result.", skipped
-            ),
+            _call_first(usage, setup, skipped, before),
             tools=(row["skipped"], first),
             server=setup.server(skipped),
             **_slip(usage, row),
         )
+
+
+def _call_first(usage: Usage, setup: Setup, skipped: int, before: list[int]) -> Action:
+    """An order goes only to tools that seldom do without the step, since it binds every call."""
+    passed, called = usage.success > 0, callers(usage, skipped)
+    runs = ((tool, passed & callers(usage, tool)) for tool in before)
+    bound = (tool for tool, own in runs if (own & called).sum() >= USUAL * own.sum())
+    if tools := list(islice(bound, MOST_EDITED)):
+        order = "Call {} first, unless you already have its result."
+        return setup.description(tools, order, skipped)
+    reminder = "Before you call this, check whether the request needs {} first."
+    return setup.description(before[:1], reminder, skipped)
 
 
 def _off_catalog(usage: Usage, explained: set[str]) -> Iterator[Finding]:

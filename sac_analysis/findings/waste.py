@@ -79,10 +79,10 @@ def large_results(usage: Usage, costs: CallCosts, setup: Setup) -> Iterator[Find
         yield Finding(
             "large_results",
             f"{code(name)} fills the prompt with long results.",
-            f"Its results {weight}. {len(large):,} of {mine.sum():,}, in "
-            f"{in_tasks(usage, calls.episode[large])}, were over {LARGE:,} characters, and stayed "
-            f"in the prompt for {count(costs.reads[large].mean(), 'turn')} on average. Stopping at "
-            f"that length would save up to {saving}.",
+            f"Its results {weight}. In {in_tasks(usage, calls.episode[large])}, {len(large):,} of "
+            f"its {count(mine.sum(), 'result')} were over {LARGE:,} characters, and stayed in the "
+            f"prompt for {count(costs.reads[large].mean(), 'turn')} on average. Stopping at that "
+            f"length would save up to {saving}.",
             _smaller_results(setup, tool),
             total(usage, calls.episode[rows[own]], excess[own]),
             "dollar" if costs.bill else "token",

@@ -32,7 +32,7 @@ from sac_analysis.report.charts import PLOT_CONFIG
 from sac_analysis.report.pages.calls import bare_run
 from sac_analysis.report.pages.registry import REPORT
 from sac_analysis.verdict.verdict import VERDICTS
-from sac_analysis.words import spans
+from sac_analysis.words import renamed, short_ids, spans
 
 if TYPE_CHECKING:
     from sac_analysis.study import Study
@@ -79,13 +79,15 @@ class _Links:
         self._log = replace(study.log, dataset="")  # so that no kept argument or result is read
         self._ids = pd.Index(study.log.episodes["id"])
         self._called = summarize(study.log).called.set_index("id")
+        self._short = short_ids(study.log.tools["id"].tolist())
+        self._long = {short: tool for tool, short in self._short.items()}
         self._runs: dict[str, int] = {}
         self._tools: dict[str, int] = {}
         self._callers: dict[str, list[str]] = {}
 
     def _link(self, name: str, shown: Markup, may_be_run: bool) -> Markup:
-        if name in self._called.index:
-            target = f"tool-{self._tools.setdefault(name, len(self._tools))}"
+        if (tool := self._long.get(name, name)) in self._called.index:
+            target = f"tool-{self._tools.setdefault(tool, len(self._tools))}"
         elif may_be_run and (name in self._runs or self._has_room_for(name)):
             target = f"run-{self._runs.setdefault(name, len(self._runs))}"
         else:
@@ -101,7 +103,7 @@ class _Links:
             self._link(piece, Markup("<code>{}</code>").format(piece), of_runs)
             if is_code
             else piece
-            for piece, is_code in spans(text)
+            for piece, is_code in spans(renamed(text, self._short))
         )
 
     def rows(self, table: Table, private: bool) -> tuple[list[str], list[list[Markup]]]:
@@ -109,7 +111,9 @@ class _Links:
         of_runs = list(map(holds_runs, headers))
         return headers, [
             [
-                self._link(cell, escape(cell), is_run and place < LINKED_ROWS)
+                self._link(
+                    cell, escape(self._short.get(cell, cell)), is_run and place < LINKED_ROWS
+                )
                 for cell, is_run in zip(row, of_runs, strict=True)
             ]
             for place, row in enumerate(rows)

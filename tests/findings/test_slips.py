@@ -69,6 +69,28 @@ def test_a_skip_before_several_tools_says_so_and_changes_each():
     assert "descriptions of `reserve` and `pay`" in found.action.text
 
 
+@pytest.mark.parametrize(
+    ("needless", "edited", "paste"),
+    [
+        (["pay"], "description of `reserve`,", "Call check first"),
+        (["pay", "reserve"], "description of `reserve`,", "Before you call this, check whether"),
+    ],
+)
+def test_a_step_is_not_ordered_before_a_tool_that_mostly_passes_without_it(needless, edited, paste):
+    runs = [["check", "reserve"], ["reserve"]] * 8 + [["check", "pay"], ["pay"]] * 4
+    rewards = [1, 0] * 12 + [1] * 12
+    study = sac.Study(log(runs + [needless] * 12, task_id=np.arange(36) // 2, reward=rewards))
+    (found,) = (own for own in study.findings() if own.kind == "skipped")
+    assert edited in found.action.text
+    assert found.action.paste.startswith(paste)
+
+
+def test_a_sentence_names_a_server_once_and_the_tools_stay_ids():
+    (found,) = suite([(1, "crm/crm.find shop/pay"), (0, "shop/pay")]).findings()
+    assert found.title == "Failing runs skip `crm.find` before `shop/pay`."
+    assert found.tools == ("crm/crm.find", "shop/pay")
+
+
 def test_a_run_that_stops_early_skips_nothing():
     assert slips(suite([(1, "login check reserve"), (0, "login")])) == []
 

@@ -10,6 +10,7 @@ import sac_analysis as sac
 from sac_analysis.logs.store.datasets import import_dataset
 from sac_analysis.report.blocks import Table
 from sac_analysis.report.pages import runs
+from sac_analysis.words import short_ids
 
 BAD = "<b>run</b> 0"
 
@@ -47,6 +48,18 @@ def test_each_link_of_the_report_leads_to_what_it_names_and_to_no_kept_content(t
     assert {"guess", "find", html.escape(BAD)} <= {name for _, name in links}
     assert "<b>run" not in page
     assert "hush" not in page
+
+
+def test_a_shortened_name_leads_to_its_tool(table):
+    study = sac.Study(sac.read(table.assign(server="shop", tool="shop." + table["tool"])))
+    page = study.report().partition("<body>")[2]
+    (target,) = set(re.findall(r'href="#(tool-\d+)"><code>shop.guess<', page))
+    assert f'id="{target}"><td>shop/shop.guess<' in page
+    assert "<code>shop/shop." not in page
+
+
+def test_two_tools_that_would_read_the_same_keep_their_ids():
+    assert short_ids(["a/a_b_c", "a_b/a_b_c", "a/a.d", "a/e"]) == {"a/a.d": "a.d"}
 
 
 def test_a_cell_names_one_tool_so_that_it_can_be_a_link(study):
