@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,8 @@ MOST_OPTIONS = 2_000  # offered in a picker; any other id or glob can be typed
 MOST_STYLED = 6_000  # cells, each of which Streamlit takes some 20 µs to colour
 WIDEST_TEXT, WIDEST_LINK = 340, 480  # pixels
 SEARCH_FROM = 12
-LONGEST_RUN_ID = 32  # characters; a longer one, such as a UUID, shows its two ends
+LONGEST_RUN_ID = 32  # characters; a longer one shows its two ends
+_UUID_START = re.compile(r"([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{8}")
 _BADGES: dict[str, Any] = {"holds": "blue", "fails": "orange"}
 
 
@@ -106,7 +108,7 @@ def _draw_block(block: blocks.Block, key: str, position: int) -> None:
         case blocks.Chart(title, _, caption):
             _title(title)
             _chart(block, f"{key}/{position}")
-            _caption(caption + " Click a cell for its runs." * bool(block.targets))
+            _caption(caption + " Click a cell for its runs." * _is_matrix(block))
         case blocks.Table():
             _table(block, key if block.title else f"{key}{position}")
         case blocks.Code(text, language):
@@ -137,6 +139,10 @@ def _caption(caption: str) -> None:
         st.caption(links.linked(caption))
 
 
+def _is_matrix(chart: blocks.Chart) -> bool:
+    return any("called" in target for target in chart.targets)
+
+
 def _chart(chart: blocks.Chart, key: str) -> None:
     def follow() -> None:
         for index in st.session_state[key].selection.point_indices[:1]:
@@ -144,7 +150,7 @@ def _chart(chart: blocks.Chart, key: str) -> None:
 
     on_select: Any = follow if chart.targets else "ignore"
     # A matrix cannot shrink, so on a narrow screen it scrolls.
-    place = st.container(key=f"matrix/{key}") if chart.targets else st
+    place = st.container(key=f"matrix/{key}") if _is_matrix(chart) else st
     place.plotly_chart(
         chart.figure, key=key, config=PLOT_CONFIG, on_select=on_select, selection_mode="points"
     )
@@ -187,8 +193,8 @@ def _button_labels(ids: pd.Series, kind: str) -> pd.Series:
     def label(text: str) -> str | None:
         if kind == "tool":
             text = short_id(text)
-        elif len(text) > LONGEST_RUN_ID:
-            text = f"{text[:8]}…{text[-8:]}"
+        elif len(text := _UUID_START.sub(r"\1…", text)) > LONGEST_RUN_ID:
+            text = f"{text[:17]}…{text[-14:]}"
         # A button reads a leading ":material/x:" as an icon; a zero-width space stops that.
         return f"\u200b{text}" if text.startswith(":") else text or None
 

@@ -53,7 +53,8 @@ def name_rows(chart: go.Figure, names: Iterable[object]) -> None:
         tickvals=list(range(len(ticks))), ticktext=ticks, range=[len(ticks) - 0.5, -0.5]
     )
     chart.update_yaxes(showgrid=False, zeroline=False)
-    chart.update_layout(height=max(200, 120 + 22 * len(ticks)))
+    # On a phone, long names lose their start before the chart loses its width.
+    chart.update_layout(height=max(200, 120 + 22 * len(ticks)), minreducedwidth=170)
 
 
 def lambda_axis(chart: go.Figure) -> None:

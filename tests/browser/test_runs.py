@@ -88,6 +88,16 @@ def test_a_cell_a_table_and_a_tools_name_are_links(page, home):
     assert "dataset=slips" in page.url
 
 
+def test_a_tools_bar_opens_the_tool(page, home):
+    page.goto(home.replace("/?", "/data?"))
+    settle(page)
+    bar = page.locator(".barlayer .point").first
+    bar.scroll_into_view_if_needed()
+    bar.click(force=True)
+    shows(page, "How is this tool used?")
+    assert "tool=" in page.url
+
+
 def test_each_diagnosis_has_its_chart_on_a_laptops_first_screen(chromium, address, home):
     with tab(chromium, address, viewport={"width": 1366, "height": 768}) as page:
         page.goto(home)

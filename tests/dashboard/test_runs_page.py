@@ -6,7 +6,9 @@ from urllib.parse import parse_qsl
 import pandas as pd
 import pytest
 
+import sac_analysis as sac
 from sac_analysis.logs.store.datasets import import_dataset
+from sac_analysis.report.pages.mistakes import errors_section
 from tests.dashboard.test_pages import finished, start
 
 ODD = "a] `b` &run#1)"
@@ -43,6 +45,25 @@ def test_a_filter_hides_no_run_that_is_asked_for():
 def test_without_mix_ups_the_page_opens_with_the_errors():
     app, _ = opened()
     assert app.subheader[0].value.startswith("1 of 1 error comes from")
+
+
+def test_the_errors_headline_counts_every_cause_of_its_tool():
+    rows = [("pay", "Card declined")] * 4 + [("pay", "No funds")] * 3 + [("find", "Not found")] * 5
+    table = pd.DataFrame(rows, columns=["tool", "error_text"])
+    study = sac.Study(sac.read(table.assign(episode_id=range(12), tool_error=1)))
+    answer = errors_section(study.log, study.error_causes()).answer
+    assert answer == "7 of 12 errors come from `pay`, mostly with `Card declined`."
+
+
+def test_a_findings_short_name_leads_to_its_tool():
+    calls = [("find", "a", 1), ("pay", "a", 1), ("pay", "b", 0)]
+    rows = [(f"{n}{run}", n, f"shop.{tool}", won) for n in range(12) for tool, run, won in calls]
+    table = pd.DataFrame(rows, columns=["episode_id", "task_id", "tool", "reward"])
+    import_dataset(table.assign(server="shop"), "shop")
+    app = start(dataset="shop").switch_page("views/runs.py")
+    app.query_params.update(dataset="shop", finding="skipped shop/shop.find")
+    finished(app)
+    assert [link["tool"] for link in targets(app.subheader)] == ["shop/shop.find", "shop/shop.pay"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pandas as pd
 
 import sac_analysis as sac
-from sac_analysis.report.blocks import Chart, Details, Table, Text
+from sac_analysis.report.blocks import Chart, Details, Metrics, Table, Text
+from sac_analysis.report.pages.compare import compare_section
 from sac_analysis.report.pages.path import draw_path, path_view
 from sac_analysis.report.pages.verdict import summary_section, verdict_section
 from sac_analysis.report.pages.verdict_advice import advice, risk_to_accept
@@ -22,6 +23,20 @@ def test_options_are_named_only_where_there_are_no_buttons():
     verdict = sac.Study(log(routine(TOOLS[:3], 30), TOOLS)).verdict()
     assert f"--risk {risk_to_accept(verdict)[0]:g}" in words(verdict_section(verdict))
     assert "--" not in words(summary_section(verdict))
+
+
+def test_a_verdict_that_drops_nothing_shows_no_figures_of_dropping():
+    verdict = sac.Study(log(routine(TOOLS[:3], 30), TOOLS)).verdict()
+    (figures,) = (block for block in summary_section(verdict).blocks if isinstance(block, Metrics))
+    assert [item.label for item in figures.items] == ["Cost, with deferral", "Coverage"]
+
+
+def test_a_label_that_is_held_and_still_differs_is_to_be_held_at_one_value():
+    models = ["x"] * 80 + ["y"] * 20 + ["x"] * 20 + ["y"] * 80
+    labels = {"variant": ["a"] * 100 + ["b"] * 100, "model": models, "reward": [0, 1] * 100}
+    study = sac.Study(log(routine(TOOLS[:3], 200), **labels))
+    said = words(compare_section(study.compare("variant", "a", "b", hold={"model": None})))
+    assert "in another mix. Hold it fixed at one value." in said
 
 
 def test_a_reckless_risk_is_not_suggested():

@@ -8,7 +8,7 @@ from sac_analysis.report.pages import verdict_advice as advice
 from sac_analysis.report.pages.verdict import server_blocks, summary_section, tool_blocks
 from sac_analysis.study import Study
 from sac_analysis.verdict.verdict import Verdict
-from sac_analysis.words import code, count, percent
+from sac_analysis.words import at_most, code, count, percent
 from sac_dashboard import downloads, jobs, state, widgets
 from sac_dashboard.text import markdown
 
@@ -33,7 +33,7 @@ def next_steps(verdict: Verdict) -> None:
         if accept := advice.risk_to_accept(verdict):
             risk, tools = accept
             _answer(
-                f"Accept a {percent(risk)} risk, and drop {count(tools, 'more tool')}", risk=risk
+                f"Accept a {at_most(risk)} risk, and drop {count(tools, 'more tool')}", risk=risk
             )
         if advice.blocked_by_off_catalog(verdict):
             _answer("Those names are not catalog tools", dismiss_off_catalog=True)

@@ -55,8 +55,8 @@ def routing_section(
     chart = Chart(
         f"Coverage when each request is shown {_shown(routing)}",
         partial(_draw_coverage, routing, measured),
-        f"With no error that covers {percent(routing.clean)} of held-out good episodes. Routing "
-        f"breaks where it has lost {_POINTS}.{_out_of_reach(routing)}",
+        f"With no misreading, those tools cover {percent(routing.clean)} of held-out good "
+        f"episodes. Routing breaks where that has fallen by {_POINTS}.{_out_of_reach(routing)}",
     )
     return Section(
         _answer(routing, first),

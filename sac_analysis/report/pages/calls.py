@@ -279,6 +279,7 @@ def listed_section(log: Log, found: Listed, tool: str | None = None) -> Section:
         columns["Errors"] = table["errors"].to_numpy()
         answer += f", and in {found.with_errors:,} {'it' if tool else 'one'} returns an error"
     frame = run_table(log, table["episode"].to_numpy(), **columns)
-    caption = "The most errors first, then the worst outcomes."
+    order = "most errors first, then the worst outcomes" if found.with_errors else ""
+    caption = f"The {order or 'worst outcomes first'}." * bool(order or "Outcome" in frame)
     caption += f" These are the first {len(table):,}." * (found.runs > len(table))
-    return Section(f"{answer}.", [private_table("", frame, caption)])
+    return Section(f"{answer}.", [private_table("", frame, caption.strip())])

@@ -112,7 +112,10 @@ def _and(parts: list[str]) -> str:
 
 
 def advice(comparison: Comparison) -> list[Text]:
-    found = [Text(_mismatch(mismatch), "warning") for mismatch in comparison.mismatches]
+    found = [
+        Text(_mismatch(mismatch, mismatch.label in comparison.held), "warning")
+        for mismatch in comparison.mismatches
+    ]
     if (outcome := comparison.outcome) is None:
         found.append(
             Text("Add a `reward` to both sides to see whether the change helped.", "notice")
@@ -142,11 +145,13 @@ def advice(comparison: Comparison) -> list[Text]:
     return found
 
 
-def _mismatch(mismatch: Mismatch) -> str:
+def _mismatch(mismatch: Mismatch, held: bool) -> str:
     label, (a, b) = code(mismatch.label), map(percent, mismatch.shares)
     seen = f"The sides also differ in {label}: {code(mismatch.value)} is {a} of A and {b} of B."
     if not mismatch.shared:
         return f"{seen} They have no value of it in common, so its effect is part of this result."
+    if held:
+        return f"{seen} Both have the same values, but in another mix. Hold it fixed at one value."
     return f"{seen} Hold it fixed, at the values that both have or at one of them."
 
 
@@ -240,8 +245,8 @@ def compare_section(comparison: Comparison, with_options: bool = True) -> Sectio
         rows = differences(comparison)
         caption = "Bars are 95% intervals. One that crosses zero shows no difference."
         blocks += [
-            _figures(comparison, outcome, units),
             Chart(f"{units.name}: B minus A", partial(draw_differences, rows, units), caption),
+            _figures(comparison, outcome, units),
         ]
     elif bill := _bill(comparison):
         blocks.append(Metrics(bill))

@@ -294,10 +294,10 @@ def _suspects_table(found: Robustness) -> Table:
 def sections(study: Study) -> Sections:
     """The page, in reading order."""
     return {
-        "Conditions: the keep list": study.step(
+        "Conditions of the keep list": study.step(
             lambda s: keep_section(s.usage(), s.choice_conditions(), s.choice_path_conditions())
         ),
-        "Conditions: tools and outcomes": study.step(
+        "Tools and outcomes": study.step(
             lambda s: outcome_section(
                 s.outcome_design(),
                 s.outcome_conditions(),

@@ -28,7 +28,8 @@ def data_section(log: Log) -> Section:
     blocks: list[Block] = [_figures(log, summary, spent), *_cautions(summary), *_notes(summary)]
     if summary.calls:
         top = summary.called.head(MOST_TOOLS)
-        blocks.append(Chart("The most called tools", partial(draw_calls, top)))
+        targets = [{"tool": tool} for tool in top["id"]]
+        blocks.append(Chart("The most called tools", partial(draw_calls, top), targets=targets))
     blocks += [
         *_spending(spent),
         _matches(summary),
@@ -60,6 +61,7 @@ def _figures(log: Log, summary: Summary, spent: Spending) -> Metrics:
     failed += f"; {summary.declined_calls:,} declined" if summary.declined_calls else ""
     rewarded = summary.episodes_with_reward
     units = Units(bool(rewarded and log.episodes["reward"].dropna().isin((0, 1)).all()))
+    tasks = Metric("Tasks", f"{summary.tasks:,}", "Runs of one task count once")
     outcome = []
     if summary.mean_reward is not None:
         over = f"Over {count(rewarded, 'episode')}"
@@ -71,7 +73,7 @@ def _figures(log: Log, summary: Summary, spent: Spending) -> Metrics:
                 f"{summary.episodes:,}",
                 f"{summary.episodes_without_calls:,} without a call",
             ),
-            Metric("Tasks", f"{summary.tasks:,}", "Runs of one task count once"),
+            *[tasks] * (summary.tasks < summary.episodes),
             Metric("Calls", f"{summary.calls:,}", f"In {count(summary.steps, 'step')}{failed}"),
             *outcome,
             *([_cost(spent)] if len(spent.models) else []),

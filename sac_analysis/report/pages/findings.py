@@ -59,10 +59,10 @@ def certainty(finding: Finding) -> str:
     """The limits of its size, and how often chance would give such a finding."""
     size, sentences = finding.size, []
     if size.low < size.high < np.inf:
-        limits = f"{np.floor(size.low):,.0f} to {count(np.ceil(size.high), finding.unit)}"
+        limits = f"{np.floor(size.low):,.0f} to {np.ceil(size.high):,.0f}"
         if finding.unit == "dollar":
             limits = f"{dollars(size.low)} to {dollars(size.high)}"
-        sentences.append(f"That makes {finding.worth}; in another log as long, expect {limits}.")
+        sentences.append(f"Size: {finding.worth} (95% interval: {limits}).")
     if finding.p_value is not None:
         sentences.append(
             f"Chance alone would show this in {percent(max(finding.p_value, 1e-9))} of logs."
@@ -79,7 +79,7 @@ def findings_section(findings: Findings) -> Section:
         else:
             cards += [Text(title), Details("Evidence and action", finding_blocks(finding))]
     if any(finding.unit == "failed episode" for finding in findings):
-        cards.append(Text("Failures go with these findings; only a rerun shows a cause.", "aside"))
+        cards.append(Text("These go with failures, but only a rerun can show a cause.", "aside"))
     if findings.unchecked:
         cards.append(Text(" ".join(findings.unchecked), "aside"))
     return Section(headline(findings), cards)
@@ -105,7 +105,9 @@ def costs_section(costs: ToolCosts) -> Section:
         "A result is paid for when it joins the prompt, and again at each later turn until a "
         "compaction. The rest of the bill is prompts, definitions and the model's own output."
     )
-    chart = Chart("Where the money went", partial(draw_costs, table[:MOST_BARS]))
+    top = table[:MOST_BARS]
+    targets = [{"tool": tool} for tool in top["tool"]]
+    chart = Chart("Where the money went", partial(draw_costs, top), targets=targets)
     return Section(answer, [chart, Table("Each tool's results", frame, caption, ["Share"])])
 
 

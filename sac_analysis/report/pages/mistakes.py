@@ -43,8 +43,8 @@ def confusions_section(slips: Slips) -> Section:
         if slips.compared_tasks:
             return Section("No failing run calls one tool in place of another.", quiet=True)
         raise Lacks(
-            "No tool was seen in place of another. To find mix-ups, rerun tasks under one "
-            "`task_id` with a `reward`, or give each task's `expected_tool`."
+            "To find confused tools, rerun tasks under one `task_id` with a `reward`, or add an "
+            "`expected_tool` column."
         )
     found, shown = cells[cells["found"]], _matrix_cells(cells)
     bases = "; or ".join(_BASES[basis] for basis in shown["basis"].unique())
@@ -60,7 +60,9 @@ def confusions_section(slips: Slips) -> Section:
     if found.empty:
         return Section("No tool is clearly mistaken for another.", [chart, table], quiet=True)
     first, *others = found.head(1 + MOST_SENTENCES).itertuples()
-    lead = Text("Compare their descriptions.", opens=_target(first))
+    lead = Text(
+        f"The reverse happened in {count(first.reverse_tasks, 'task')}.", opens=_target(first)
+    )
     more = [Text(f"It also calls {_in_place(cell)}.", opens=_target(cell)) for cell in others]
     return Section(f"The agent calls {_in_place(first)}.", [chart, lead, *more, table])
 
@@ -104,7 +106,7 @@ def _draw_matrix(cells: pd.DataFrame) -> go.Figure:
         tickvals=list(range(len(wanted))), ticktext=list(map(_folded, wanted)), side="top",
         range=[-0.5, max(len(wanted), 4) - 0.5], tickfont_size=11, tickangle=0, **lines,
     )  # fmt: skip
-    chart.update_yaxes(**lines)
+    chart.update_yaxes(title_standoff=15, **lines)
     chart.update_layout(height=max(220, 105 + 36 * len(called)), dragmode=False)
     return chart
 
@@ -129,7 +131,7 @@ def _slip_table(slips: pd.DataFrame, names: dict[str, str]) -> Table:
 
 def skips_section(slips: Slips) -> Section:
     if not slips.compared_tasks:
-        raise Lacks("To find them, it takes tasks with both a passing and a failing run.")
+        raise Lacks("No task has both a passing and a failing run, so no skip can show.")
     skips = slips.skips.assign(before=[tools[0] for tools in slips.skips["before"]])
     table = _slip_table(skips, {"skipped": "Skipped", "before": "Before"})
     found = skips[skips["found"]]
@@ -154,7 +156,6 @@ def errors_section(log: Log, causes: pd.DataFrame) -> Section:
         if log.calls["error"].isna().all():
             raise Lacks("The log does not say which calls failed. Add a `tool_error` column.")
         return Section("No call returned an error.", quiet=True)
-    first = causes.iloc[0]
     frame = pd.DataFrame(
         {
             "Tool": causes["tool"],
@@ -170,13 +171,22 @@ def errors_section(log: Log, causes: pd.DataFrame) -> Section:
             "Retry changed": causes["changed_argument"].replace("", None),
         }
     ).dropna(axis="columns", how="all")
-    message = f": {code(first['pattern'])}" if 0 < len(first["pattern"]) <= SHORT_MESSAGE else ""
-    caption = "Messages have their numbers, ids and paths masked. An empty one does not recur."
-    return Section(
-        f"{first['errors']:,} of {count(causes['errors'].sum(), 'error')} "
-        f"{'comes' if first['errors'] == 1 else 'come'} from {code(first['tool'])}{message}.",
-        [Table("", frame, caption * ("Message" in frame), percent=["Of its calls"])],
+    caption = "Numbers, ids and paths are masked. A message is kept only if three tasks have it."
+    table = Table("", frame, caption * ("Message" in frame), percent=["Of its calls"])
+    return Section(_most_errors(causes), [table])
+
+
+def _most_errors(causes: pd.DataFrame) -> str:
+    """The tool with the most errors of any cause, and their message if most have it."""
+    own = causes[causes["tool"] == causes.groupby("tool", sort=False)["errors"].sum().idxmax()]
+    first, errors = own.iloc[0], own["errors"].sum()
+    answer = (
+        f"{errors:,} of {count(causes['errors'].sum(), 'error')} "
+        f"{'comes' if errors == 1 else 'come'} from {code(first['tool'])}"
     )
+    if 0 < len(first["pattern"]) <= SHORT_MESSAGE and first["errors"] > errors / 2:
+        answer += f"{', mostly' * (len(own) > 1)} with {code(first['pattern'])}"
+    return f"{answer}."
 
 
 def addressed(findings: Findings) -> dict[str, Finding]:

@@ -112,7 +112,8 @@ def tool_blocks(verdict: Verdict) -> list[Block]:
 
 def _figures(verdict: Verdict) -> Metrics:
     coverage, counts = verdict.coverage, verdict.counts
-    items = [_saving(saving, verdict.pricing.bill) for saving in verdict.savings]
+    savings = [own for own in verdict.savings if counts["drop"] or own.kind == CAN_DEFER]
+    items = [_saving(saving, verdict.pricing.bill) for saving in savings or verdict.savings]
     served = Metric(
         "Coverage",
         percent(coverage.estimate),
@@ -128,12 +129,10 @@ def _figures(verdict: Verdict) -> Metrics:
         served = Metric("Coverage", "Unknown", "It takes more than one task")
     risk = Metric(
         "Risk of a missing tool",
-        f"≤ {at_most(verdict.drop_risk)}" if counts["drop"] else "None",
-        f"Share of new {verdict.scope.unit}s, at 95% confidence"
-        if counts["drop"]
-        else "Nothing is dropped",
+        f"≤ {at_most(verdict.drop_risk)}",
+        f"Share of new {verdict.scope.unit}s, at 95% confidence",
     )
-    return Metrics([*items, served, risk])
+    return Metrics([*items, served, *[risk] * bool(counts["drop"])])
 
 
 def _saving(saving: Saving, bill: Bill) -> Metric:
@@ -254,7 +253,7 @@ def tool_section(verdict: Verdict, tool: int, substitutes: Sequence[str]) -> Sec
         blocks.append(Text(row["notes"], "warning"))
     blocks += [Text(sentence) for sentence in substitutes]
     if row["description"]:
-        blocks.append(Code(row["description"]))
+        blocks.append(Details("Its description", [Code(row["description"])]))
     return Section(f"{code(row['id'])}: {row['verdict']}", blocks)
 
 
