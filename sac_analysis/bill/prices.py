@@ -139,7 +139,7 @@ def token_prices(log: Log) -> Floats:
     """(turns, TOKENS) dollars a token, as of each turn's time; NaN if its model has no price."""
     turns = log.turns
     prices = np.full((len(turns), len(TOKENS)), np.nan)
-    prompt = turns[list(TOKENS[:-1])].to_numpy().sum(axis=1)
+    prompt = turns[list(TOKENS[:-1])].to_numpy().sum(axis=1) // requests(log)
     time = turns["time"].fillna(log.episodes["time"].take(turns["episode"]).set_axis(turns.index))
     # Some prices hold only from a date, or between hours of the day.
     time = time.fillna(_LATEST).dt.floor("30min")
@@ -152,6 +152,24 @@ def token_prices(log: Log) -> Floats:
                 own = rows[which == key]
                 prices[own] = _per_token(price, prompt[own])
     return prices
+
+
+def requests(log: Log) -> Ints:
+    """How many requests each turn stands for: one, unless a table gives episodes' totals.
+
+    A total covers a request for each step, and one to answer.
+    """
+    episode = log.turns["episode"]
+    if (
+        set(log.formats) == {"table"}
+        and 0 < len(episode) <= len(log.episodes)
+        and episode.is_unique
+    ):
+        steps = np.zeros(len(log.episodes), dtype=np.int64)
+        np.maximum.at(steps, log.calls["episode"].to_numpy(), log.calls["step"].to_numpy() + 1)
+        if steps[episode].max() > 1:
+            return steps[episode] + 1
+    return np.ones(len(episode), dtype=np.int64)
 
 
 def has_price(model: str) -> bool:

@@ -92,16 +92,21 @@ def replay(work: Workload, way: Way) -> Replayed:
     searched = np.bincount(work.need_turn[sought], minlength=len(turns)) > 0
     joined = before + after + QUERY * searched
     total = np.cumsum(joined) - joined
-    context = turns.prompt + prefix[turns.episode] + total - total[turns.first] + before
+    start = np.minimum(turns.prompt, turns.prompt[turns.first])
+    history = turns.prompt - start + total - total[turns.first] + before
+    again = (start + prefix[turns.episode]) * turns.read + history * turns.repeat
     cost = turns.cost + prefix[turns.episode] * turns.prefix + joined * turns.kept
-    cost += searched * (context * turns.read + QUERY * turns.generate)
+    cost += searched * (again + QUERY * turns.generate)
     if way.rewrites:
         # Definitions come first, so the system prompt and the messages are written again.
         queries = (np.cumsum(searched, dtype=float) - searched) * QUERY
         queries = queries - queries[turns.first]
         saved = turns.prompt * turns.write + turns.output * turns.generate - turns.cost
         cost += (before > 0) * (saved + queries * (turns.write - turns.carry))
-        cost += (after > 0) * (turns.prompt + queries) * (turns.write - turns.read)
+        cost += (after > 0) * (
+            start * (turns.write - turns.read)
+            + (turns.prompt - start + queries) * (turns.write - turns.repeat)
+        )
     return Replayed(
         cost=np.bincount(turns.episode, cost, n).astype(float),
         searches=np.bincount(turns.episode, searched, n).astype(float),

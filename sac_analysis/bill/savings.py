@@ -68,7 +68,7 @@ class Pricing:
         after = held_out = replace(before, dropped=dropped)
         if loading.kind == CAN_DEFER:
             after = held_out = replace(after, fixed=kept)
-            if not (kept | dropped | work.deferred).all():
+            if not (kept | dropped).all() and ((kept != before.fixed) & ~dropped).any():
                 folds, spared = self.lists.way(self.size, dropped=dropped), kept.copy()
                 spared[self.lists.order[: self.size]] = False
                 held_out = replace(folds, fixed=folds.fixed | spared)

@@ -23,6 +23,8 @@ STEP = 500  # tokens that a request, or a step's calls and results, add
 CALL = 50  # tokens of a call whose result has a logged size
 CACHE_SECONDS = 300
 SHRUNK = 0.8  # a prompt under this share of the last one was compacted, whatever the log says
+CACHE_BLOCK = 1_024  # tokens by which a cache may lag behind a conversation
+SELDOM = 0.1  # of turns
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,7 @@ class Turns:
     generate: Floats  # of an output token
     prefix: Floats  # what a token at the start of the prompt cost here, be it read or written
     carry: Floats  # what a token that joined the conversation earlier cost here
+    repeat: Floats  # what that would cost if the request were sent again at once
     fresh: Floats  # what one that joined here cost; a resumed session may find it cached
 
     def __len__(self) -> int:
@@ -86,7 +89,10 @@ def logged_turns(calls: Calls, prices: Prices | None) -> Turns:
     compacted = ~opens & ((np.diff(marks, prepend=0) > 0) | (prompt < SHRUNK * np.roll(prompt, 1)))
     grown, paid = growth(prompt, opens), (tokens * rates)[:, :3].sum(axis=1)
     write = np.where(new > 0, paid / np.maximum(new, 1), rates[:, 1])
-    read = rates[:, 3] if cached.any() else write  # an agent that never caches pays in full
+    model = pd.factorize(log.turns["model"])[0][rows]
+    caches, follows = _caching(model, prompt - tokens[:, 0], prompt, opens)
+    read = np.where(caches, rates[:, 3], write)
+    repeat = np.where(follows, read, write)
     # The cache holds the start of the prompt, and what joins it too if another run sent that.
     missed = np.minimum(new / np.maximum(grown, 1), 1)
     hit = np.minimum(cached / np.maximum(np.where(opens | compacted, prompt, prompt - grown), 1), 1)
@@ -102,9 +108,22 @@ def logged_turns(calls: Calls, prices: Prices | None) -> Turns:
         write=write,
         generate=rates[:, 4],
         prefix=np.where(cached > 0, read, write),
-        carry=hit * read + (1 - hit) * write,
+        carry=hit * repeat + (1 - hit) * write,
+        repeat=repeat,
         fresh=missed * write + (1 - missed) * read,
     )
+
+
+def _caching(model: Ints, stored: Floats, prompt: Floats, opens: Bools) -> tuple[Bools, Bools]:
+    """Whether each turn's model is used with a cache, and whether that follows the conversation.
+
+    Some agents cache only their tools and system prompt. Then the tokens that are ``stored``, by
+    a read or a write, stay within the first prompt however the conversation grows.
+    """
+    opening = prompt[opens][np.cumsum(opens) - 1]
+    grew = ~opens & (np.minimum(np.roll(prompt, 1), prompt) > opening + CACHE_BLOCK)
+    followed = np.bincount(model, grew & (stored > opening)) >= SELDOM * np.bincount(model, grew)
+    return np.bincount(model, stored)[model] > 0, followed[model]
 
 
 def turn_prices(log: Log, prices: Prices | None) -> Floats:
@@ -158,6 +177,7 @@ def assumed_turns(calls: Calls, prices: Prices, idle: Floats, system: float) -> 
         generate=generate,
         prefix=price,
         carry=price,
+        repeat=read,
         fresh=write,
     )
 

@@ -113,8 +113,9 @@ def sample_bill(
     rows, calls = np.flatnonzero(chosen), len(usage.log.calls) / usage.n_episodes
     size = int(np.clip(MOST_CALLS / max(calls, 1), FEWEST_EPISODES, MOST_EPISODES))
     rows = np.sort(np.random.default_rng(seed).choice(rows, min(size, len(rows)), replace=False))
+    work = workload(usage, rows, prices, loading_of(client), cache_by_offer=True)
     return Bill(
-        work=workload(usage, rows, prices, loading_of(client), cache_by_offer=True),
+        work=_without_searches(work) if work.measured and work.deferred.any() else work,
         weights=usage.weights(chosen)[rows],
         groups=tuple(renumbered(way.group[rows]) for way in usage.groupings(chosen)),
         episodes=int(chosen.sum()),
@@ -122,6 +123,16 @@ def sample_bill(
         defined=bool(usage.tools["tokens"].notna().any()),
         routed=bool(with_router[rows].all()),
     )
+
+
+def _without_searches(work: Workload) -> Workload:
+    """Logged usage holds the searches for deferred tools, which each way replaces by its own."""
+    turns, way = work.turns, Way(~work.deferred)
+    own, carried = (np.bincount(turns.episode, part) for part in (turns.cost, turns.prefix))
+    logged = own + carried * work.on_offer(prefix_tokens(work, way).T)[:, 0]
+    searches = np.divide(replay(work, way).cost - logged, own, np.zeros(len(own)), where=own > 0)
+    cost = turns.cost * np.maximum(1 - searches, 0)[turns.episode]
+    return replace(work, turns=replace(turns, cost=cost))
 
 
 @dataclass(frozen=True, eq=False)

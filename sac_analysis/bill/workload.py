@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.bill.prices import Prices
-from sac_analysis.bill.turns import SYSTEM, Turns, assumed_turns, logged_turns, seconds
+from sac_analysis.bill.prices import Prices, requests
+from sac_analysis.bill.turns import SYSTEM, Turns, assumed_turns, growth, logged_turns, seconds
 from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, SEARCHES, Loading
 from sac_analysis.clients.definitions import BYTES_PER_TOKEN
 from sac_analysis.clients.registry import CLIENTS, client_for
@@ -21,6 +21,7 @@ from sac_analysis.features.usage import Usage
 from sac_analysis.logs.log import TOKENS, Log
 
 DEFINITION = 200  # tokens of a tool, where the catalog defines none
+SMALLEST = 20  # tokens of a definition
 FOUND = 5  # tools that a search loads
 NEIGHBOURS = 1_000  # tools of the catalog among which similar ones are sought
 ANY_API = Loading(CAN_DEFER)  # where no client is known
@@ -46,6 +47,7 @@ class Workload:
     offer: Ints  # (n,) rows of that
     prices: Prices
     system: float  # the tokens assumed of a system prompt
+    definition: float  # and of a tool, where the catalog defines none
     measured: bool  # the turns are logged ones, and not assumed
     first_request: float  # the median tokens in an episode's first prompt, if this client logged it
 
@@ -79,7 +81,7 @@ def workload(
         cache_by_offer: Without usage, only episodes with the same offer share a cached prefix.
     """
     episodes = np.unique(episodes)
-    calls = Calls(_part(usage.log, episodes))
+    calls = Calls(_by_request(_part(usage.log, episodes)))
     measured = bool(with_usage(calls.log).all())
     if measured:
         turns = logged_turns(calls, prices)
@@ -115,23 +117,49 @@ def workload(
         offer=offer,
         prices=prices,
         system=_system(loading),
+        definition=DEFINITION,
         measured=measured,
         first_request=float(np.median(turns.prompt[opening])) * (is_own and measured),
     )
-    return replace(work, turns=_without_definitions(work, usage.log)) if measured else work
+    if not measured:
+        return work
+    if usage.tools["tokens"].isna().all():
+        size = _definition_that_fits(work, float(np.median(turns.prompt[opening])))
+        work = replace(work, definition=size, tokens=sizes_in(usage.tools, loading, size)[0])
+    return replace(work, turns=_without_definitions(work, usage.log))
+
+
+def _definition_that_fits(work: Workload, prompt: float) -> float:
+    """`DEFINITION`, or less where the loaded tools would leave a first prompt no system prompt."""
+    loaded = np.median(work.on_offer(1.0 * ~(work.deferred | work.builtin)[:, None]))
+    room = max(prompt - SYSTEM, prompt / 2)
+    return float(np.clip(room // max(loaded, 1), SMALLEST, DEFINITION))
+
+
+def _by_request(log: Log) -> Log:
+    """With an episode's total usage shared evenly among its requests."""
+    if (parts := requests(log)).max(initial=1) == 1:
+        return log
+    rows = np.repeat(np.arange(len(parts)), parts)
+    turns = log.turns.take(rows).reset_index(drop=True)
+    shares = {name: turns[name] / parts[rows] for name in TOKENS}
+    return replace(log, turns=turns.assign(step=turns.groupby(rows).cumcount(), **shares))
 
 
 def _without_definitions(work: Workload, log: Log) -> Turns:
     """Logged prompts hold the definitions that were loaded, which each way replaces by its own.
 
     A prompt that is far smaller than they are held none, as with a sub-agent that has other tools.
-    One that is a little smaller shows that their sizes are estimated too high.
+    One that is a little smaller shows that their sizes are estimated too high. A conversation
+    that slowly outgrows them does not come to hold them.
     """
     turns, sizes = work.turns, np.where(work.deferred, work.listed, work.tokens)
     sent = work.on_offer(sizes[:, None])[:, 0]
     if "loaded" in log.episodes:  # A router sent only this share.
         sent = sent * log.episodes["loaded"].take(work.episodes).fillna(1).to_numpy()
-    held = np.minimum(turns.prompt / np.maximum(sent[turns.episode], 1), 1)
+    anew = turns.opens | (growth(turns.prompt, turns.opens) >= sent[turns.episode] / 2)
+    room = np.minimum(turns.prompt, turns.prompt[anew][np.cumsum(anew) - 1])
+    held = np.minimum(room / np.maximum(sent[turns.episode], 1), 1)
     held[held < 0.5] = 0
     sent = sent[turns.episode] * held
     prompt, cost = np.maximum(turns.prompt - sent, 0), turns.cost - sent * turns.prefix
@@ -142,17 +170,19 @@ def in_client(work: Workload, tools: pd.DataFrame, loading: Loading) -> Workload
     """The same episodes in a client that loads ``tools`` in another way."""
     turns, more = work.turns, 0 if work.measured else _system(loading) - work.system
     turns = replace(turns, prompt=turns.prompt + more, cost=turns.cost + more * turns.prefix)
-    tokens, listed, deferred = sizes_in(tools, loading)
+    tokens, listed, deferred = sizes_in(tools, loading, work.definition)
     return replace(work, turns=turns, tokens=tokens, listed=listed, deferred=deferred)
 
 
-def sizes_in(tools: pd.DataFrame, loading: Loading) -> tuple[Floats, Floats, Bools]:
+def sizes_in(
+    tools: pd.DataFrame, loading: Loading, definition: float = DEFINITION
+) -> tuple[Floats, Floats, Bools]:
     """A workload's ``tokens`` and ``listed``, and the tools that this client defers.
 
-    A missing definition counts as the median one, or else as `DEFINITION`.
+    A missing definition counts as the median one, or else as ``definition`` tokens.
     """
     known, loadable = tools["tokens"], ~tools["builtin"].to_numpy(dtype=bool)
-    tokens = known.fillna(DEFINITION if known.isna().all() else known.median()).to_numpy(
+    tokens = known.fillna(definition if known.isna().all() else known.median()).to_numpy(
         dtype=float
     )
 

@@ -133,8 +133,9 @@ def compare(sides: tuple[Side, Side], prices: Prices, hold: Held | None = None) 
     a, b = _on_shared_tasks(a, b) if is_paired else (a, b)
     rewards = np.concatenate([side.usage.reward[side.episodes] for side in (a, b)])
     outcome = _contrast((a, b), is_paired, _reward)
-    measures = _money((a, b), prices) | _COSTS
-    costs = {name: _contrast((a, b), is_paired, values) for name, values in measures.items()}
+    # An episode is paid for, whether or not it was scored.
+    measures = _money(sides, prices) | _COSTS
+    costs = {name: _contrast(sides, is_paired, values) for name, values in measures.items()}
     labels = {label: _shares_by_value(a, b, label) for label in _other_labels(a, b)}
     return Comparison(
         names=(a.name, b.name),

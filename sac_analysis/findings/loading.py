@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sac_analysis.bill.ways import LARGER, Bill, Ways, loading_of, takes_router
-from sac_analysis.bill.workload import DEFINITION, routed
+from sac_analysis.bill.workload import routed
 from sac_analysis.clients.client import CAN_DEFER
 from sac_analysis.features.usage import Usage
 from sac_analysis.findings.finding import Action, Finding, examples
@@ -49,7 +49,9 @@ def next_step(ways: Ways) -> str:
 def sources(bill: Bill) -> str:
     """What the sizes in a replay rest on."""
     prompts = "the log's own usage" if bill.work.measured else "assumed sizes of prompts"
-    return prompts + f" and an assumed {DEFINITION} tokens a tool" * (not bill.defined)
+    if bill.defined:
+        return prompts
+    return f"{prompts} and an assumed {bill.work.definition:.0f} tokens a tool"
 
 
 def if_larger(share: float | None) -> str:

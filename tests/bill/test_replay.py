@@ -130,9 +130,9 @@ def test_equals_a_plain_loop(seed):
         assert (got.cost[at], got.searches[at], got.stranded[at]) == pytest.approx(expected)
 
 
-def with_usage(**tokens):
+def with_usage(catalog=None, **tokens):
     table = by_hand.frame([["s/a", "s/b"]]).assign(step=[0, 1], model="claude-sonnet-4-5", **tokens)
-    return sac.read(table)
+    return sac.read(table, catalog=catalog)
 
 
 def test_logged_usage_gives_the_logged_bill_and_prices_a_cut_by_its_own_cache_hits():
@@ -149,8 +149,8 @@ def test_logged_usage_gives_the_logged_bill_and_prices_a_cut_by_its_own_cache_hi
 
 @pytest.mark.parametrize(("prompts", "saved"), [([150, 1000], 200), ([300, 1000], 150 + 200)])
 def test_a_prompt_is_not_charged_for_more_definitions_than_it_can_hold(prompts, saved):
-    """The two tools take 400 tokens."""
-    log = with_usage(input_tokens=prompts)
+    log = with_usage(by_hand.catalog(["s/a", "s/b"]), input_tokens=prompts)
+    log = replace(log, tools=log.tools.assign(tokens=200.0))
     work = work_of(log, choose_prices(log))
     whole = replay(work, Way(only(work, "s/a", "s/b"))).cost
     assert whole == pytest.approx(3e-6 * sum(prompts))

@@ -254,3 +254,14 @@ def test_compare_never_gives_two_models_one_price(second, usage, ratio):
     bill = study.compare("model", "claude-opus-4-5", second).bill
     assert (bill and bill.b / bill.a) == pytest.approx(ratio)
     assert study.compare("arm", "x", "y").bill
+
+
+def test_one_task_promises_no_saving():
+    assert "off the bill" not in answer(sac.Study(log_of([[0, 1]], 60, 200)).verdict())
+
+
+def test_a_drops_saving_is_stated_even_where_the_rest_is_better_left_loaded():
+    episodes = [[task % 12] for task in range(600)]
+    study = sac.Study(log_of(episodes, 100), coverage=0.5, offered_throughout=True)
+    said = answer(study.verdict())
+    assert f"{study.plain_ways().share('drop'):.0%} off the bill by dropping alone. But" in said

@@ -54,17 +54,30 @@ def _split(verdict: Verdict) -> str:
     keep = f"Keep {counts['keep']:,}" + f" ({builtins:,} built in)" * bool(builtins)
     defer = f"defer {counts['defer']:,}" + " (load on demand)" * bool(counts["defer"])
     split = f"{keep}, {defer}, drop {counts['drop']:,}"
-    if _better_left_loaded(verdict):
-        dearer = percent(_cost_of_deferring(verdict))
-        return f"{split}. But deferring costs about {dearer} more, so leave those tools loaded."
-    if saving.cost_share < WORTH_CHANGING or _may_reverse(saving):
+    if verdict.keep.tasks < 2:  # no task was held out, so the list's saving would be hindsight
         return f"{split}."
+    if _better_left_loaded(verdict):
+        dearer, loaded = percent(_cost_of_deferring(verdict)), _left_loaded(verdict)
+        return (
+            f"{split}{_off_the_bill(loaded, ' by dropping alone')}. But deferring costs about "
+            f"{dearer} more, so leave those tools loaded."
+        )
+    if _dearer_than_now(verdict):
+        return (
+            f"{split}. But that costs about {percent(-verdict.savings[0].cost_share)} more than "
+            "how you load them now. Value compares the ways of loading."
+        )
     proviso = ""
     if verdict.savings[0].cost_after != verdict.savings[-1].cost_after:
         proviso = ", if your client can defer" if saving.kind == CAN_DEFER else " by dropping alone"
-    return (
-        f"{split}: {share_range(saving.cost_share, saving.share_if_larger)} off the bill{proviso}."
-    )
+    return f"{split}{_off_the_bill(saving, proviso)}."
+
+
+def _off_the_bill(saving: Saving, proviso: str) -> str:
+    """Empty where it is too small or unsure to state."""
+    if saving.cost_share < WORTH_CHANGING or _may_reverse(saving):
+        return ""
+    return f": {share_range(saving.cost_share, saving.share_if_larger)} off the bill{proviso}"
 
 
 def _may_reverse(saving: Saving) -> bool:
@@ -227,17 +240,28 @@ def _list_advice(verdict: Verdict) -> list[str]:
 
 def _cost_of_deferring(verdict: Verdict) -> float:
     """The share that it adds to the bill, over dropping alone; 0 where the client has no choice."""
-    saving, table = verdict.savings[0], verdict.table
-    if saving.kind != CAN_DEFER:
+    if (saving := verdict.savings[0]).kind != CAN_DEFER:
         return 0.0
-    loaded = verdict.pricing.saving(table, Loading()) if verdict.client else verdict.savings[1]
-    return saving.cost_after / (loaded.cost_after or 1) - 1
+    return saving.cost_after / (_left_loaded(verdict).cost_after or 1) - 1
+
+
+def _left_loaded(verdict: Verdict) -> Saving:
+    """The saving by dropping alone."""
+    if not verdict.client:
+        return verdict.savings[1]
+    return verdict.pricing.saving(verdict.table, Loading())
 
 
 def _better_left_loaded(verdict: Verdict) -> bool:
     """Whether deferring clearly costs more, where the user has not asked for a shorter list."""
     asked = verdict.keep.basis in ("budget", "lambda")
     return not asked and _cost_of_deferring(verdict) >= WORTH_CHANGING
+
+
+def _dearer_than_now(verdict: Verdict) -> bool:
+    """Whether the agent already defers tools, and the keep list would clearly cost more."""
+    defers = verdict.pricing.bill.work.deferred.any()
+    return bool(defers) and verdict.savings[0].cost_share <= -WORTH_CHANGING
 
 
 def _no_list_will_do(verdict: Verdict) -> bool:

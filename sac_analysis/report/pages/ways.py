@@ -11,7 +11,7 @@ import plotly.graph_objects as go
 from sac_analysis.bill.replay import QUERY
 from sac_analysis.bill.turns import CACHE_SECONDS, STEP
 from sac_analysis.bill.ways import LARGER, WORTH_CHANGING, Bill, Ways
-from sac_analysis.bill.workload import DEFINITION, FOUND
+from sac_analysis.bill.workload import FOUND
 from sac_analysis.clients.registry import CLIENTS
 from sac_analysis.findings.loading import change, if_larger, next_step, sources
 from sac_analysis.report import charts
@@ -203,7 +203,7 @@ def _method(bill: Bill) -> list[str]:
         "The sizes of prompts and the cache hits are the log's own." if work.measured else sizes,
         f"A search is one more turn over the whole context, with a query of {QUERY} tokens. It "
         f"always finds its tool, and loads {FOUND - 1} similar ones too. A tool with no "
-        f"definition counts as the median one, or as {DEFINITION} tokens if none has any.",
+        f"definition counts as the median one, or as {work.definition:.0f} tokens if none has any.",
     ]
 
 

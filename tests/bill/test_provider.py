@@ -1,0 +1,124 @@
+"""The replay, against a provider that bills each request of an agent that really searches."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sac_analysis as sac
+from sac_analysis.report.pages.verdict_advice import answer
+from sac_analysis.words import percent
+
+TOOLS, EPISODES = 40, 120
+SONNET, GPT = "claude-sonnet-4-5", "gpt-4o"
+USAGE = ["input_tokens", "cache_write_tokens", "cache_read_tokens", "output_tokens"]
+RATES = {SONNET: (3, 3.75, 0.3, 15), GPT: (2.5, 2.5, 1.25, 10)}
+
+
+def catalog(size=200, deferred=False):
+    """Each definition is ``size`` tokens."""
+    schema = {"type": "object", "title": "x" * (4 * size - 60)}
+    flag = {"defer_loading": True} if deferred else {}
+    return [{"name": f"t{n:02}", "input_schema": schema, **flag} for n in range(TOOLS)]
+
+
+def run(caches, fixed=range(TOOLS), size=200, steps=4, result=3000):
+    """A table of requests, and an episode's mean cost.
+
+    ``caches`` says for each model what its cache holds: "all", the "prefix" or "nothing".
+    """
+    rng, share, rows = np.random.default_rng(0), 1 / np.arange(1, TOOLS + 1) ** 1.3, []
+    for episode in range(EPISODES):
+        model = list(caches)[episode % len(caches)]
+        calls = rng.choice(rng.choice(TOOLS, 3, p=share / share.sum()), steps)
+        have, turns = set(fixed), []
+        for tool in calls:
+            if tool not in have:
+                found = {tool, *[n for n in range(5) if n != tool][:4]} - have
+                have |= found
+                turns.append(("tool_search", 40, size * len(found)))
+            turns.append((f"t{tool:02}", 60, result))
+        prefix = 2000 + size * len(fixed) + 120 * (len(fixed) < TOOLS)
+        prompt, last = prefix + int(rng.integers(30, 200)), prefix
+        for step, (tool, output, added) in enumerate([*turns, ("", 200, 0)]):
+            holds = {"all": (last, prompt), "prefix": (prefix, prefix), "nothing": (0, 0)}
+            read, stored = holds[caches[model]]
+            stored = stored if model == SONNET else read
+            tokens = (prompt - stored, stored - read, read, output)
+            rows.append((f"e{episode}", step, tool, model, *tokens, np.dot(tokens, RATES[model])))
+            prompt, last = prompt + output + added, prompt
+    table = pd.DataFrame(rows, columns=["episode_id", "step", "tool", "model", *USAGE, "paid"])
+    return table.drop(columns="paid"), table["paid"].sum() / EPISODES / 1e6
+
+
+def study_of(table, tools):
+    return sac.Study(sac.read(table, catalog=tools))
+
+
+@pytest.mark.parametrize(
+    "caches",
+    [
+        {SONNET: "all"},
+        {SONNET: "prefix"},
+        {SONNET: "nothing"},
+        {GPT: "all"},
+        {SONNET: "nothing", GPT: "all"},
+    ],
+    ids=str,
+)
+def test_a_search_is_priced_by_what_each_model_caches(caches):
+    table, paid = run(caches)
+    priced = study_of(table, catalog()).plain_ways().priced
+    assert priced["logged"].cost == pytest.approx(paid)
+    assert priced["search"].cost == pytest.approx(run(caches, fixed=())[1], rel=0.01)
+
+
+@pytest.mark.parametrize("cache", ["all", "nothing"])
+def test_an_episodes_total_is_not_one_long_prompt(cache):
+    """Most totals are past 200,000 tokens, where one prompt would cost twice as much."""
+    sizes = {"steps": 15, "result": 600}
+    table, paid = run({SONNET: cache}, **sizes)
+    table[USAGE] = table.groupby("episode_id")[USAGE].transform("sum")
+    table["arm"] = np.where(table["episode_id"].str[1:].astype(int) % 2, "a", "b")
+    study = study_of(table[table["tool"] != ""], catalog())
+    priced, bill = study.plain_ways().priced, study.compare("arm", "a", "b").bill
+    assert (priced["logged"].cost, (bill.a + bill.b) / 2) == pytest.approx((paid, paid))
+    assert priced["search"].cost == pytest.approx(run({SONNET: cache}, (), **sizes)[1], rel=0.06)
+
+
+@pytest.mark.parametrize("cache", ["all", "nothing"])
+def test_searches_that_ran_are_not_paid_for_twice(cache):
+    table, paid = run({SONNET: cache}, fixed=(), result=600)
+    study = study_of(table, catalog(deferred=True)).replace(lam=1e-9)
+    priced, verdict = study.plain_ways().priced, study.verdict()
+    assert priced["logged"].cost == pytest.approx(paid)
+    assert verdict.savings[0].cost_after == pytest.approx(priced["keep"].cost)
+    dearer = percent(priced["keep"].cost / paid - 1)
+    assert f"costs about {dearer} more than how you load them now" in answer(verdict)
+
+
+def test_a_long_conversation_does_not_come_to_hold_a_catalog_that_it_began_without():
+    table, paid = run({SONNET: "all"}, size=20, steps=12)
+    ways = study_of(table, catalog(size=800)).plain_ways()
+    assert ways.advice == "logged" and ways.priced["keep_only"].cost == pytest.approx(paid)
+
+
+def test_assumed_definitions_leave_room_for_a_system_prompt():
+    """Forty tools of an assumed 200 tokens would be more than the whole first prompt."""
+    table, _ = run({SONNET: "nothing"}, size=60, result=600)
+    study = study_of(table, [f"t{n:02}" for n in range(TOOLS)])
+    ways, searched = study.plain_ways(), run({SONNET: "nothing"}, (), size=60, result=600)[1]
+    assert ways.priced["search"].cost == pytest.approx(searched, rel=0.03)
+    elsewhere = study.verdict().pricing.in_client(study.verdict().table, "openai-chat")
+    assert elsewhere.cost_before == pytest.approx(ways.priced["logged"].cost)
+
+
+def test_compare_costs_the_episodes_that_were_not_scored_too():
+    (control, before), (cut, after) = run({SONNET: "all"}), run({SONNET: "all"}, range(4))
+    cut["episode_id"] += "b"
+    log = sac.read(pd.concat([control.assign(arm="control"), cut.assign(arm="cut")]))
+    reward = np.where(np.arange(2 * EPISODES) % 20, np.nan, 1)
+    study = sac.Study(replace(log, episodes=log.episodes.assign(reward=reward)))
+    bill = study.compare("arm", "control", "cut").bill
+    assert (bill.a, bill.b) == pytest.approx((before, after))
