@@ -133,7 +133,7 @@ def _definition_that_fits(work: Workload, prompt: float) -> float:
     """`DEFINITION`, or less where the loaded tools would leave a first prompt no system prompt."""
     loaded = np.median(work.on_offer(1.0 * ~(work.deferred | work.builtin)[:, None]))
     room = max(prompt - SYSTEM, prompt / 2)
-    return float(np.clip(room // max(loaded, 1), SMALLEST, DEFINITION))
+    return float(np.clip(room // max(float(loaded), 1), SMALLEST, DEFINITION))
 
 
 def _by_request(log: Log) -> Log:
