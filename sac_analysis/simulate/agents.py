@@ -68,13 +68,14 @@ def simulate_choices(
     scenario: Scenario,
     steps: int,
     seed: Seed = 0,
+    truth: Truth | None = None,
     *,
     size: int = 1,
     as_written: bool = False,
 ) -> Simulated[ChoiceProblem]:
     """Each step draws a set with a chance in proportion to exp of its tools' summed scores.
 
-    The sets have ``size`` tools or, ``as_written``, any number up to that. The truth's
+    The sets have ``size`` tools or, ``as_written``, any number up to that. A drawn truth's
     constants are raised by log(M / k), so that true tools hold their own in any catalog.
     Only the scenario's tools, active, width, effect, belief error and servers matter here.
     """
@@ -82,8 +83,9 @@ def simulate_choices(
     if not 1 <= size <= scenario.tools:
         raise SacError("In a simulation, size must be from 1 to the number of tools.")
     _require_room(steps, size)
-    truth = draw_truth(replace(scenario, redundancy=0, pairs=0), rng)
-    truth.blocks[:, 0] += np.log(scenario.tools / max(scenario.active, 1))
+    if truth is None:
+        truth = draw_truth(replace(scenario, redundancy=0, pairs=0), rng)
+        truth.blocks[:, 0] += np.log(scenario.tools / max(scenario.active, 1))
     true_beliefs, beliefs = _beliefs(scenario, steps, rng)
     used = draw_sets(contexts(true_beliefs) @ truth.blocks.T, truth, size, as_written, rng)
     problem = ChoiceProblem(contexts(beliefs), used, budget=size if as_written else None)
