@@ -17,7 +17,7 @@ import pandas as pd
 
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.errors import SacError
-from sac_analysis.logs.log import TOKENS, Log
+from sac_analysis.logs.log import TOKENS, Log, are_totals
 from sac_analysis.words import code
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ NO_MODEL = "(not stated)"
 MOST_MODELS = 10  # that are looked up for a price
 # Without a time, the table's latest prices apply, at an hour with no off-peak discount. Prices that
 # followed the clock would differ between runs, and go stale in saved results.
+_WITH_TOTALS = ({"table"}, {"codex"})  # formats; `codex exec` prints one total for a thread
 _LATEST = datetime(2200, 1, 1, 8, tzinfo=UTC)
 
 # For each of TOKENS, the prices that may apply, the most specific first.
@@ -155,20 +156,17 @@ def token_prices(log: Log) -> Floats:
 
 
 def requests(log: Log) -> Ints:
-    """How many requests each turn stands for: one, unless a table gives episodes' totals.
+    """How many requests each turn stands for: one, unless the log gives episodes' totals.
 
     A total covers a request for each step, and one to answer.
     """
-    episode = log.turns["episode"]
-    if (
-        set(log.formats) == {"table"}
-        and 0 < len(episode) <= len(log.episodes)
-        and episode.is_unique
-    ):
+    episode = log.turns["episode"].to_numpy()
+    if {*log.formats} in _WITH_TOTALS and 0 < len(episode) < 2 * len(log.episodes):
         steps = np.zeros(len(log.episodes), dtype=np.int64)
         np.maximum.at(steps, log.calls["episode"].to_numpy(), log.calls["step"].to_numpy() + 1)
-        if steps[episode].max() > 1:
-            return steps[episode] + 1
+        turns = np.bincount(episode, minlength=len(steps))
+        if are_totals(turns[(steps > 1) & (turns > 0)]):
+            return np.maximum((steps[episode] + 1) // turns[episode], 1)
     return np.ones(len(episode), dtype=np.int64)
 
 

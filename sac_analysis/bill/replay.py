@@ -92,7 +92,7 @@ def replay(work: Workload, way: Way) -> Replayed:
     searched = np.bincount(work.need_turn[sought], minlength=len(turns)) > 0
     joined = before + after + QUERY * searched
     total = np.cumsum(joined) - joined
-    start = np.minimum(turns.prompt, turns.prompt[turns.first])
+    start = np.maximum(turns.prompt - turns.unstored, 0)
     history = turns.prompt - start + total - total[turns.first] + before
     again = (start + prefix[turns.episode]) * turns.read + history * turns.repeat
     cost = turns.cost + prefix[turns.episode] * turns.prefix + joined * turns.kept

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from sac_analysis.arrays import Floats, Ints
+from sac_analysis.bill.prices import requests
 from sac_analysis.bill.turns import Turns, ends, growth, logged_turns
 from sac_analysis.clients.definitions import BYTES_PER_TOKEN
 from sac_analysis.features.calls import Calls, first_after, last_until
@@ -68,6 +69,8 @@ def call_costs(log: Log) -> CallCosts:
     later, made = np.cumsum(turns.carry * kept), maker >= 0
     price = turns.fresh[reader] + later[last[reader]] - later[reader]
     siblings = np.bincount(maker[made], minlength=len(turns.step))
+    repeats = np.ones(len(log.episodes))
+    repeats[log.turns["episode"]] = requests(log)
     return CallCosts(
         tokens=tokens,
         reads=(last[reader] - reader + 1.0) * read,
@@ -75,7 +78,7 @@ def call_costs(log: Log) -> CallCosts:
         turn=turns.cost[maker] / np.maximum(siblings[maker], 1) * made,
         context=np.where(made, last[maker], -1 - calls.thread),
         bill=float(turns.cost.sum()),
-        carried=np.bincount(turns.episode, turns.prefix, len(log.episodes)).astype(float),
+        carried=np.bincount(turns.episode, turns.prefix, len(log.episodes)) * repeats,
     )
 
 

@@ -6,7 +6,7 @@ assumed size, and the cache expires by the gaps between requests.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,7 @@ class Turns:
     episode: Ints
     step: Ints  # of the calls that it made, or of the next call
     prompt: Floats  # tokens; with logged usage, tool definitions are among them
+    unstored: Floats  # those at its end that were neither read from the cache nor written to it
     output: Floats  # tokens
     compacted: Bools  # earlier results left the context just before it
     cost: Floats
@@ -66,6 +67,23 @@ class Turns:
         return self.write + total[ends(self.opens)] - total
 
 
+def unsearched(turns: Turns, searches: Bools) -> Turns:
+    """As if the turns that only searched had not been made, but at the logged ``cost``.
+
+    The turn after a search becomes one with it, and what the search found leaves later prompts.
+    """
+    merged = np.roll(searches, 1) & ~turns.opens & ~turns.compacted
+    found = pd.Series(growth(turns.prompt, turns.opens) * merged)
+    found = found.groupby(np.cumsum(turns.opens | turns.compacted)).cumsum().to_numpy()
+    return replace(
+        turns,
+        prompt=np.maximum(turns.prompt - found, 0),
+        unstored=np.maximum(turns.unstored - found, 0),
+        prefix=turns.prefix * ~merged,
+        carry=turns.carry * ~merged,
+    )
+
+
 def ends(starts: Bools) -> Ints:
     """For each item, the last one before the next start."""
     return (np.append(np.flatnonzero(starts)[1:], len(starts)) - 1)[np.cumsum(starts) - 1]
@@ -90,7 +108,7 @@ def logged_turns(calls: Calls, prices: Prices | None) -> Turns:
     grown, paid = growth(prompt, opens), (tokens * rates)[:, :3].sum(axis=1)
     write = np.where(new > 0, paid / np.maximum(new, 1), rates[:, 1])
     model = pd.factorize(log.turns["model"])[0][rows]
-    caches, follows = _caching(model, prompt - tokens[:, 0], prompt, opens)
+    caches, follows = _caching(model, tokens, rates, opens)
     read = np.where(caches, rates[:, 3], write)
     repeat = np.where(follows, read, write)
     # The cache holds the start of the prompt, and what joins it too if another run sent that.
@@ -101,6 +119,7 @@ def logged_turns(calls: Calls, prices: Prices | None) -> Turns:
         episode=log.turns["episode"].to_numpy()[rows],
         step=log.turns["step"].to_numpy()[rows],
         prompt=prompt,
+        unstored=tokens[:, 0],
         output=tokens[:, 4],
         compacted=compacted,
         cost=(tokens * rates).sum(axis=1),
@@ -114,15 +133,19 @@ def logged_turns(calls: Calls, prices: Prices | None) -> Turns:
     )
 
 
-def _caching(model: Ints, stored: Floats, prompt: Floats, opens: Bools) -> tuple[Bools, Bools]:
+def _caching(model: Ints, tokens: Floats, rates: Floats, opens: Bools) -> tuple[Bools, Bools]:
     """Whether each turn's model is used with a cache, and whether that follows the conversation.
 
-    Some agents cache only their tools and system prompt. Then the tokens that are ``stored``, by
-    a read or a write, stay within the first prompt however the conversation grows.
+    Some agents cache only their tools and system prompt. Then the tokens that are stored, by a read
+    or a write, stay within the first prompt however the conversation grows. Where no prompt is
+    seen to grow, the sign is that writes cost extra and are fewer than the unstored tokens.
     """
+    prompt, stored = tokens[:, :4].sum(axis=1), tokens[:, 1:4].sum(axis=1)
     opening = prompt[opens][np.cumsum(opens) - 1]
     grew = ~opens & (np.minimum(np.roll(prompt, 1), prompt) > opening + CACHE_BLOCK)
-    followed = np.bincount(model, grew & (stored > opening)) >= SELDOM * np.bincount(model, grew)
+    chances, reached = np.bincount(model, grew), np.bincount(model, grew & (stored > opening))
+    unwritten = (tokens[:, 0] - tokens[:, 1:3].sum(axis=1)) * (rates[:, 1] > rates[:, 0])
+    followed = np.where(chances, reached >= SELDOM * chances, np.bincount(model, unwritten) <= 0)
     return np.bincount(model, stored)[model] > 0, followed[model]
 
 
@@ -169,6 +192,7 @@ def assumed_turns(calls: Calls, prices: Prices, idle: Floats, system: float) -> 
         episode=episode,
         step=step,
         prompt=prompt,
+        unstored=np.zeros(len(keys)),
         output=np.zeros(len(keys)),
         compacted=np.zeros(len(keys), dtype=bool),
         cost=read * cached + write * (prompt - cached),

@@ -126,7 +126,7 @@ def sample_bill(
 
 
 def _without_searches(work: Workload) -> Workload:
-    """Logged usage holds the searches for deferred tools, which each way replaces by its own."""
+    """Logged costs hold the searches for deferred tools, which each way replaces by its own."""
     turns, way = work.turns, Way(~work.deferred)
     own, carried = (np.bincount(turns.episode, part) for part in (turns.cost, turns.prefix))
     logged = own + carried * work.on_offer(prefix_tokens(work, way).T)[:, 0]
@@ -253,7 +253,7 @@ def compare_ways(
     """Price each way, and recommend one.
 
     Of the ways that the client can apply and that beat the logged one, that is the simplest which
-    no other beats.
+    none of the later ones beats.
 
     Args:
         usage: The whole log.

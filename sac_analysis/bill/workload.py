@@ -11,7 +11,15 @@ from scipy.sparse import csr_array
 
 from sac_analysis.arrays import Bools, Floats, Ints
 from sac_analysis.bill.prices import Prices, requests
-from sac_analysis.bill.turns import SYSTEM, Turns, assumed_turns, growth, logged_turns, seconds
+from sac_analysis.bill.turns import (
+    SYSTEM,
+    Turns,
+    assumed_turns,
+    growth,
+    logged_turns,
+    seconds,
+    unsearched,
+)
 from sac_analysis.clients.client import ALREADY_DEFERS, CAN_DEFER, SEARCHES, Loading
 from sac_analysis.clients.definitions import BYTES_PER_TOKEN
 from sac_analysis.clients.registry import CLIENTS, client_for
@@ -126,6 +134,10 @@ def workload(
     if usage.tools["tokens"].isna().all():
         size = _definition_that_fits(work, float(np.median(turns.prompt[opening])))
         work = replace(work, definition=size, tokens=sizes_in(usage.tools, loading, size)[0])
+    if deferred.any():
+        made, searching = maker[maker >= 0], _is_search(calls)[maker >= 0]
+        searches, others = (np.bincount(made, own, len(turns)) for own in (searching, ~searching))
+        work = replace(work, turns=unsearched(turns, (searches > 0) & (others == 0)))
     return replace(work, turns=_without_definitions(work, usage.log))
 
 
@@ -143,7 +155,8 @@ def _by_request(log: Log) -> Log:
     rows = np.repeat(np.arange(len(parts)), parts)
     turns = log.turns.take(rows).reset_index(drop=True)
     shares = {name: turns[name] / parts[rows] for name in TOKENS}
-    return replace(log, turns=turns.assign(step=turns.groupby(rows).cumcount(), **shares))
+    step = turns["step"].mask(parts[rows] > 1, turns.groupby("episode").cumcount())
+    return replace(log, turns=turns.assign(step=step, **shares))
 
 
 def _without_definitions(work: Workload, log: Log) -> Turns:
@@ -202,9 +215,13 @@ def _system(loading: Loading) -> float:
     return loading.own_tokens or SYSTEM
 
 
+def _is_search(calls: Calls) -> Bools:
+    return calls.log.tools["name"].isin(SEARCHES).to_numpy()[calls.tool]
+
+
 def _loaded_anyway(calls: Calls, needs: Ints) -> Bools:
     """For each tool, whether a conversation's first call of it mostly came before any search."""
-    searches = np.flatnonzero(calls.log.tools["name"].isin(SEARCHES).to_numpy()[calls.tool])
+    searches = np.flatnonzero(_is_search(calls))
     at = (calls.thread[searches], calls.step[searches], calls.thread[needs], calls.step[needs])
     votes = np.where(last_until(*at) < 0, 1, -1)
     return np.bincount(calls.tool[needs], votes, len(calls.log.tools)) > 0

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from sac_analysis.arrays import Bools
+from sac_analysis.arrays import Bools, Ints
 from sac_analysis.errors import SacError
 from sac_analysis.logs.records import Unreadable
 from sac_analysis.words import code, listing
@@ -189,3 +189,11 @@ class Log:
             labels=self.labels[mask].reset_index(drop=True),
             numbers=self.numbers[mask].reset_index(drop=True),
         )
+
+
+def are_totals(turns: Ints) -> bool:
+    """Whether usage is by episode, from the number of turns in each that has several steps.
+
+    Most decide it, since a resumed episode may have two totals.
+    """
+    return bool(2 * (turns == 1).sum() > len(turns))

@@ -1,5 +1,6 @@
 """The replay, against a provider that bills each request of an agent that really searches."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 import sac_analysis as sac
+from sac_analysis.bill.results import call_costs
 from sac_analysis.report.pages.verdict_advice import answer
 from sac_analysis.words import percent
 
@@ -74,28 +76,71 @@ def test_a_search_is_priced_by_what_each_model_caches(caches):
     assert priced["search"].cost == pytest.approx(run(caches, fixed=())[1], rel=0.01)
 
 
-@pytest.mark.parametrize("cache", ["all", "nothing"])
+def totalled(table):
+    """With each episode's total on its calls."""
+    totals = table.groupby("episode_id")[USAGE].transform("sum")
+    return table.assign(**totals)[table["tool"] != ""]
+
+
+@pytest.mark.parametrize("cache", ["all", "prefix", "nothing"])
 def test_an_episodes_total_is_not_one_long_prompt(cache):
     """Most totals are past 200,000 tokens, where one prompt would cost twice as much."""
     sizes = {"steps": 15, "result": 600}
     table, paid = run({SONNET: cache}, **sizes)
-    table[USAGE] = table.groupby("episode_id")[USAGE].transform("sum")
     table["arm"] = np.where(table["episode_id"].str[1:].astype(int) % 2, "a", "b")
-    study = study_of(table[table["tool"] != ""], catalog())
+    study = study_of(totalled(table), catalog())
     priced, bill = study.plain_ways().priced, study.compare("arm", "a", "b").bill
     assert (priced["logged"].cost, (bill.a + bill.b) / 2) == pytest.approx((paid, paid))
-    assert priced["search"].cost == pytest.approx(run({SONNET: cache}, (), **sizes)[1], rel=0.06)
+    # Even shares overstate the early prompts, where most searches are.
+    assert priced["search"].cost == pytest.approx(run({SONNET: cache}, (), **sizes)[1], rel=0.07)
 
 
-@pytest.mark.parametrize("cache", ["all", "nothing"])
+def test_a_definition_costs_as_much_by_an_episodes_total_as_by_its_requests():
+    table, _ = run({SONNET: "all"}, steps=15, result=600)
+    by_request, by_total = (call_costs(sac.read(own)).carried for own in (table, totalled(table)))
+    assert by_total == pytest.approx(by_request)
+
+
+def test_a_codex_threads_total_stands_for_a_request_at_each_step(tmp_path):
+    item = {"type": "command_execution", "command": "ls", "exit_code": 0, "status": "completed"}
+    lines = [
+        {"type": "thread.started", "thread_id": "t"},
+        *({"type": "item.completed", "item": item | {"id": f"item_{n}"}} for n in range(3)),
+        {"type": "turn.completed", "usage": {"input_tokens": 40_000, "output_tokens": 400}},
+    ]
+    (path := tmp_path / "exec.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    assert sac.Study(sac.read(path)).plain_ways().bill.work.turns.prompt.tolist() == [10_000] * 4
+
+
+def test_one_episode_with_two_totals_does_not_make_every_row_a_request():
+    table, paid = run({SONNET: "all"}, steps=15, result=600)
+    (table := totalled(table)).loc[3, "output_tokens"] += 1
+    assert study_of(table, catalog()).plain_ways().priced["logged"].cost == pytest.approx(
+        paid, rel=0.02
+    )
+
+
+@pytest.mark.parametrize("cache", ["all", "prefix", "nothing"])
 def test_searches_that_ran_are_not_paid_for_twice(cache):
     table, paid = run({SONNET: cache}, fixed=(), result=600)
     study = study_of(table, catalog(deferred=True)).replace(lam=1e-9)
     priced, verdict = study.plain_ways().priced, study.verdict()
     assert priced["logged"].cost == pytest.approx(paid)
+    assert priced["all"].cost == pytest.approx(run({SONNET: cache}, result=600)[1], rel=0.01)
     assert verdict.savings[0].cost_after == pytest.approx(priced["keep"].cost)
-    dearer = percent(priced["keep"].cost / paid - 1)
-    assert f"costs about {dearer} more than how you load them now" in answer(verdict)
+    dearer = priced["keep"].cost / paid - 1
+    said = f"costs about {percent(dearer)} more than how you load them now"
+    assert (said in answer(verdict)) == (cache != "prefix")
+
+
+def test_the_verdict_states_its_saving_against_the_deferring_that_ran():
+    sizes = {"size": 20, "result": 600}
+    table, paid = run({SONNET: "prefix"}, fixed=(), **sizes)
+    verdict = study_of(table, catalog(20, deferred=True)).verdict()
+    kept = [int(name[1:]) for name in verdict.table.query("verdict == 'keep'")["name"]]
+    share = verdict.savings[0].cost_share
+    assert share == pytest.approx(1 - run({SONNET: "prefix"}, kept, **sizes)[1] / paid, abs=0.02)
+    assert answer(verdict).endswith(f": about {percent(share)} off the bill.")
 
 
 def test_a_long_conversation_does_not_come_to_hold_a_catalog_that_it_began_without():

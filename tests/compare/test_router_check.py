@@ -127,6 +127,6 @@ def test_twice_the_promise_is_caught():
 
 def test_a_router_that_is_cut_short_is_not_taken_for_a_verdict(router, tmp_path):
     (path := tmp_path / "tools.router").write_bytes(router.to_bytes()[:500])
-    with pytest.raises(sac.SacError, match="router") as error:
+    with pytest.raises(sac.SacError, match=" router") as error:
         sac.Study(sac.read(traces(8))).check(path)
     assert "verdict" not in str(error.value)

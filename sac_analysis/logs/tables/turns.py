@@ -9,6 +9,7 @@ import pandas as pd
 from sac_analysis.arrays import Floats, Ints
 from sac_analysis.logs.files.cells import Cells
 from sac_analysis.logs.files.values import as_datetimes, counts
+from sac_analysis.logs.log import are_totals
 from sac_analysis.logs.tables.columns import TOKEN_NAMES, plain
 from sac_analysis.logs.tables.labels import Groups
 from sac_analysis.words import code
@@ -73,10 +74,14 @@ def model_turns(
     """
     rows = places.join(tokens, how="inner")
     turns = rows.drop_duplicates(["episode", *_COUNTS])
-    if has_steps and not turns["episode"].is_unique:
+    distinct = turns.groupby("episode").size()
+    totals = turns["episode"].is_unique or are_totals(
+        distinct[rows.groupby("episode")["step"].nunique() > 1].to_numpy()
+    )
+    if has_steps and not totals:
         turns = rows.drop_duplicates()
     if len(turns) < len(rows):
-        unit = "an episode" if turns["episode"].is_unique else "a step"
+        unit = "an episode" if totals else "a step"
         notes.append(f"Token counts that repeat on the rows of {unit} were counted once.")
     if times is not None:
         turns["time"] = as_datetimes(times[turns.index]).array

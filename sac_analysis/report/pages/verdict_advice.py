@@ -56,21 +56,32 @@ def _split(verdict: Verdict) -> str:
     split = f"{keep}, {defer}, drop {counts['drop']:,}"
     if verdict.keep.tasks < 2:  # no task was held out, so the list's saving would be hindsight
         return f"{split}."
+    if verdict.pricing.bill.work.deferred.any():
+        return split + _against_deferring_now(verdict)
     if _better_left_loaded(verdict):
         dearer, loaded = percent(_cost_of_deferring(verdict)), _left_loaded(verdict)
         return (
             f"{split}{_off_the_bill(loaded, ' by dropping alone')}. But deferring costs about "
             f"{dearer} more, so leave those tools loaded."
         )
-    if _dearer_than_now(verdict):
-        return (
-            f"{split}. But that costs about {percent(-verdict.savings[0].cost_share)} more than "
-            "how you load them now. Value compares the ways of loading."
-        )
     proviso = ""
     if verdict.savings[0].cost_after != verdict.savings[-1].cost_after:
         proviso = ", if your client can defer" if saving.kind == CAN_DEFER else " by dropping alone"
     return f"{split}{_off_the_bill(saving, proviso)}."
+
+
+def _against_deferring_now(verdict: Verdict) -> str:
+    """The rest of the answer, for an agent that already defers tools."""
+    if (saving := verdict.savings[0]).cost_share <= -WORTH_CHANGING:
+        return (
+            f". But that costs about {percent(-saving.cost_share)} more than how you load them "
+            "now. Value compares the ways of loading."
+        )
+    rest = f"{_off_the_bill(saving, '')}."
+    if _better_left_loaded(verdict):
+        dearer = percent(_cost_of_deferring(verdict))
+        rest += f" But deferring costs about {dearer} more than loading those tools up front."
+    return rest
 
 
 def _off_the_bill(saving: Saving, proviso: str) -> str:
@@ -256,12 +267,6 @@ def _better_left_loaded(verdict: Verdict) -> bool:
     """Whether deferring clearly costs more, where the user has not asked for a shorter list."""
     asked = verdict.keep.basis in ("budget", "lambda")
     return not asked and _cost_of_deferring(verdict) >= WORTH_CHANGING
-
-
-def _dearer_than_now(verdict: Verdict) -> bool:
-    """Whether the agent already defers tools, and the keep list would clearly cost more."""
-    defers = verdict.pricing.bill.work.deferred.any()
-    return bool(defers) and verdict.savings[0].cost_share <= -WORTH_CHANGING
 
 
 def _no_list_will_do(verdict: Verdict) -> bool:
