@@ -27,8 +27,8 @@ NO_MODEL = "(not stated)"
 MOST_MODELS = 10  # that are looked up for a price
 # Without a time, the table's latest prices apply, at an hour with no off-peak discount. Prices that
 # followed the clock would differ between runs, and go stale in saved results.
-_WITH_TOTALS = ({"table"}, {"codex"})  # formats; `codex exec` prints one total for a thread
 _LATEST = datetime(2200, 1, 1, 8, tzinfo=UTC)
+_WITH_TOTALS = ({"table"}, {"codex"})  # formats; `codex exec` prints one total for a thread
 
 # For each of TOKENS, the prices that may apply, the most specific first.
 _PRICES = (
@@ -161,10 +161,10 @@ def requests(log: Log) -> Ints:
     A total covers a request for each step, and one to answer.
     """
     episode = log.turns["episode"].to_numpy()
-    if {*log.formats} in _WITH_TOTALS and 0 < len(episode) < 2 * len(log.episodes):
+    turns = np.bincount(episode, minlength=len(log.episodes))
+    if {*log.formats} in _WITH_TOTALS and (turns == 1).any():
         steps = np.zeros(len(log.episodes), dtype=np.int64)
         np.maximum.at(steps, log.calls["episode"].to_numpy(), log.calls["step"].to_numpy() + 1)
-        turns = np.bincount(episode, minlength=len(steps))
         if are_totals(turns[(steps > 1) & (turns > 0)]):
             return np.maximum((steps[episode] + 1) // turns[episode], 1)
     return np.ones(len(episode), dtype=np.int64)

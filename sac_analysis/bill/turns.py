@@ -108,7 +108,7 @@ def logged_turns(calls: Calls, prices: Prices | None) -> Turns:
     grown, paid = growth(prompt, opens), (tokens * rates)[:, :3].sum(axis=1)
     write = np.where(new > 0, paid / np.maximum(new, 1), rates[:, 1])
     model = pd.factorize(log.turns["model"])[0][rows]
-    caches, follows = _caching(model, tokens, rates, opens)
+    caches, follows = _caching(model, tokens, opens)
     read = np.where(caches, rates[:, 3], write)
     repeat = np.where(follows, read, write)
     # The cache holds the start of the prompt, and what joins it too if another run sent that.
@@ -133,19 +133,20 @@ def logged_turns(calls: Calls, prices: Prices | None) -> Turns:
     )
 
 
-def _caching(model: Ints, tokens: Floats, rates: Floats, opens: Bools) -> tuple[Bools, Bools]:
+def _caching(model: Ints, tokens: Floats, opens: Bools) -> tuple[Bools, Bools]:
     """Whether each turn's model is used with a cache, and whether that follows the conversation.
 
     Some agents cache only their tools and system prompt. Then the tokens that are stored, by a read
     or a write, stay within the first prompt however the conversation grows. Where no prompt is
-    seen to grow, the sign is that writes cost extra and are fewer than the unstored tokens.
+    seen to grow, the sign is that writes are logged, but fewer than the unstored tokens.
     """
     prompt, stored = tokens[:, :4].sum(axis=1), tokens[:, 1:4].sum(axis=1)
     opening = prompt[opens][np.cumsum(opens) - 1]
     grew = ~opens & (np.minimum(np.roll(prompt, 1), prompt) > opening + CACHE_BLOCK)
     chances, reached = np.bincount(model, grew), np.bincount(model, grew & (stored > opening))
-    unwritten = (tokens[:, 0] - tokens[:, 1:3].sum(axis=1)) * (rates[:, 1] > rates[:, 0])
-    followed = np.where(chances, reached >= SELDOM * chances, np.bincount(model, unwritten) <= 0)
+    writes = np.bincount(model, tokens[:, 1:3].sum(axis=1))
+    few_writes = (writes > 0) & (writes < np.bincount(model, tokens[:, 0]))
+    followed = np.where(chances, reached >= SELDOM * chances, ~few_writes)
     return np.bincount(model, stored)[model] > 0, followed[model]
 
 

@@ -194,6 +194,6 @@ class Log:
 def are_totals(turns: Ints) -> bool:
     """Whether usage is by episode, from the number of turns in each that has several steps.
 
-    Most decide it, since a resumed episode may have two totals.
+    Nine in ten decide it, since a resumed episode may have two totals.
     """
-    return bool(2 * (turns == 1).sum() > len(turns))
+    return bool(len(turns) and (turns == 1).mean() >= 0.9)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import sac_analysis as sac
+from sac_analysis.bill.prices import requests
 from sac_analysis.bill.results import call_costs
 from sac_analysis.report.pages.verdict_advice import answer
 from sac_analysis.words import percent
@@ -15,7 +16,7 @@ from sac_analysis.words import percent
 TOOLS, EPISODES = 40, 120
 SONNET, GPT = "claude-sonnet-4-5", "gpt-4o"
 USAGE = ["input_tokens", "cache_write_tokens", "cache_read_tokens", "output_tokens"]
-RATES = {SONNET: (3, 3.75, 0.3, 15), GPT: (2.5, 2.5, 1.25, 10)}
+RATES = {SONNET: (3, 3.75, 0.3, 15), GPT: (2.5, 2.5, 1.25, 10), "unlisted": (3, 3, 0.3, 15)}
 
 
 def catalog(size=200, deferred=False):
@@ -46,6 +47,7 @@ def run(caches, fixed=range(TOOLS), size=200, steps=4, result=3000):
         for step, (tool, output, added) in enumerate([*turns, ("", 200, 0)]):
             holds = {"all": (last, prompt), "prefix": (prefix, prefix), "nothing": (0, 0)}
             read, stored = holds[caches[model]]
+            read *= bool(rows) or caches[model] != "prefix"  # the first request finds it cold
             stored = stored if model == SONNET else read
             tokens = (prompt - stored, stored - read, read, output)
             rows.append((f"e{episode}", step, tool, model, *tokens, np.dot(tokens, RATES[model])))
@@ -93,6 +95,24 @@ def test_an_episodes_total_is_not_one_long_prompt(cache):
     assert (priced["logged"].cost, (bill.a + bill.b) / 2) == pytest.approx((paid, paid))
     # Even shares overstate the early prompts, where most searches are.
     assert priced["search"].cost == pytest.approx(run({SONNET: cache}, (), **sizes)[1], rel=0.07)
+
+
+def test_a_cache_that_logs_no_writes_follows_conversations_too_short_to_show_it():
+    table, _ = run({"unlisted": "all"}, steps=3, result=200)
+    searched = run({"unlisted": "all"}, (), steps=3, result=200)[1]
+    priced = study_of(table, catalog()).plain_ways().priced
+    assert priced["search"].cost == pytest.approx(searched, rel=0.01)
+
+
+def test_short_episodes_of_parallel_calls_are_not_totals():
+    rows = [
+        (episode, f"t{call}", 3000 + 500 * request)
+        for episode in range(100)
+        for request in range(3 if episode < 30 else 1)
+        for call in range(3)
+    ]
+    log = sac.read(pd.DataFrame(rows, columns=["episode_id", "tool", "input_tokens"]))
+    assert requests(log).tolist() == [1] * 160
 
 
 def test_a_definition_costs_as_much_by_an_episodes_total_as_by_its_requests():
