@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -204,10 +203,13 @@ def _skips(usage: Usage, slips: Slips, setup: Setup) -> Iterator[Finding]:
 
 def _call_first(usage: Usage, setup: Setup, skipped: int, before: list[int]) -> Action:
     """An order goes only to tools that seldom do without the step, since it binds every call."""
-    passed, called = usage.success > 0, callers(usage, skipped)
-    runs = ((tool, passed & callers(usage, tool)) for tool in before)
-    bound = (tool for tool, own in runs if (own & called).sum() >= USUAL * own.sum())
-    if tools := list(islice(bound, MOST_EDITED)):
+    calls = usage.log.calls[["episode", "tool"]]
+    passed = (usage.success > 0)[calls["episode"]]
+    runs = calls[passed & calls["tool"].isin(before)].drop_duplicates()
+    size = len(usage.log.tools)
+    with_step = np.bincount(runs["tool"], callers(usage, skipped)[runs["episode"]], size)
+    bound = with_step >= USUAL * np.bincount(runs["tool"], minlength=size)
+    if tools := [tool for tool in before if bound[tool]][:MOST_EDITED]:
         order = "Call {} first, unless you already have its result."
         return setup.description(tools, order, skipped)
     reminder = "Before you call this, check whether the request needs {} first."
