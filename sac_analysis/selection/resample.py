@@ -193,7 +193,7 @@ def _first_items(job: _Job, waiting: deque[int]) -> tuple[dict[int, Any], float]
 
 def _dask_workers(job: _Job, client: Client, cleanup: ExitStack) -> list[_Worker]:
     """The job is sent once. The scheduler queues every item, and reruns a lost worker's."""
-    shared = client.submit(cloudpickle.loads, cloudpickle.dumps(job), pure=False)
+    shared = client.submit(cloudpickle.loads, _pickled(job), pure=False)
     cleanup.callback(client.cancel, shared)
     executor = client.get_executor(pure=False)
     return _ready_now(partial(executor.submit, _Job.__call__, shared), len(job.items))
@@ -298,7 +298,7 @@ def _forget(key: uuid.UUID) -> None:
     _held.pop(key, None)
 
 
-def _pickled(job: _Job, most_bytes: float) -> bytes | None:
+def _pickled(job: _Job, most_bytes: float = np.inf) -> bytes | None:
     """None, and without copying it all, where the job is larger than that."""
 
     class Bounded(io.BytesIO):
@@ -307,11 +307,16 @@ def _pickled(job: _Job, most_bytes: float) -> bytes | None:
                 raise OverflowError
             return super().write(data)
 
-    try:
-        cloudpickle.dump(job, buffer := Bounded())
-    except OverflowError:
-        return None
-    return buffer.getvalue()
+    while True:
+        try:
+            cloudpickle.dump(job, buffer := Bounded())
+            return buffer.getvalue()
+        except OverflowError:
+            return None
+        except RuntimeError as error:
+            # Another thread cached a value on an object that the job shares. Each does that once.
+            if "changed size during iteration" not in str(error):
+                raise
 
 
 @contextmanager

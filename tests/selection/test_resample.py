@@ -1,4 +1,5 @@
 import os
+import pickle
 import subprocess
 import sys
 import time
@@ -14,7 +15,7 @@ import sac_analysis as sac
 from sac_analysis import progress
 from sac_analysis.errors import Cancelled
 from sac_analysis.report.plain import to_json
-from sac_analysis.selection.resample import cluster, each, folds, halves
+from sac_analysis.selection.resample import _Job, _pickled, cluster, each, folds, halves
 from sac_analysis.simulate.example import example_files
 from sac_analysis.simulate.lab.experiments import Lab
 from sac_analysis.simulate.lab.recovery import Experiment
@@ -139,6 +140,29 @@ assert loaded == {True}
 @pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
 def test_workers_that_are_started_ahead_load_the_solver_and_share_short_jobs():
     subprocess.run([sys.executable, "-c", STARTED_AHEAD], check=True, timeout=120)
+
+
+class Shared:
+    """It gains a cached value while it is pickled, as if from another thread."""
+
+    def __init__(self):
+        self.meddler, self.base = Meddler(self), 5
+
+    def work(self, item, _):
+        return self.base + item
+
+
+class Meddler:
+    def __init__(self, owner):
+        self.owner = owner
+
+    def __reduce__(self):
+        self.owner.cached = True
+        return int, ()
+
+
+def test_a_job_is_sent_although_what_it_shares_caches_a_value_meanwhile():
+    assert pickle.loads(_pickled(_Job(Shared().work, [2], 0)))(0) == 7
 
 
 def test_splits_are_disjoint_and_whole():
