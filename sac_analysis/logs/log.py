@@ -191,9 +191,11 @@ class Log:
         )
 
 
-def are_totals(turns: Ints) -> bool:
+def are_totals(turns: Ints, logged_steps: bool = False) -> bool:
     """Whether usage is by episode, from the number of turns in each that has several steps.
 
-    Nine in ten decide it, since a resumed episode may have two totals.
+    A resumed episode may have two totals, so most decide it. Unless the steps were logged it takes
+    nine in ten, or all but one, since a request's parallel calls then look like several steps.
     """
-    return bool(len(turns) and (turns == 1).mean() >= 0.9)
+    others = int((turns > 1).sum())
+    return 2 * others < len(turns) and (logged_steps or others <= max(len(turns) / 10, 1))

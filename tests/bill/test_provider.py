@@ -47,7 +47,6 @@ def run(caches, fixed=range(TOOLS), size=200, steps=4, result=3000):
         for step, (tool, output, added) in enumerate([*turns, ("", 200, 0)]):
             holds = {"all": (last, prompt), "prefix": (prefix, prefix), "nothing": (0, 0)}
             read, stored = holds[caches[model]]
-            read *= bool(rows) or caches[model] != "prefix"  # the first request finds it cold
             stored = stored if model == SONNET else read
             tokens = (prompt - stored, stored - read, read, output)
             rows.append((f"e{episode}", step, tool, model, *tokens, np.dot(tokens, RATES[model])))
@@ -97,11 +96,32 @@ def test_an_episodes_total_is_not_one_long_prompt(cache):
     assert priced["search"].cost == pytest.approx(run({SONNET: cache}, (), **sizes)[1], rel=0.07)
 
 
-def test_a_cache_that_logs_no_writes_follows_conversations_too_short_to_show_it():
-    table, _ = run({"unlisted": "all"}, steps=3, result=200)
-    searched = run({"unlisted": "all"}, (), steps=3, result=200)[1]
+@pytest.mark.parametrize("model", RATES)
+@pytest.mark.parametrize("cache", ["all", "prefix"])
+def test_short_conversations_show_what_a_cache_holds(model, cache):
+    table, _ = run({model: cache}, steps=3, result=200)
+    searched = run({model: cache}, (), steps=3, result=200)[1]
     priced = study_of(table, catalog()).plain_ways().priced
     assert priced["search"].cost == pytest.approx(searched, rel=0.01)
+
+
+@pytest.mark.parametrize("model", [GPT, "unlisted"])
+def test_totals_with_no_writes_to_pay_for_are_of_a_cache_that_follows(model):
+    table, _ = run({model: "all"}, steps=15, result=600)
+    searched = run({model: "all"}, (), steps=15, result=600)[1]
+    priced = study_of(totalled(table), catalog()).plain_ways().priced
+    assert priced["search"].cost == pytest.approx(searched, rel=0.07)
+
+
+@pytest.mark.parametrize(("episodes", "resumed"), [(3, 1), (9, 1), (100, 11), (100, 40)])
+def test_resumed_episodes_do_not_multiply_the_totals(episodes, resumed):
+    rows = [
+        (episode, step, "t", 9000 if episode < resumed and step > 2 else 5000)
+        for episode in range(episodes)
+        for step in range(6)
+    ]
+    log = sac.read(pd.DataFrame(rows, columns=["episode_id", "step", "tool", "input_tokens"]))
+    assert log.turns["input"].sum() == 5000 * episodes + 9000 * resumed
 
 
 def test_short_episodes_of_parallel_calls_are_not_totals():

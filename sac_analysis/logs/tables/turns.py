@@ -76,7 +76,7 @@ def model_turns(
     turns = rows.drop_duplicates(["episode", *_COUNTS])
     distinct = turns.groupby("episode").size()
     totals = turns["episode"].is_unique or are_totals(
-        distinct[rows.groupby("episode")["step"].nunique() > 1].to_numpy()
+        distinct[rows.groupby("episode")["step"].nunique() > 1].to_numpy(), has_steps
     )
     if has_steps and not totals:
         turns = rows.drop_duplicates()
