@@ -77,7 +77,7 @@ def targets(folders: Sequence[Path]) -> Iterator[Row]:
             yield row | {"against": "skipped: ../shared/logs is absent"}
             continue
         units = {log: figures[place] for log, (_, figures) in measured.items()}
-        missed = [f"`{log}` {figure:.1f}" for log, figure in units.items() if figure > limit]
+        missed = [f"`{log}` ({figure:.1f})" for log, figure in units.items() if figure > limit]
         figure = f"{min(units.values()):.1f} to {max(units.values()):.1f} units"
         if 0 < len(missed) < len(units):
             figure += f"; over on {', '.join(missed)}"

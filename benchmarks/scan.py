@@ -123,7 +123,7 @@ class Home:
             if abs(costs[0] - costs[1]["totals"]["totalCost"]) > 0.005:
                 raise RuntimeError("SAC and ccusage disagree on the cost")
         ratio = median(theirs.seconds / own.seconds for own, theirs in pairs)
-        against = f"{peer} {others[0]}: {ratio:.2f}× as long"
+        against = f"{peer} {others[0]}; SAC is {ratio:.2f}× as fast"
         return row | {"against": against, "met": ratio >= times}
 
 
