@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from sac_analysis.arrays import Bools, Floats, Ints
-from sac_analysis.bill.prices import Prices, has_price, token_prices
+from sac_analysis.bill.prices import Prices, token_prices
 from sac_analysis.clients.definitions import BYTES_PER_TOKEN
 from sac_analysis.features.calls import Calls
 from sac_analysis.logs.log import TOKENS, Log
@@ -107,9 +107,8 @@ def logged_turns(calls: Calls, prices: Prices | None) -> Turns:
     compacted = ~opens & ((np.diff(marks, prepend=0) > 0) | (prompt < SHRUNK * np.roll(prompt, 1)))
     grown, paid = growth(prompt, opens), (tokens * rates)[:, :3].sum(axis=1)
     write = np.where(new > 0, paid / np.maximum(new, 1), rates[:, 1])
-    model, names = pd.factorize(log.turns["model"].iloc[rows])
-    listed = np.array([has_price(name) for name in names], dtype=bool)[model]
-    caches, follows = _caching(model, tokens, opens, listed & (rates[:, 1] > rates[:, 0]))
+    model = pd.factorize(log.turns["model"])[0][rows]
+    caches, follows = _caching(model, tokens, opens)
     read = np.where(caches, rates[:, 3], write)
     repeat = np.where(follows, read, write)
     # The cache holds the start of the prompt, and what joins it too if another run sent that.
@@ -134,21 +133,19 @@ def logged_turns(calls: Calls, prices: Prices | None) -> Turns:
     )
 
 
-def _caching(model: Ints, tokens: Floats, opens: Bools, premium: Bools) -> tuple[Bools, Bools]:
+def _caching(model: Ints, tokens: Floats, opens: Bools) -> tuple[Bools, Bools]:
     """Whether each turn's model is used with a cache, and whether that follows the conversation.
 
     Some agents cache only their tools and system prompt. Then the tokens that are stored, by a read
     or a write, stay within the first prompt however the conversation grows. Where no prompt is
-    seen to grow, the sign is that writes are fewer than the unstored tokens, although they would be
-    logged: some are, or the model's list prices put a ``premium`` on them.
+    seen to grow, the sign is that writes are logged, but fewer than the unstored tokens.
     """
     prompt, stored = tokens[:, :4].sum(axis=1), tokens[:, 1:4].sum(axis=1)
     opening = prompt[opens][np.cumsum(opens) - 1]
     grew = ~opens & (np.minimum(np.roll(prompt, 1), prompt) > opening + CACHE_BLOCK)
     chances, reached = np.bincount(model, grew), np.bincount(model, grew & (stored > opening))
     writes = np.bincount(model, tokens[:, 1:3].sum(axis=1))
-    logs_writes = (writes > 0) | (np.bincount(model, premium) > 0)
-    few_writes = logs_writes & (writes < np.bincount(model, tokens[:, 0]))
+    few_writes = (writes > 0) & (writes < np.bincount(model, tokens[:, 0]))
     followed = np.where(chances, reached >= SELDOM * chances, ~few_writes)
     return np.bincount(model, stored)[model] > 0, followed[model]
 

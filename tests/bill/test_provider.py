@@ -26,10 +26,11 @@ def catalog(size=200, deferred=False):
     return [{"name": f"t{n:02}", "input_schema": schema, **flag} for n in range(TOOLS)]
 
 
-def run(caches, fixed=range(TOOLS), size=200, steps=4, result=3000):
+def run(caches, fixed=range(TOOLS), size=200, steps=4, result=3000, cold=False):
     """A table of requests, and an episode's mean cost.
 
-    ``caches`` says for each model what its cache holds: "all", the "prefix" or "nothing".
+    ``caches`` says for each model what its cache holds: "all", the "prefix" or "nothing". With
+    ``cold``, it is empty at the first request.
     """
     rng, share, rows = np.random.default_rng(0), 1 / np.arange(1, TOOLS + 1) ** 1.3, []
     for episode in range(EPISODES):
@@ -47,6 +48,7 @@ def run(caches, fixed=range(TOOLS), size=200, steps=4, result=3000):
         for step, (tool, output, added) in enumerate([*turns, ("", 200, 0)]):
             holds = {"all": (last, prompt), "prefix": (prefix, prefix), "nothing": (0, 0)}
             read, stored = holds[caches[model]]
+            read *= bool(rows) or not cold
             stored = stored if model == SONNET else read
             tokens = (prompt - stored, stored - read, read, output)
             rows.append((f"e{episode}", step, tool, model, *tokens, np.dot(tokens, RATES[model])))
@@ -86,7 +88,7 @@ def totalled(table):
 @pytest.mark.parametrize("cache", ["all", "prefix", "nothing"])
 def test_an_episodes_total_is_not_one_long_prompt(cache):
     """Most totals are past 200,000 tokens, where one prompt would cost twice as much."""
-    sizes = {"steps": 15, "result": 600}
+    sizes = {"steps": 15, "result": 600, "cold": True}
     table, paid = run({SONNET: cache}, **sizes)
     table["arm"] = np.where(table["episode_id"].str[1:].astype(int) % 2, "a", "b")
     study = study_of(totalled(table), catalog())
@@ -105,11 +107,12 @@ def test_short_conversations_show_what_a_cache_holds(model, cache):
     assert priced["search"].cost == pytest.approx(searched, rel=0.01)
 
 
-@pytest.mark.parametrize("model", [GPT, "unlisted"])
-def test_totals_with_no_writes_to_pay_for_are_of_a_cache_that_follows(model):
+@pytest.mark.parametrize("model", RATES)
+def test_totals_with_no_column_for_writes_are_of_a_cache_that_follows(model):
     table, _ = run({model: "all"}, steps=15, result=600)
+    table = table.eval("input_tokens = input_tokens + cache_write_tokens")
     searched = run({model: "all"}, (), steps=15, result=600)[1]
-    priced = study_of(totalled(table), catalog()).plain_ways().priced
+    priced = study_of(totalled(table).drop(columns=USAGE[1]), catalog()).plain_ways().priced
     assert priced["search"].cost == pytest.approx(searched, rel=0.07)
 
 
@@ -122,6 +125,14 @@ def test_resumed_episodes_do_not_multiply_the_totals(episodes, resumed):
     ]
     log = sac.read(pd.DataFrame(rows, columns=["episode_id", "step", "tool", "input_tokens"]))
     assert log.turns["input"].sum() == 5000 * episodes + 9000 * resumed
+    assert requests(log).tolist() == [7] * episodes
+
+
+@pytest.mark.parametrize("tokens", [0, None])
+def test_a_table_may_name_a_model_and_leave_its_usage_empty(tokens):
+    table = {"episode_id": [1, 1, 2], "step": [0, 1, 0], "tool": list("aba"), "model": GPT}
+    log = sac.read(pd.DataFrame(table | {"input_tokens": tokens}))
+    assert (len(log.calls), len(log.turns)) == (3, 0)
 
 
 def test_short_episodes_of_parallel_calls_are_not_totals():
