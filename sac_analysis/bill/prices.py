@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 NO_MODEL = "(not stated)"
 MOST_MODELS = 10  # that are looked up for a price
+MOST_PARALLEL = 4  # calls in a log's mean request
 # Without a time, the table's latest prices apply, at an hour with no off-peak discount. Prices that
 # followed the clock would differ between runs, and go stale in saved results.
 _LATEST = datetime(2200, 1, 1, 8, tzinfo=UTC)
@@ -165,7 +166,8 @@ def requests(log: Log) -> Ints:
     if {*log.formats} in _WITH_TOTALS and (turns == 1).any():
         steps = np.zeros(len(log.episodes), dtype=np.int64)
         np.maximum.at(steps, log.calls["episode"].to_numpy(), log.calls["step"].to_numpy() + 1)
-        if are_totals(turns[(steps > 1) & (turns > 0)]):
+        long = (steps > 1) & (turns > 0)
+        if are_totals(turns[long], steps[long].sum() > MOST_PARALLEL * turns[long].sum()):
             return np.maximum((steps[episode] + 1) // turns[episode], 1)
     return np.ones(len(episode), dtype=np.int64)
 

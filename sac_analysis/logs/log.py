@@ -191,11 +191,11 @@ class Log:
         )
 
 
-def are_totals(turns: Ints, logged_steps: bool = False) -> bool:
+def are_totals(turns: Ints, real_steps: bool = False) -> bool:
     """Whether usage is by episode, from the number of turns in each that has several steps.
 
-    A resumed episode may have two totals, so most decide it. Unless the steps were logged it takes
-    nine in ten, or all but one, since a request's parallel calls then look like several steps.
+    A resumed episode may have two totals, so most decide it. Without ``real_steps`` it takes nine
+    in ten, or all but one, since what looks like several steps may be one request's parallel calls.
     """
     others = int((turns > 1).sum())
-    return 2 * others < len(turns) and (logged_steps or others <= max(len(turns) / 10, 1))
+    return 2 * others < len(turns) and (real_steps or others <= max(len(turns) / 10, 1))

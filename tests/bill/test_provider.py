@@ -125,7 +125,7 @@ def test_resumed_episodes_do_not_multiply_the_totals(episodes, resumed):
     ]
     log = sac.read(pd.DataFrame(rows, columns=["episode_id", "step", "tool", "input_tokens"]))
     assert log.turns["input"].sum() == 5000 * episodes + 9000 * resumed
-    assert requests(log).tolist() == [7] * episodes
+    assert requests(log).tolist() == [3, 3] * resumed + [7] * (episodes - resumed)
 
 
 @pytest.mark.parametrize("tokens", [0, None])

@@ -90,8 +90,4 @@ def model_turns(
         named = cells.texts(places.index.to_numpy()).set_axis(places.index).replace("", None)
         named = named.groupby(places["episode"]).ffill().groupby(places["episode"]).bfill()
         turns["model"] = named.fillna("").loc[turns.index]
-    if has_steps and totals:
-        # A resumed episode's totals become one turn, by which the bill tells them from requests.
-        keys, used = [key for key in ("episode", "model") if key in turns], list(_COUNTS)
-        turns = turns.assign(**turns.groupby(keys)[used].transform("sum")).drop_duplicates(keys)
     return turns.reset_index(drop=True)
