@@ -13,6 +13,7 @@ from sac_analysis.bill.results import CallCosts
 from sac_analysis.bill.ways import Ways
 from sac_analysis.diagnostics.drift.changes import Changes
 from sac_analysis.diagnostics.runs.flags import Flag, Flags, ToolTests
+from sac_analysis.features.incidence import indicator
 from sac_analysis.features.usage import Usage
 from sac_analysis.findings import waste
 from sac_analysis.findings.actions import Setup
@@ -203,12 +204,10 @@ def _skips(usage: Usage, slips: Slips, setup: Setup) -> Iterator[Finding]:
 
 def _call_first(usage: Usage, setup: Setup, skipped: int, before: list[int]) -> Action:
     """An order goes only to tools that seldom do without the step, since it binds every call."""
-    calls = usage.log.calls[["episode", "tool"]]
-    passed = (usage.success > 0)[calls["episode"]]
-    runs = calls[passed & calls["tool"].isin(before)].drop_duplicates()
-    size = len(usage.log.tools)
-    with_step = np.bincount(runs["tool"], callers(usage, skipped)[runs["episode"]], size)
-    bound = with_step >= USUAL * np.bincount(runs["tool"], minlength=size)
+    calls, shape = usage.log.calls, (usage.n_episodes, len(usage.log.tools))
+    episode, tool = calls.loc[calls["tool"].isin(before), ["episode", "tool"]].to_numpy().T
+    used, passed = indicator(episode, tool, shape), (usage.success > 0).astype(float)
+    bound = (passed * callers(usage, skipped)) @ used >= USUAL * (passed @ used)
     if tools := [tool for tool in before if bound[tool]][:MOST_EDITED]:
         order = "Call {} first, unless you already have its result."
         return setup.description(tools, order, skipped)
